@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test benchmark lint install
 
 demo: install
 	$(BIN)/bench run --methods table1 --task demo
 
 test: install
 	$(BIN)/pytest
+
+benchmark: install
+	$(BIN)/pytest --confcutdir tests/benchmarks tests/benchmarks
 
 lint: install
 	$(BIN)/ruff check .

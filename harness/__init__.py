@@ -7,11 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.clock.settings import ClockSettings as ClockSettings
+    from harness.clock.stored import time_run as time_run
+    from harness.clock.synthetic import time_synthetic as time_synthetic
     from harness.config import Config as Config
     from harness.config import load_config as load_config
     from harness.context import Context as Context
     from harness.device import Device as Device
     from harness.errors import Declined as Declined
+    from harness.errors import RuntimeMismatch as RuntimeMismatch
     from harness.evaluation import Evaluation as Evaluation
     from harness.evaluation import Outcome as Outcome
     from harness.exits import Evidence as Evidence
@@ -48,15 +52,21 @@ if TYPE_CHECKING:
     from reports.analyses import elue_score as elue_score
     from reports.errors import InputError as InputError
     from reports.folder import read_results as read_results
+    from reports.folder import read_timings as read_timings
     from reports.records import Results as Results
     from reports.records import Row as Row
+    from reports.render import render_timings as render_timings
     from reports.report import report as report
+    from reports.timings import Timings as Timings
 
 _MODULES = {
+    "harness.clock.settings": ["ClockSettings"],
+    "harness.clock.stored": ["time_run"],
+    "harness.clock.synthetic": ["time_synthetic"],
     "harness.config": ["Config", "load_config"],
     "harness.context": ["Context"],
     "harness.device": ["Device"],
-    "harness.errors": ["Declined"],
+    "harness.errors": ["Declined", "RuntimeMismatch"],
     "harness.evaluation": ["Evaluation", "Outcome"],
     "harness.exits": ["Evidence", "ExitRule", "Knob"],
     "harness.jobs": ["BaselineOutputs", "FineTune"],
@@ -74,9 +84,11 @@ _MODULES = {
     "harness.training": ["task_loss"],
     "reports.analyses": ["difficulty_inversion_score", "elue_score"],
     "reports.errors": ["InputError"],
-    "reports.folder": ["read_results"],
+    "reports.folder": ["read_results", "read_timings"],
     "reports.records": ["Results", "Row"],
+    "reports.render": ["render_timings"],
     "reports.report": ["report"],
+    "reports.timings": ["Timings"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

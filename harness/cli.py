@@ -52,7 +52,7 @@ def run(
     precision: Annotated[
         str | None, _option("auto takes bf16 where the hardware has it.", "auto|fp32|bf16|fp16")
     ] = None,
-    runtime: Annotated[str | None, _option("Default: packed.", "packed|reference")] = None,
+    runtime: Annotated[str | None, _option("Default: packed.", "packed|reference|onnx")] = None,
     timing: Annotated[bool | None, _option("Measure the clock. Default: yes.", None, "--timing/--no-timing")] = None,
     out: Annotated[Path | None, _option("The run folder. Default: under ./runs.", "DIR")] = None,
     cache_dir: Annotated[
@@ -96,9 +96,55 @@ def run(
         results = harness.run(settings)
         typer.echo(harness.report([settings.run_folder], format="terminal"), nl=False)
         log.info("Written to %s.", settings.run_folder)
-        if results.failed:
-            log.error("Failed: %s.", ", ".join(dict.fromkeys(row.method for row in results.failed)))
-            raise typer.Exit(FAILED_JOBS)
+        _exit_if_failed([row.method for row in results.failed])
+
+
+@app.command()
+def time(
+    run: Annotated[Path | None, typer.Argument(help="A run folder.", metavar="[RUN]", show_default=False)] = None,
+    synthetic: Annotated[bool, _option("Time random weights of BERT-base's shape.", None, "--synthetic")] = False,
+    methods: Annotated[str | None, _option("Only these and the baseline.", "NAME,...")] = None,
+    task: Annotated[str | None, _option("Only these tasks.", "NAME,...")] = None,
+    split: Annotated[str | None, _option("Only these splits.", "NAME,...")] = None,
+    seeds: Annotated[str | None, _option("Only these seeds.", "N,...")] = None,
+    device: Annotated[str | None, _option("Default: auto.", "auto|cpu|cuda|cuda:N")] = None,
+    precision: Annotated[str | None, _option("Default: the run's, on a like device.", "auto|fp32|bf16|fp16")] = None,
+    runtime: Annotated[str | None, _option("Default: the run's.", "packed|reference|onnx")] = None,
+    threads: Annotated[int | None, _option("CPU threads. Default: torch's choice.", "N")] = None,
+    batch_sizes: Annotated[str | None, _option("Besides 1. Default: 8,32 and the run's.", "N,...")] = None,
+    rows: Annotated[int | None, _option("Examples to time, a split. Default: the run's.", "N")] = None,
+    seconds: Annotated[float | None, _option("The budget for a split's rounds. Default: the run's.", "S")] = None,
+    rate: Annotated[float | None, _option("Serve this many requests a second.", "R")] = None,
+    p99_ms: Annotated[float | None, _option("Find the highest rate that holds this p99.", "MS", "--p99-ms")] = None,
+    requests: Annotated[int | None, _option("In each trial of the server. Default: 256.", "N")] = None,
+    memory: Annotated[bool | None, _option("Measure peak memory. Default: yes.", None, "--memory/--no-memory")] = None,
+    control: Annotated[
+        bool | None, _option("Time the baseline against itself. Default: yes.", None, "--control/--no-control")
+    ] = None,
+    out: Annotated[Path | None, _option("Default: a new folder in RUN/timed, or runs/synthetic.", "DIR")] = None,
+    cache_dir: Annotated[Path | None, _option("The store, if it has moved.", "DIR")] = None,
+    data_dir: Annotated[Path | None, _option("GLUE's TSV folders, if they have moved.", "DIR")] = None,
+    verbose: Annotated[bool, _option("Show the traceback of a method that fails.", None, "--verbose")] = False,
+) -> None:
+    """Time a run's stored models again: single requests, batches, a server under load, and memory."""
+    with _command(verbose):
+        settings: dict[str, Any] = {"device": device, "precision": precision, "runtime": runtime, "threads": threads}
+        settings |= {"batch_sizes": _list(batch_sizes), "rows": rows, "seconds": seconds, "out": out}
+        settings |= {"rate": rate, "p99_ms": p99_ms, "requests": requests, "memory": memory, "control": control}
+        of_run: dict[str, Any] = {"methods": methods, "tasks": task, "splits": split, "seeds": seeds}
+        of_run = {name: _list(text) or () for name, text in of_run.items()}
+        of_run |= {"cache_dir": cache_dir, "data_dir": data_dir}
+        if synthetic == (run is not None):
+            raise InputError("Give either a run folder or --synthetic.")
+        if synthetic and any(of_run.values()):
+            raise InputError("--methods, --task, --split, --seeds, --cache-dir and --data-dir need a run folder.")
+        try:
+            timings = harness.time_run(run, **of_run, **settings) if run else harness.time_synthetic(**settings)
+        except harness.RuntimeMismatch as error:
+            log.error("Failed: %s", error)
+            raise typer.Exit(FAILED_JOBS) from None
+        typer.echo(harness.render_timings(timings, "terminal"), nl=False)
+        _exit_if_failed([model.method for model in timings.failed])
 
 
 @app.command()
@@ -163,6 +209,12 @@ def _command(verbose: bool = False) -> Iterator[None]:
         raise typer.Exit(INTERRUPTED) from None
     finally:
         log.removeHandler(handler)
+
+
+def _exit_if_failed(methods: list[str]) -> None:
+    if methods:
+        log.error("Failed: %s.", ", ".join(dict.fromkeys(methods)))
+        raise typer.Exit(FAILED_JOBS)
 
 
 def _list(text: str | None) -> list[str] | None:

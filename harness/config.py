@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from platformdirs import user_cache_path
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
-from harness.device import Device
 from harness.digest import digest
 from harness.errors import describe, unknown
 from harness.method import Method
 from harness.options import Options, Recipe
 from harness.registry import method_class, method_names
+from harness.runtime.choice import Runtime, device_for
 from harness.tasks.catalog import TASKS, task_names
 from reports.errors import InputError
 
@@ -40,11 +40,11 @@ class Config(Options):
     max_length: Annotated[int, Field(ge=8)] = 128
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    runtime: Literal["packed", "reference"] = "packed"
+    runtime: Runtime = "packed"
     eval_batch_size: PositiveInt = 32
     timing: bool = True
     timed_rows: PositiveInt = 1024
-    timing_rounds: PositiveInt = 3
+    timing_seconds: NonNegativeFloat = 300
     recipe_source: str = ""
     training: Values = Field(default_factory=dict)
     options: dict[str, Values] = Field(default_factory=dict)
@@ -103,7 +103,7 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
     asked = Config.parse(layers[0] | layers[1], "setting")
     if not (tasks := task_names(asked.tasks)):
         raise InputError(f"No task given. Pass --task with one or more of: glue, {', '.join(TASKS)}.")
-    device = Device.choose(asked.device, asked.precision)
+    device = device_for(asked.runtime, asked.device, asked.precision)
     preset = asked.preset or ("smoke" if tasks == ["demo"] else "paper" if device.where.type == "cuda" else "laptop")
     values = _preset(preset)
     values |= {key: os.environ.get(f"BENCH_{key.upper()}") or None for key in ("data_dir", "cache_dir")}

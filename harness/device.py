@@ -5,8 +5,10 @@ import platform
 import re
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -14,6 +16,8 @@ from reports.errors import InputError
 
 log = logging.getLogger(__name__)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,20 @@ class Device:
         if self.where.type == "cuda":
             torch.cuda.synchronize(self.where)
         return time.perf_counter()
+
+    def timed(self, work: Callable[[A], R], argument: A) -> tuple[R, float]:
+        """The work's result and its seconds. On a GPU those lie between two events, the host's part included."""
+        if self.where.type != "cuda":
+            started = time.perf_counter()
+            return work(argument), time.perf_counter() - started
+        stream = torch.cuda.current_stream(self.where)
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        stream.synchronize()
+        start.record(stream)
+        result = work(argument)
+        end.record(stream)
+        end.synchronize()
+        return result, start.elapsed_time(end) / 1000
 
     def matmul_rate(self) -> float:
         """FLOPs per second in a product of the size that training multiplies; the best of five."""

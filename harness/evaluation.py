@@ -14,13 +14,13 @@ from harness.graph import Node
 from harness.method import Setup
 from harness.models.predictor import Predictor
 from harness.models.saving import load_predictor
+from harness.runtime.choice import libraries
 from harness.runtime.runner import RUNTIME_VERSION, Runner
 from harness.store import Store
 from harness.tasks.task import Inputs
 from harness.trace import Trace
 
 TRACE_FILE = "trace.npz"
-LIBRARIES = ("torch", "transformers", "tokenizers")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,8 @@ class Evaluation:
 
     def trace_key(self, inputs: Inputs) -> str:
         runtime = [self.config.runtime, RUNTIME_VERSION, self.config.eval_batch_size]
-        return digest([self.node.key, inputs.fingerprint, runtime, [version(name) for name in LIBRARIES]])
+        versions = [version(name) for name in libraries(self.config.runtime)]
+        return digest([self.node.key, inputs.fingerprint, runtime, versions])
 
     def trace(self, inputs: Inputs | None = None) -> Trace:
         """The trace of the split's inputs, or of others. It is recorded once and stored."""

@@ -53,3 +53,16 @@ class ExitRule(ABC):
     def exits(self, seen: Evidence, knob: float) -> np.ndarray:
         """[examples] whether each stops here."""
         return COMPARISONS[self.knob.exit_when](self.measure(seen), knob)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A rule at one knob."""
+
+    rule: ExitRule
+    knob: float
+    leaving: tuple[float, ...]
+    """For each stage, the share of the examples that reach it which are expected to stop there.
+
+    A runtime may order its work by it. No answer depends on it.
+    """

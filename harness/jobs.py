@@ -55,7 +55,8 @@ class BaselineOutputs(Job):
         for start in track(range(0, len(order), PREDICT_BATCH_SIZE), context.title):
             rows = order[start : start + PREDICT_BATCH_SIZE]
             state = encoder.embed(tokens.take(rows))
-            for layer in range(shape.depth):
-                state = encoder.advance(state, layer, layer + 1)
-                states[rows, layer] = state.first().cpu()
+            hidden, layout = state.hidden, state.layout
+            for index, layer in enumerate(encoder.layers):
+                hidden = layer(hidden, layout)
+                states[rows, index] = hidden[layout.first].cpu()
         return {"states": states, "logits": torch.cat([model.head(last) for last in states[:, -1].split(4096)])}

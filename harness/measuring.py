@@ -1,52 +1,57 @@
-"""Running scored operating points for real: on the clock beside the baseline, or only to confirm their answers."""
+"""Running a sweep's scored operating points for real: on the clock, or only to confirm their answers."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
+from harness.clock.entrants import Course, Entrant, representative_rows
+from harness.clock.heat import NO_BASELINE, time_course
+from harness.clock.settings import ClockSettings
 from harness.config import Config
 from harness.errors import describe
-from harness.runtime.runner import Answers, Runner
 from harness.scoring import Point, without_result
-from harness.timing import Contender, race, representative_rows
+from reports.timings import TimedModel
 
 log = logging.getLogger(__name__)
-HEAT_BYTES = 4 * 2**30
-"""The most weights held at once for timing, the baseline's apart. Beyond it, models are timed in several heats."""
 
 
-def time_points(points: list[Point], config: Config) -> list[dict[str, Any]]:
-    """Time the points of one task and seed, and fill in their rows. Gives the raw samples."""
+def clock_settings(config: Config) -> ClockSettings:
+    """What a sweep's tables need of the clock. `bench time` measures the rest."""
+    return ClockSettings(
+        device=config.device,
+        precision=config.precision,
+        runtime=config.runtime,
+        batch_sizes=(config.eval_batch_size,),
+        rows=config.timed_rows,
+        seconds=config.timing_seconds,
+        memory=False,
+        control=False,
+    )
+
+
+def time_points(points: list[Point], config: Config) -> list[TimedModel]:
+    """Time the points of one task and seed, and fill in their rows."""
     runnable = [point for point in points if point.outcome.exits is not None]
-    baselines = {point.row.split: point for point in runnable if point.row.kind == "baseline"}
-    rows = {split: _rows_to_run(runnable, split, config) for split in baselines}
-    samples: list[dict[str, Any]] = []
-    for number, heat in enumerate(_heats([point for point in runnable if point.row.kind != "baseline"])):
-        runners: dict[str, Runner] = {}
-        for split, baseline in baselines.items():
-            members = [baseline, *(point for point in heat if point.row.split == split)]
-            contenders = _contenders(members, runners)
-            if baseline.row.status == "failed":
-                continue
-            footing = baseline.evaluation.node.footing
-            log.info("%s: timing %d operating points on %s", footing.title, len(contenders), split)
-            race(
-                list(contenders.values()),
-                baseline.evaluation.inputs,
-                rows[split],
-                batch_size=config.eval_batch_size,
-                rounds=config.timing_rounds,
-                device=footing.device,
-                title=f"{footing.title}: timing {split}",
-            )
-            for point, contender in contenders.items():
-                _record(point, contender, contenders[baseline], rows[split], config)
-                samples.append(_samples(point, contender, number))
-            del contenders, contender  # or this heat's weights would live on beside the next one's
-    return samples
+    records: list[TimedModel] = []
+    for baseline in (point for point in runnable if point.row.kind == "baseline"):
+        row = baseline.row
+        members = {(point.row.method, point.row.target): point for point in runnable if point.row.split == row.split}
+        course = Course(
+            task=row.task,
+            split=row.split,
+            seed=row.seed,
+            inputs=baseline.evaluation.inputs,
+            ids=baseline.evaluation.node.footing.data.scored[row.split].ids,
+            entrants=[_entrant(point) for point in members.values()],
+        )
+        timed = time_course(course, clock_settings(config))
+        for record in timed:
+            point = members[record.method, record.target]
+            if record.reason and record.reason != NO_BASELINE:
+                point.row = without_result(point.row, "failed", record.reason)
+            elif not record.reason and point.row.status != "failed":
+                point.update(**_columns(record))
+        records += timed
+    return records
 
 
 def confirm_points(points: list[Point], config: Config) -> None:
@@ -54,85 +59,41 @@ def confirm_points(points: list[Point], config: Config) -> None:
     for point in points:
         evaluation = point.evaluation
         if evaluation.rule and point.outcome.exits is not None and point.row.status != "failed":
-            with _or_fail(point):
-                rows, title = _rows_to_run([point], point.row.split, config), f"{evaluation.node.title}, real run"
+            try:
+                entrant, title = _entrant(point), f"{evaluation.node.title}, real run"
+                rows = representative_rows([entrant], config.timed_rows)
                 answers = evaluation.runner().run(
-                    evaluation.inputs, config.eval_batch_size, evaluation.rule, _knob(point), rows=rows, title=title
+                    evaluation.inputs, config.eval_batch_size, entrant.policy, rows=rows, title=title
                 )
-                point.update(disagreements=_confirm(point, answers, rows))
+                point.update(disagreements=entrant.trace.confirm(answers, entrant.policy, config.precision == "fp32"))
+            except Exception as error:  # one method's fault must not cost the others' results
+                log.error("%s failed in its real run. %s", evaluation.node.title, describe(error))
+                log.debug("", exc_info=True)
+                point.row = without_result(point.row, "failed", describe(error))
 
 
-def _rows_to_run(points: list[Point], split: str, config: Config) -> np.ndarray:
-    costs = [point.outcome.flops for point in points if point.row.split == split]
-    return representative_rows(np.array(costs), config.timed_rows)
+def _entrant(point: Point) -> Entrant:
+    evaluation, row = point.evaluation, point.row
+    return Entrant(
+        method=row.method,
+        title=row.title,
+        target=row.target,
+        folder=evaluation.store.folder(evaluation.node.key),
+        parameters=row.parameters or 0,
+        policy=evaluation.trace(evaluation.calibration_inputs).policy(evaluation.rule, point.outcome.knob),
+        trace=evaluation.trace(),
+        traced_precision=evaluation.config.precision,
+    )
 
 
-def _heats(points: list[Point]) -> list[list[Point]]:
-    heats: list[list[Point]] = [[]]
-    for point in points:
-        sizes = {member.row.model_key: member.row.parameters or 0 for member in (*heats[-1], point)}
-        if len(sizes) > 1 and sum(sizes.values()) * point.evaluation.node.footing.device.dtype.itemsize > HEAT_BYTES:
-            heats.append([])
-        heats[-1].append(point)
-    return heats
-
-
-def _contenders(points: list[Point], runners: dict[str, Runner]) -> dict[Point, Contender]:
-    """Those that load. Points of one model share its runner."""
-    contenders = {}
-    for point in points:
-        evaluation, key = point.evaluation, point.evaluation.node.key
-        with _or_fail(point):
-            if key not in runners:
-                runners[key] = evaluation.runner()
-            contenders[point] = Contender(runners[key], evaluation.rule, _knob(point))
-    return contenders
-
-
-def _record(point: Point, contender: Contender, baseline: Contender, rows: np.ndarray, config: Config) -> None:
-    single, batched = contender.single, contender.batched
-    with _or_fail(point):
-        if contender.error:
-            raise contender.error
-        if baseline.error:
-            return
-        point.update(
-            disagreements=max(
-                _confirm(point, run.first_round(config.timing_rounds), rows) for run in (single, batched)
-            ),
-            speedup_latency=baseline.single.seconds_per_example / single.seconds_per_example,
-            speedup_throughput=baseline.batched.seconds_per_example / batched.seconds_per_example,
-            latency_ms=1000 * single.seconds_per_example,
-            throughput_per_s=1 / batched.seconds_per_example,
-            n_timed=len(rows),
-        )
-
-
-def _samples(point: Point, contender: Contender, heat: int) -> dict[str, Any]:
-    ids = point.evaluation.node.footing.data.scored[point.row.split].ids
-    return point.row.model_dump(include={"task", "split", "method", "target", "seed"}) | {
-        "heat": heat,
-        **{
-            name: {"ids": [ids[batch].tolist() for batch in run.batches], "seconds": run.seconds}
-            for name, run in (("single", contender.single), ("batched", contender.batched))
-        },
+def _columns(record: TimedModel) -> dict[str, Any]:
+    single, batched = record.passes[0], record.passes[-1]
+    columns = {
+        "throughput_per_s": batched.throughput_per_s,
+        "clock_noise": max(single.noise, batched.noise),
+        "n_timed": len(single.ids),
+        "disagreements": record.disagreements,
     }
-
-
-def _knob(point: Point) -> float:
-    return point.outcome.knob or 0.0
-
-
-def _confirm(point: Point, answers: Answers, rows: np.ndarray) -> int:
-    evaluation = point.evaluation
-    return evaluation.trace().confirm(answers, rows, evaluation.rule, _knob(point), evaluation.config.precision)
-
-
-@contextmanager
-def _or_fail(point: Point) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # one method's fault must not cost the others' results
-        log.error("%s failed in its real run. %s", point.evaluation.node.title, describe(error))
-        log.debug("", exc_info=True)
-        point.row = without_result(point.row, error)
+    for name, ratio in (("speedup_latency", single.speedup), ("speedup_throughput", batched.speedup)):
+        columns |= {name: ratio.value, f"{name}_low": ratio.low, f"{name}_high": ratio.high}
+    return columns | {f"latency_{name}".replace("mean_", ""): value for name, value in record.latency or ()}

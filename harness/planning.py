@@ -7,6 +7,7 @@ from functools import cache, partial
 import torch
 from tabulate import tabulate
 
+from harness.clock.race import MIN_ROUNDS
 from harness.config import Config
 from harness.device import Device
 from harness.errors import Declined, verdict
@@ -81,7 +82,7 @@ class Plan:
     def steps(self) -> list[Step]:
         """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
         rate = MATMUL_SHARE * self.device.matmul_rate()
-        work = {key: (title, flops) for key, title, flops in self._work()}
+        work = {key: (title, flops) for key, title, flops in self._work(rate)}
         return [
             Step(title=title, stored=key in self.store, seconds=0 if key in self.store else flops / rate)
             for key, (title, flops) in work.items()
@@ -101,7 +102,7 @@ class Plan:
         total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}."
         return f"{tabulate(lines, ('job', 'state'), disable_numparse=True)}\n\n{total}"
 
-    def _work(self) -> Iterator[tuple[str, str, float]]:
+    def _work(self, rate: float) -> Iterator[tuple[str, str, float]]:
         for node in self.nodes():
             setup = node.footing.setup
             yield node.key, node.title, node.job.work(setup) * _tokens(setup, node.footing.data.train.inputs)
@@ -116,10 +117,10 @@ class Plan:
                         title = f"{evaluation.node.title}, trace of {name}"
                         yield evaluation.trace_key(inputs), title, every_stage * _tokens(setup, inputs)
                     share = min(1, self.config.timed_rows / len(evaluation.inputs))
-                    timed += 2 * self.config.timing_rounds * at_target * share * _tokens(setup, evaluation.inputs)
+                    timed += 2 * (1 + MIN_ROUNDS) * at_target * share * _tokens(setup, evaluation.inputs)
             if self.config.timing:
                 title = f"{footing.title}: timing"
-                yield title, title, timed
+                yield title, title, max(timed, rate * self.config.timing_seconds * len(footing.data.scored))
 
 
 def plan(config: Config) -> Plan:

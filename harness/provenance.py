@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from harness.config import Config
-from harness.evaluation import LIBRARIES
 from harness.graph import Footing
+from harness.runtime.choice import Runtime, libraries
 from harness.tasks.catalog import TaskData
 from reports.records import Conditions, Provenance, Results, Row, TaskRecord
 
@@ -16,22 +16,23 @@ ABSOLUTE_FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?:[^/\\'"\s]
 
 
 def results_of(config: Config, footings: list[Footing], rows: list[Row]) -> Results:
-    """A run's record. Of an absolute path, such as a model's folder or a file in an error, only the name is kept."""
     tasks = {footing.data.task.name: _task_record(footing, config) for footing in footings}
-    results = Results(config=config.public(), provenance=_provenance(), tasks=tasks, rows=rows)
-    return Results.model_validate(_without_folders(results.model_dump(mode="json")))
+    results = Results(config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows)
+    return Results.model_validate(without_folders(results.model_dump(mode="json")))
 
 
-def _without_folders(value: Any) -> Any:
+def without_folders(value: Any) -> Any:
+    """Of an absolute path, such as a model's folder or a file in an error, only the name is kept."""
     if isinstance(value, dict):
-        return {_without_folders(key): _without_folders(item) for key, item in value.items()}
+        return {without_folders(key): without_folders(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_folders(item) for item in value]
+        return [without_folders(item) for item in value]
     return ABSOLUTE_FOLDERS.sub(".../", value) if isinstance(value, str) else value
 
 
-def _provenance() -> Provenance:
-    versions = {name: version(name) for name in ("accelbench", *LIBRARIES)}
+def provenance(runtime: Runtime) -> Provenance:
+    """The time, the system and the libraries' versions."""
+    versions = {name: version(name) for name in ("accelbench", *libraries(runtime))}
     return Provenance(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         system=f"{platform.system()} {platform.machine()}",

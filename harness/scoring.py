@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from harness.config import Config
-from harness.errors import verdict
 from harness.evaluation import Evaluation, Outcome, baseline_costs
 from harness.method import Method, StaticMethod
 from harness.planning import Entry
@@ -61,9 +60,8 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
     )
 
 
-def without_result(row: Row, error: Exception) -> Row:
+def without_result(row: Row, status: str, reason: str) -> Row:
     """The row of a method that declined or failed, with the reason and no figures."""
-    status, reason = verdict(error)
     known = row.model_dump(include={name for name, field in Row.model_fields.items() if field.is_required()})
     return Row(**known | {"status": status, "reason": reason})
 

@@ -1,20 +1,19 @@
 """A whole run: train, trace, solve, score, run for real, and write the run folder."""
 
 import logging
-import tempfile
 from collections.abc import Iterator
 
+from harness.clock.output import timings_of
 from harness.config import Config
-from harness.errors import describe
+from harness.errors import describe, verdict
 from harness.graph import Node
-from harness.measuring import confirm_points, time_points
+from harness.measuring import clock_settings, confirm_points, time_points
 from harness.planning import Entry, Plan, plan
 from harness.progress import duration
 from harness.provenance import results_of
 from harness.scoring import Point, empty_row, score_point, without_result
-from reports.errors import InputError
-from reports.folder import write_run
-from reports.records import Results, Row
+from reports.folder import check_writable, write_run
+from reports.records import Local, Results, Row
 
 log = logging.getLogger(__name__)
 
@@ -27,33 +26,25 @@ def run(config: Config) -> Results:
     """
     work = plan(config)
     work.fetch_weights()
-    _check_folders(config)
+    check_writable(config.store_folder, "--cache-dir")
+    check_writable(config.run_folder, "--out")
     failures = _train(work)
     rows: list[Row] = []
-    timings = []
+    timed = []
     for entries in work.entries.values():
         scored = [result for entry in entries for result in _score(work, entry, failures)]
         points = [result for result in scored if isinstance(result, Point)]
         if config.timing:
-            timings += time_points(points, config)
+            timed += time_points(points, config)
         confirm_points([point for point in points if point.row.disagreements is None], config)
         for point in points:
             point.save(config.run_folder)
         rows += [result.row if isinstance(result, Point) else result for result in scored]
     results = results_of(config, list(work.entries), rows)
-    paths = {"store": config.store_folder, "data_dir": config.data_dir}
-    local = {name: path and str(path.resolve()) for name, path in paths.items()} | {"config": config.public()}
-    write_run(config.run_folder, results, timings, local)
+    data_dir = config.data_dir and config.data_dir.resolve()
+    local = Local(store=config.store_folder.resolve(), data_dir=data_dir, config=config.public())
+    write_run(config.run_folder, results, timings_of(timed, clock_settings(config)), local)
     return results
-
-
-def _check_folders(config: Config) -> None:
-    for flag, folder in (("--cache-dir", config.store_folder), ("--out", config.run_folder)):
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise InputError(f"Can't write to {folder} ({describe(error)}). Give another {flag}.") from error
 
 
 def _train(work: Plan) -> dict[str, Exception]:
@@ -92,4 +83,4 @@ def _score(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Iterator
             yield score_point(row, entry.method, work.evaluation(entry, split))
         except Exception as error:  # as in _train
             log.debug("", exc_info=True)
-            yield without_result(row, error)
+            yield without_result(row, *verdict(error))

@@ -1,13 +1,14 @@
 """A trace: every stage's logits and cost for every example. Any knob's answers and cost follow by arithmetic."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
 from harness.errors import RuntimeMismatch
-from harness.exits import Evidence, ExitRule
+from harness.exits import Evidence, ExitRule, Policy
 from harness.models.predictor import Predictor
 from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
@@ -49,11 +50,23 @@ class Trace:
     @classmethod
     def load(cls, file: Path) -> "Trace":
         with np.load(file) as arrays:
-            return cls(**arrays)
+            return cls.of(arrays)
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> "Trace":
+        return cls(**{field.name: arrays[prefix + field.name] for field in fields(cls)})
 
     def exits(self, rule: ExitRule | None, knob: float) -> np.ndarray:
         """[examples] the stage that answers each, from 0."""
         return _exits(self.logits, self.lengths, rule, knob)
+
+    def policy(self, rule: ExitRule | None, knob: float | None) -> Policy | None:
+        """The rule at a knob, expecting examples to leave as they do here. None for a static model."""
+        if rule is None or knob is None:
+            return None
+        left = np.bincount(self.exits(rule, knob), minlength=len(self.logits))
+        arrived = left[::-1].cumsum()[::-1]
+        return Policy(rule, knob, tuple((left / np.maximum(arrived, 1)).tolist()))
 
     def solve(self, rule: ExitRule, costs: np.ndarray, baseline_costs: np.ndarray, target: float) -> float:
         """The knob whose speed-up is nearest the target. `costs` is this trace's `layers` or `flops`."""
@@ -79,15 +92,16 @@ class Trace:
             values = np.array([knob.low, *middles[(knob.low < middles) & (middles < knob.high)], knob.high])
         return values.astype(float).tolist()[:: 1 if knob.higher_is_faster else -1]
 
-    def confirm(self, answers: Answers, rows: np.ndarray, rule: ExitRule | None, knob: float, precision: str) -> int:
+    def confirm(self, answers: Answers, policy: Policy | None, exact: bool) -> int:
         """Count the rows on which a real run's prediction or exit is not the trace's.
 
         Raises:
-            RuntimeMismatch: If rounding can't account for them. In float32 such a row's logits must be within 1e-4 of
-                the trace's, which puts it that near a boundary. In lower precision, at most a tenth of the
-                predictions may differ.
+            RuntimeMismatch: If rounding can't account for them. With `exact`, as when both are in float32, such a
+                row's logits must be within 1e-4 of the trace's, which puts it that near a boundary. Otherwise at
+                most a tenth of the predictions may differ.
         """
-        traced, exact = self.logits[:, rows], precision == "fp32"
+        rule, knob = (policy.rule, policy.knob) if policy else (None, 0.0)
+        rows, traced = answers.rows, self.logits[:, answers.rows]
         real = np.where(np.isnan(answers.stage_logits), traced, answers.stage_logits)
         if (answers.exits != _exits(real, self.lengths[rows], rule, knob)).any() or np.isnan(answers.logits).any():
             raise RuntimeMismatch("The real run's exits don't follow from its logits. Is the exit rule pure?")

@@ -1,7 +1,8 @@
 """The one training loop. A method supplies the loss, and freezes a weight by turning its `requires_grad` off."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.device import Device
+from harness.models.packing import fused_attention
 from harness.models.predictor import Head
 from harness.models.tokens import TrainingBatch
 from harness.options import Recipe
@@ -44,39 +46,74 @@ def fit(
 
     `judge` scores the model as it stands, and is called after each epoch if the recipe keeps the best.
     """
-    model.to(device.where)
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(_groups(model, weights, recipe), betas=BETAS, eps=EPSILON, fused=True)
-    scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
-    labels = torch.tensor(split.labels)
-    per_epoch = math.ceil(len(rows) / recipe.batch_size)
-    steps = per_epoch * recipe.epochs
+    loop = Loop(model, loss, recipe, split=split, rows=rows, device=device)
     best_score, best_weights = -math.inf, []
-    for step in track(range(steps), title):
-        if step % per_epoch == 0:
-            model.train()
-            batches = iter(torch.tensor(rows)[torch.randperm(len(rows))].split(recipe.batch_size))
-        chosen = next(batches)
-        with device.autocast():
-            value = loss(TrainingBatch(split.inputs, chosen.numpy(), labels[chosen].to(device.where), step, steps))
-        # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
-        if value.requires_grad:
-            _schedule(optimizer, recipe, step, steps)
-            scaler.scale(value).backward()
-            scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.zero_grad()
-        if (step + 1) % per_epoch == 0:
+    for step in track(range(loop.steps), title):
+        loop.update(step)
+        if (step + 1) % loop.per_epoch == 0:
             model.eval()
             # In fp16 the scaler skips an update that is not finite, and halves its scale.
-            if scaler.get_scale() < 1 or not all(weight.isfinite().all() for weight in weights):
+            if loop.scaler.get_scale() < 1 or not all(weight.isfinite().all() for weight in loop.weights):
                 raise FloatingPointError("Training diverged: its numbers are not finite. Lower learning_rate.")
             if recipe.keep == "best" and recipe.epochs > 1 and (score := judge()) >= best_score:
-                best_score, best_weights = score, [weight.detach().to("cpu", copy=True) for weight in weights]
-    for weight, best in zip(weights, best_weights, strict=False):
+                best_score, best_weights = score, [weight.detach().to("cpu", copy=True) for weight in loop.weights]
+    for weight, best in zip(loop.weights, best_weights, strict=False):
         weight.data.copy_(best)
+
+
+class Loop:
+    """The state of a training between its updates."""
+
+    def __init__(
+        self, model: nn.Module, loss: Loss, recipe: Recipe, *, split: Split, rows: np.ndarray, device: Device
+    ) -> None:
+        self.model, self.loss, self.recipe, self.device = model.to(device.where), loss, recipe, device
+        self.inputs, self.labels, self.rows = split.inputs, torch.tensor(split.labels), torch.tensor(rows)
+        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self.optimizer = torch.optim.AdamW(_groups(model, self.weights, recipe), betas=BETAS, eps=EPSILON, fused=True)
+        self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
+        tables = (module for module in model.modules() if isinstance(module, nn.Embedding))
+        self.tables = {
+            table: torch.zeros_like(table.weight)
+            for table in tables
+            if table.weight.requires_grad and table.weight.is_cpu
+        }
+        self.per_epoch = math.ceil(len(rows) / recipe.batch_size)
+        self.steps = self.per_epoch * recipe.epochs
+
+    def update(self, step: int) -> None:
+        """Steps are taken in order, from 0."""
+        if step % self.per_epoch == 0:
+            self.model.train()
+            self.batches = self.rows[torch.randperm(len(self.rows))].split(self.recipe.batch_size)
+        chosen = self.batches[step % self.per_epoch]
+        labels = self.labels[chosen].to(self.device.where, non_blocking=True)
+        with self.device.autocast(), fused_attention(), _sparse_gradients(self.tables):
+            value = self.loss(TrainingBatch(self.inputs, chosen.numpy(), labels, step, self.steps))
+        # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
+        if value.requires_grad:
+            _schedule(self.optimizer, self.recipe, step, self.steps)
+            self.scaler.scale(value).backward()
+            for table, dense in self.tables.items():
+                if table.weight.grad is not None and table.weight.grad.is_sparse:
+                    table.weight.grad = dense.zero_().add_(table.weight.grad)
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            self.optimizer.zero_grad()
+
+
+@contextmanager
+def _sparse_gradients(tables: Collection[nn.Embedding]) -> Iterator[None]:
+    """So that the loop can add them into buffers that it keeps. On a CPU, a new dense one costs 2% of an update."""
+    for table in tables:
+        table.sparse = True
+    try:
+        yield
+    finally:
+        for table in tables:
+            table.sparse = False
 
 
 def rate_factor(step: int, steps: int, warmup: float) -> float:

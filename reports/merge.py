@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from reports.errors import InputError
-from reports.records import Results, Row, TaskRecord
+from reports.records import TABLE1, Results, Row, TaskRecord
 
 WAY_OUT = "Report them apart, or run them again with the same settings."
 
@@ -15,6 +15,12 @@ class Merged:
 
     tasks: dict[str, TaskRecord]
     rows: list[Row]
+
+
+def chosen_methods(asked: Sequence[str], present: Sequence[str]) -> list[str]:
+    """Names in lower case, with `all` and `table1` standing for those of their members that are present."""
+    groups = {"all": list(dict.fromkeys(present)), "table1": [name for name in TABLE1 if name in present]}
+    return [name for written in asked for name in groups.get(written.lower(), [written.lower()])]
 
 
 def merge(runs: Mapping[str, Results], methods: Sequence[str] = ()) -> Merged:

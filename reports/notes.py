@@ -5,6 +5,7 @@ import re
 
 from reports.merge import Merged
 from reports.records import Row, TaskRecord
+from reports.timings import NOISY, TOLERANCE
 
 MISSED_MARK = "†"
 METRICS = {"accuracy": "accuracy", "f1": "F1", "matthews": "Matthews correlation", "spearman": "Spearman correlation"}
@@ -45,6 +46,17 @@ def cost_notes(merged: Merged) -> list[str]:
     if _timed_apart(rows):
         notes.append("Some rows were timed beside another pass of the baseline than that shown: compare their ratios.")
     return list(dict.fromkeys(notes + _footing_notes(merged)))
+
+
+def noise_note(noise: float) -> str:
+    verdict = "The machine was noisy: the" if noise > NOISY else "The"
+    return f"{verdict} baseline's time for the same work varied by {noise:.1%} (one standard deviation)."
+
+
+def clock_margin(row: Row, speedup: str) -> float:
+    """The longer side of a speed-up's 95% interval, as a share of it; 0 for one that is counted."""
+    high = getattr(row, f"{speedup}_high", None)
+    return 0 if high is None else high / getattr(row, speedup) - 1
 
 
 def _name(merged: Merged, row: Row) -> str:
@@ -110,13 +122,16 @@ def _settings_note(record: TaskRecord) -> str:
 
 def _clock_note(merged: Merged, task: str) -> str:
     conditions = merged.tasks[task].conditions
-    counts = sorted({row.n_timed for row in merged.rows if row.task == task and row.n_timed})
-    if not counts:
+    if not (rows := [row for row in merged.rows if row.task == task and row.n_timed]):
         return "Not timed."
+    counts = " or ".join(map(str, sorted({row.n_timed or 0 for row in rows})))
+    widest = max(clock_margin(row, speedup) for row in rows for speedup in ("speedup_latency", "speedup_throughput"))
+    unsettled = f" The budget ended before every interval was within {TOLERANCE:.0%}: raise timing_seconds."
     return (
-        f"Timed on the {conditions.runtime} runtime, on {' or '.join(map(str, counts))} examples a split, in turns "
-        "with the baseline, without tokenising. Latency is the mean at batch 1; examples per second are at batch "
-        f"{conditions.batch_size}."
+        f"Timed on the {conditions.runtime} runtime, on {counts} examples a split, in turns with the baseline, without "
+        f"tokenising. Latency is the mean at batch 1; examples per second are at batch {conditions.batch_size}. ± is "
+        f"the 95% interval of a measured speed-up, the widest of any seed. "
+        f"{noise_note(max(row.clock_noise or 0 for row in rows))}{unsettled * (widest > TOLERANCE)}"
     )
 
 

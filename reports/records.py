@@ -1,5 +1,6 @@
 """What `results.json` holds. Every table can be made from these records alone."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -38,11 +39,21 @@ class Row(Record):
     speedup_flops: float | None = None
     speedup_latency: float | None = None
     speedup_throughput: float | None = None
+    speedup_latency_low: float | None = None
+    speedup_latency_high: float | None = None
+    speedup_throughput_low: float | None = None
+    speedup_throughput_high: float | None = None
+    """The 95% intervals of the two measured speed-ups."""
     mean_layers: float | None = None
     mean_flops: float | None = None
     latency_ms: float | None = None
     """The mean at batch 1."""
+    latency_p50_ms: float | None = None
+    latency_p90_ms: float | None = None
+    latency_p99_ms: float | None = None
     throughput_per_s: float | None = None
+    clock_noise: float | None = None
+    """The baseline's standard deviation on the same work, round to round, as a share of its mean."""
     n_timed: int | None = None
     disagreements: int | None = None
     """Examples whose prediction or exit, in a real run, was not the scored one."""
@@ -119,3 +130,11 @@ class Results(Record):
     @property
     def failed(self) -> list[Row]:
         return [row for row in self.rows if row.status == "failed"]
+
+
+class Local(Record):
+    """What `local.json` holds: this machine's paths, and the settings with theirs in full."""
+
+    store: Path
+    data_dir: Path | None
+    config: dict[str, Any]

@@ -12,6 +12,8 @@ from reports.errors import InputError
 from reports.merge import Merged
 from reports.records import Row
 from reports.tables import Cell, Table, cost_table, score_table
+from reports.timing_tables import timing_tables
+from reports.timings import Timings
 
 NOT_IN_CSV = {"options", "checkpoints", "exit_counts"}
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
@@ -24,6 +26,7 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
     "†": r"$^\dagger$",
+    "±": r"$\pm$",
 }
 
 
@@ -34,6 +37,13 @@ def render(merged: Merged, form: str) -> str:
     if form not in FORMS:
         raise InputError(f"Unknown format {form!r}. Choose from: {', '.join([*FORMS, 'csv'])}.")
     return "\n".join(FORMS[form](table) for table in (score_table(merged), cost_table(merged)))
+
+
+def render_timings(timings: Timings, format: str = "markdown") -> str:
+    """The tables of `bench time`, as `terminal`, `markdown` or `latex` text."""
+    if format not in FORMS:
+        raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMS)}.")
+    return "\n".join(map(FORMS[format], timing_tables(timings)))
 
 
 def _body(table: Table, heading: Callable[[str], str], cell: Callable[[Cell], str]) -> list[list[str]]:

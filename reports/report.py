@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reports.folder import read_results
-from reports.merge import merge
-from reports.records import TABLE1
+from reports.merge import chosen_methods, merge
 from reports.render import render
 
 
@@ -18,8 +17,5 @@ def report(runs: Sequence[Path | str], methods: Sequence[str] = (), format: str 
         InputError: For a run that can't be read, or runs of one task on unequal footing.
     """
     results = {str(run): read_results(run) for run in runs}
-    present = {row.method for run in results.values() for row in run.rows}
-    groups = {"all": sorted(present), "table1": [name for name in TABLE1 if name in present]}
-    return render(
-        merge(results, [name for asked in methods for name in groups.get(asked.lower(), [asked.lower()])]), format
-    )
+    present = [row.method for run in results.values() for row in run.rows]
+    return render(merge(results, chosen_methods(methods, present)), format)

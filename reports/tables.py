@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean, harmonic_mean
 
 from reports.merge import Merged
-from reports.notes import MISSED_MARK, cost_notes, score_notes
+from reports.notes import MISSED_MARK, clock_margin, cost_notes, score_notes
 from reports.records import TABLE1, Row
 
 Column = tuple[str, str]
@@ -114,7 +114,7 @@ def cost_table(merged: Merged) -> Table:
         places = ((line, rows) for line in grid.lines if (rows := grid.rows(line, column)))
         lines = [_cost_cells(line, rows) for line, rows in places if all(row.score is not None for row in rows)]
         groups.append(Group(grid.names[column], lines))
-    header = ["Method", "Target", "Layers", "GFLOPs", "Latency, ms", "Examples/s", "Training, s"]
+    header = ["Method", "Target", "Layers", "GFLOPs", "Latency, ms", "p99, ms", "Examples/s", "Training, s"]
     return Table("Cost per example (speed-up), counted and on the clock", header, groups, cost_notes(merged))
 
 
@@ -148,14 +148,18 @@ def _cost_cells(line: Line, rows: list[Row]) -> list[Cell]:
     def cost(field: str, speedup: str, scale: float = 1) -> str:
         if (value := _mean(rows, field)) is None:
             return ABSENT
-        return f"{_figure(value * scale)} ({harmonic_mean([getattr(row, speedup) for row in rows]):.2f}x)"
+        margin = max(clock_margin(row, speedup) for row in rows)
+        reached = f"{harmonic_mean([getattr(row, speedup) for row in rows]):.2f}x" + f" ±{margin:.1%}" * (margin > 0)
+        return f"{figure(value * scale)} ({reached})"
 
+    p99 = _mean(rows, "latency_p99_ms")
     texts = [
         line.title,
         f"{line.target:g}x",
         cost("mean_layers", "speedup_layers"),
         cost("mean_flops", "speedup_flops", 1e-9),
         cost("latency_ms", "speedup_latency"),
+        ABSENT if p99 is None else figure(p99),
         cost("throughput_per_s", "speedup_throughput"),
         f"{_mean(rows, 'train_seconds') or 0:,.0f}",
     ]
@@ -168,6 +172,6 @@ def _mean(rows: list[Row], field: str) -> float | None:
     return fmean(values) if values and None not in values else None
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     """Three significant digits, or all the whole ones."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"

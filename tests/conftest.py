@@ -77,6 +77,7 @@ def configure(models, tmp_path_factory):
         max_eval = 300
         timed_rows = 16
         timing = false
+        timing_seconds = 0
         cache_dir = "store"
         training = {{ learning_rate = 2e-3, epochs = 1 }}
         options.bert-small.checkpoints = {{ 6 = '{models.distilled}' }}

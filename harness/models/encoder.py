@@ -26,7 +26,8 @@ class Encoder(nn.Module):
         self.model: Any = model
         self.tokenizer = tokenizer
         self.family = FAMILIES[model.config.model_type]
-        self.activation = get_activation(getattr(model.config, self.family.activation))
+        self.activation_name: str = getattr(model.config, self.family.activation)
+        self.activation = get_activation(self.activation_name)
 
     @property
     def layers(self) -> nn.ModuleList:
@@ -70,7 +71,7 @@ class Encoder(nn.Module):
 def embed(embeddings: nn.Module, tokens: Tokens, layout: Layout, token_types: bool) -> Tensor:
     """[T, D] from transformers' embedding module, given all tokens as one row with their own positions."""
     arrays = {"input_ids": tokens.ids} | ({"token_type_ids": tokens.types} if token_types else {})
-    inputs = {name: torch.from_numpy(array).to(layout.device)[None] for name, array in arrays.items()}
+    inputs = {name: layout.send(array)[None] for name, array in arrays.items()}
     return embeddings(**inputs, position_ids=layout.positions[None])[0]
 
 

@@ -3,6 +3,8 @@
 Shapes: T tokens in all, B examples, S tokens in an example, A heads of size E, width D = A * E.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -10,6 +12,7 @@ from itertools import groupby
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from harness.models.tokens import spans
@@ -22,7 +25,8 @@ class Layout:
     lengths: np.ndarray
     device: torch.device
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
+    def send(self, array: np.ndarray) -> Tensor:
+        """To the device, without waiting for it."""
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     @cached_property
@@ -32,12 +36,12 @@ class Layout:
     @cached_property
     def first(self) -> Tensor:
         """[B] the index of each example's first token."""
-        return self._tensor(self.starts)
+        return self.send(self.starts)
 
     @cached_property
     def positions(self) -> Tensor:
         """[T] each token's position in its example."""
-        return self._tensor(spans(np.zeros_like(self.lengths), self.lengths))
+        return self.send(spans(np.zeros_like(self.lengths), self.lengths))
 
     @cached_property
     def runs(self) -> list[tuple[int, int]]:
@@ -47,22 +51,33 @@ class Layout:
     @cached_property
     def mask(self) -> Tensor:
         """[B, S] which places of a padded batch hold a token."""
-        return self._tensor(np.arange(self.lengths.max()) < self.lengths[:, None])
+        return self.send(np.arange(self.lengths.max()) < self.lengths[:, None])
 
     @cached_property
     def slots(self) -> Tensor:
         """[T] each token's place in a padded batch, flattened."""
-        return self._tensor(spans(np.arange(len(self.lengths)) * self.lengths.max(), self.lengths))
+        return self.send(spans(np.arange(len(self.lengths)) * self.lengths.max(), self.lengths))
+
+    @cached_property
+    def grid(self) -> Tensor:
+        """[B, S] the token at each place of a padded batch. An example's last token fills its padding."""
+        return self.send(self.starts[:, None] + np.minimum(np.arange(self.lengths.max()), self.lengths[:, None] - 1))
 
     def pad(self, packed: Tensor) -> Tensor:
-        """[T, ...] to [B, S, ...], filled with zeros."""
-        empty = packed.new_zeros(self.mask.numel(), *packed.shape[1:])
-        return empty.index_copy(0, self.slots, packed).unflatten(0, self.mask.shape)
+        """[T, ...] to [B, S, ...]."""
+        return packed.index_select(0, self.grid.flatten()).unflatten(0, self.grid.shape)
 
     def keep(self, examples: np.ndarray) -> tuple["Layout", Tensor]:
         """The layout of these examples alone, and the indices of their tokens."""
         lengths = self.lengths[examples]
-        return Layout(lengths, self.device), self._tensor(spans(self.starts[examples], lengths))
+        return Layout(lengths, self.device), self.send(spans(self.starts[examples], lengths))
+
+
+@contextmanager
+def fused_attention() -> Iterator[None]:
+    """Allows the kernels that take any shape. cuDNN's builds a plan for each new one, and batches rarely repeat."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        yield
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float = 0.0) -> Tensor:
@@ -89,7 +104,7 @@ def attend_padded(query: Tensor, key: Tensor, value: Tensor, layout: Layout, hea
     every_token = len(query) == len(key)
     padded = layout.pad(query) if every_token else query[:, None]
     output = _attend(padded, layout.pad(key), layout.pad(value), heads, dropout, layout.mask[:, None, None])
-    return output.flatten(0, 1)[layout.slots] if every_token else output[:, 0]
+    return output.flatten(0, 1).index_select(0, layout.slots) if every_token else output[:, 0]
 
 
 def _attend(

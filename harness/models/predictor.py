@@ -1,6 +1,7 @@
 """Heads, complete classifiers, and the predictor: the ordered stages that every method's training ends in."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -95,3 +96,12 @@ class Predictor(nn.Module):
     @property
     def encoders(self) -> list[Encoder]:
         return list(dict.fromkeys(stage.encoder for stage in self.stages))
+
+    @property
+    def continued(self) -> list[bool]:
+        """For each stage, whether the next one goes on from its hidden states."""
+        return [stage.start > 0 for stage in self.stages[1:]] + [False]
+
+    def copy_heads(self, where: torch.device) -> list[Head]:
+        """Each stage's head, for inference on a device. What they share stays shared."""
+        return [head.to(where).eval() for head in deepcopy([stage.head for stage in self.stages])]

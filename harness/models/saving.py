@@ -53,6 +53,12 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
     )
 
 
+def stored_bytes(folder: Path) -> int:
+    """The size of a saved predictor's files."""
+    patterns = ("predictor.json", "tokenizer-*.json", "weights.safetensors")
+    return sum(file.stat().st_size for pattern in patterns for file in folder.glob(pattern))
+
+
 def load_predictor(folder: Path) -> Predictor:
     """A fresh copy on the CPU, in float32, with nothing frozen and dropout off."""
     structure = json.loads((folder / "predictor.json").read_text("utf-8"))

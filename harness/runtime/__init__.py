@@ -1,1 +1,1 @@
-"""Running a predictor: one exit loop over two implementations of the layers."""
+"""Running a predictor: one exit loop over three implementations of its stages."""

@@ -1,4 +1,4 @@
-"""The tuned runtime: tokens packed without padding, fused QKV, and on a CPU weights pre-packed for oneDNN.
+"""The tuned runtime: tokens packed without padding, fused QKV, and on a CPU oneDNN's pre-packed, fused products.
 
 Shapes: T tokens in all, B examples, width D.
 """
@@ -13,7 +13,15 @@ from torch import Tensor, nn
 from harness.device import Device, has_bf16
 from harness.models.encoder import Encoder, embed
 from harness.models.packing import Layout, attend
+from harness.models.predictor import Head, Predictor
 from harness.models.tokens import Tokens
+
+FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", "")}
+"""oneDNN's operation and algorithm, by transformers' name."""
+
+PASS_TOKENS = {"cpu": 24, "cuda": 4096}
+"""What one more pass through a layer costs however few its tokens, in tokens' worth of time. A CPU has to stream the
+weights from memory (measured in fp32), and a GPU to launch the kernels (an estimate)."""
 
 
 class Linear:
@@ -22,8 +30,8 @@ class Linear:
     def __init__(self, device: Device, *layers: nn.Linear) -> None:
         self.weight = torch.cat([layer.weight.detach() for layer in layers]).to(device.where, device.dtype)
         self.bias = torch.cat([layer.bias.detach() for layer in layers]).to(device.where, device.dtype)
-        native = device.precision == "fp32" or has_bf16(device.where)
-        if device.where.type == "cpu" and native and torch.backends.mkldnn.is_available():
+        on_cpu = device.where.type == "cpu" and torch.backends.mkldnn.is_available()
+        if on_cpu and (device.precision == "fp32" or has_bf16(device.where)):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
 
     def __call__(self, hidden: Tensor) -> Tensor:
@@ -31,27 +39,44 @@ class Linear:
             return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, "none", [], "")
         return nn.functional.linear(hidden, self.weight, self.bias)
 
+    def activated(self, hidden: Tensor, name: str, activation: nn.Module) -> Tensor:
+        if self.weight.is_mkldnn and name in FUSED_ACTIVATIONS:
+            operation, algorithm = FUSED_ACTIVATIONS[name]
+            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, operation, [], algorithm)
+        return activation(self(hidden))
 
-class PackedLayer(nn.Module):
-    """One transformer layer, for inference."""
+    def added_to(self, residual: Tensor, hidden: Tensor) -> Tensor:
+        if self.weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise.binary(hidden, residual, self.weight, self.bias, "add")
+        return self(hidden).add_(residual)
+
+
+class PackedLayer:
+    """One transformer layer in two parts: the projections, which every token needs, and the rest."""
 
     def __init__(self, encoder: Encoder, layer: nn.Module, device: Device) -> None:
-        super().__init__()
         parts = encoder.family.parts_of(layer)
         self.heads = encoder.shape.heads
-        self.query_key_value = Linear(device, parts.query, parts.key, parts.value)
+        self.project = Linear(device, parts.query, parts.key, parts.value)
         self.attention_output = Linear(device, parts.attention_output)
         self.attention_norm = deepcopy(parts.attention_norm).to(device.where, device.dtype)
         self.expand = Linear(device, parts.expand)
-        self.activation = encoder.activation
+        self.activation = encoder.activation_name, encoder.activation
         self.contract = Linear(device, parts.contract)
         self.output_norm = deepcopy(parts.output_norm).to(device.where, device.dtype)
 
-    def forward(self, hidden: Tensor, layout: Layout) -> Tensor:
+    def __call__(self, hidden: Tensor, layout: Layout) -> Tensor:
         """[T, D] to [T, D]."""
-        query, key, value = self.query_key_value(hidden).chunk(3, dim=1)
-        hidden = self.attention_norm(self.attention_output(attend(query, key, value, layout, self.heads)).add_(hidden))
-        return self.output_norm(self.contract(self.activation(self.expand(hidden))).add_(hidden))
+        return self.finish(hidden, self.project(hidden), layout)
+
+    def finish(self, hidden: Tensor, projected: Tensor, layout: Layout, *, first_only: bool = False) -> Tensor:
+        """The output [T, D], or [B, D] for the first tokens alone, from the input and its projections [T, 3D]."""
+        query, key, value = projected.chunk(3, dim=1)
+        if first_only:
+            query, hidden = query.index_select(0, layout.first), hidden.index_select(0, layout.first)
+        attended = attend(query, key, value, layout, self.heads)
+        hidden = self.attention_norm(self.attention_output.added_to(hidden, attended))
+        return self.output_norm(self.contract.added_to(hidden, self.expand.activated(hidden, *self.activation)))
 
 
 @dataclass(frozen=True)
@@ -61,14 +86,13 @@ class PackedState:
     hidden: Tensor
     """[T, D]"""
     layout: Layout
-
-    def first(self) -> Tensor:
-        """[B, D] each example's first token."""
-        return self.hidden[self.layout.first]
+    projected: Tensor | None = None
+    """[T, 3D] where the last layer is unfinished. `hidden` is then that layer's input."""
 
     def keep(self, examples: np.ndarray) -> "PackedState":
         layout, tokens = self.layout.keep(examples)
-        return PackedState(self.hidden[tokens], layout)
+        projected = None if self.projected is None else self.projected.index_select(0, tokens)
+        return PackedState(self.hidden.index_select(0, tokens), layout, projected)
 
 
 class PackedEncoder:
@@ -84,9 +108,45 @@ class PackedEncoder:
         layout = Layout(tokens.lengths, self.device.where)
         return PackedState(embed(self.embeddings, tokens, layout, self.token_types), layout)
 
-    def advance(self, state: PackedState, start: int, stop: int) -> PackedState:
-        """Run layers `start + 1` to `stop`."""
-        hidden = state.hidden
-        for layer in self.layers[start:stop]:
-            hidden = layer(hidden, state.layout)
-        return PackedState(hidden, state.layout)
+
+@dataclass(frozen=True)
+class PackedStage:
+    """Layers `start + 1` to `stop`, and a head."""
+
+    encoder: PackedEncoder
+    head: Head
+    start: int
+    stop: int
+
+    def begin(self, tokens: Tokens) -> PackedState:
+        return self.encoder.embed(tokens)
+
+    def run(self, state: PackedState, leaving: float) -> tuple[Tensor, PackedState]:
+        hidden, layout = state.hidden, state.layout
+        *lower, top = self.encoder.layers[self.start : self.stop]
+        if state.projected is not None:
+            hidden = self.encoder.layers[self.start - 1].finish(hidden, state.projected, layout)
+        for layer in lower:
+            hidden = layer(hidden, layout)
+        projected = top.project(hidden)
+        if leaving == 1 or first_tokens_pay(leaving, len(hidden), len(layout.lengths), PASS_TOKENS[layout.device.type]):
+            first = top.finish(hidden, projected, layout, first_only=True)
+            return self.head(first), PackedState(hidden, layout, projected)
+        hidden = top.finish(hidden, projected, layout)
+        return self.head(hidden.index_select(0, layout.first)), PackedState(hidden, layout)
+
+
+def first_tokens_pay(leaving: float, tokens: int, examples: int, pass_tokens: int) -> bool:
+    """Whether to finish a layer for the first tokens alone, which is all that its head reads, and put off the rest.
+
+    That saves the tokens of the examples that leave, and costs a second pass unless they all do.
+    """
+    return leaving * tokens > examples + (1 - leaving**examples) * pass_tokens
+
+
+def load(predictor: Predictor, device: Device) -> list[PackedStage]:
+    encoders = {encoder: PackedEncoder(encoder, device) for encoder in predictor.encoders}
+    return [
+        PackedStage(encoders[stage.encoder], head, stage.start, stage.stop)
+        for stage, head in zip(predictor.stages, predictor.copy_heads(device.where), strict=True)
+    ]

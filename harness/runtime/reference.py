@@ -1,4 +1,4 @@
-"""The plain runtime: transformers' own layers on padded batches. It is the oracle for the tuned one.
+"""The plain runtime: transformers' own layers on padded batches. It is the oracle for the tuned ones.
 
 Shapes: B examples, padded to S tokens, width D.
 """
@@ -14,6 +14,7 @@ from transformers.masking_utils import create_bidirectional_mask
 
 from harness.device import Device
 from harness.models.encoder import Encoder
+from harness.models.predictor import Head, Predictor
 from harness.models.tokens import Tokens
 
 
@@ -24,9 +25,6 @@ class PaddedState:
     hidden: Tensor
     """[B, S, D]"""
     lengths: np.ndarray
-
-    def first(self) -> Tensor:
-        return self.hidden[:, 0]
 
     def keep(self, examples: np.ndarray) -> "PaddedState":
         lengths = self.lengths[examples]
@@ -58,3 +56,28 @@ class ReferenceEncoder:
         for layer in self.layers[start:stop]:
             hidden = layer(hidden, mask)
         return PaddedState(hidden, state.lengths)
+
+
+@dataclass(frozen=True)
+class ReferenceStage:
+    """Layers `start + 1` to `stop`, each for every token, and a head."""
+
+    encoder: ReferenceEncoder
+    head: Head
+    start: int
+    stop: int
+
+    def begin(self, tokens: Tokens) -> PaddedState:
+        return self.encoder.embed(tokens)
+
+    def run(self, state: PaddedState, leaving: float) -> tuple[Tensor, PaddedState]:
+        state = self.encoder.advance(state, self.start, self.stop)
+        return self.head(state.hidden[:, 0]), state
+
+
+def load(predictor: Predictor, device: Device) -> list[ReferenceStage]:
+    encoders = {encoder: ReferenceEncoder(encoder, device) for encoder in predictor.encoders}
+    return [
+        ReferenceStage(encoders[stage.encoder], head, stage.start, stage.stop)
+        for stage, head in zip(predictor.stages, predictor.copy_heads(device.where), strict=True)
+    ]

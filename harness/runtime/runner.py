@@ -1,34 +1,46 @@
 """The exit loop: run a batch through the stages, and let each example leave where the rule says."""
 
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from harness.device import Device
-from harness.exits import Evidence, ExitRule
-from harness.models.predictor import Head, Predictor
-from harness.models.tokens import Tokenizer
+from harness.exits import Evidence, Policy
+from harness.models.packing import fused_attention
+from harness.models.predictor import Predictor
+from harness.models.tokens import Tokens
 from harness.progress import track
-from harness.runtime.packed import PackedEncoder
-from harness.runtime.reference import ReferenceEncoder
+from harness.runtime.choice import Runtime
 from harness.tasks.task import Inputs
 
-RUNTIME_VERSION = 1
+RUNTIME_VERSION = 2
 """Part of every trace's key. Raise it with any change that changes a runtime's logits or the counting of costs.
 
-Teachers' outputs come from the packed runtime, so a change in its numbers raises TRAINING_VERSION too.
+Teachers' outputs come from the packed runtime, so a change in its numbers beyond rounding raises TRAINING_VERSION too.
 """
 
-RUNTIMES = {"packed": PackedEncoder, "reference": ReferenceEncoder}
+
+class LoadedStage(Protocol):
+    """A stage on a runtime. The runtime's module gives a predictor's from `load(predictor, device)`."""
+
+    def begin(self, tokens: Tokens) -> Any:
+        """The state of a batch before the first layer. A state's `keep(examples)` is that of those examples alone."""
+
+    def run(self, state: Any, leaving: float) -> tuple[Tensor, Any]:
+        """Logits [examples, outputs] and the new state, of which a share of about `leaving` will not be used."""
 
 
 @dataclass(frozen=True)
 class Answers:
     """What a real run said about some examples."""
 
+    rows: np.ndarray
+    """[examples]"""
     stage_logits: np.ndarray
     """[stages, examples, outputs]; NaN at the stages that an example never reached."""
     exits: np.ndarray
@@ -40,81 +52,75 @@ class Answers:
         return self.stage_logits[self.exits, np.arange(len(self.exits))]
 
     @classmethod
-    def join(cls, parts: list["Answers"], batches: list[np.ndarray]) -> "Answers":
+    def join(cls, parts: Sequence["Answers"]) -> "Answers":
         """The answers of several batches, in the order of their rows."""
-        order = np.concatenate(batches).argsort()
+        rows = np.concatenate([part.rows for part in parts])
+        order = rows.argsort(kind="stable")
         logits = np.concatenate([part.stage_logits for part in parts], axis=1)
-        return cls(logits[:, order], np.concatenate([part.exits for part in parts])[order])
+        return cls(rows[order], logits[:, order], np.concatenate([part.exits for part in parts])[order])
 
 
-@dataclass(frozen=True)
-class LoadedStage:
-    """A stage on a runtime."""
+def token_batches(lengths: np.ndarray, rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    """`rows` sorted by length, in batches of about equal numbers of tokens that average `batch_size` examples.
 
-    encoder: Any
-    tokenizer: Tokenizer
-    head: Head
-    start: int
-    stop: int
+    Time and memory follow tokens. A fixed count would starve the products on short texts and swell on long ones.
+    """
+    ordered = rows[np.argsort(lengths[rows], kind="stable")]
+    if batch_size == 1:
+        return list(ordered[:, None])
+    ends = lengths[ordered].cumsum()
+    numbers = (ends - lengths[ordered] / 2) * np.ceil(len(rows) / batch_size) // ends[-1]
+    return np.split(ordered, np.flatnonzero(np.diff(numbers)) + 1)
 
 
 class Runner:
     """A predictor, ready to run on a device. It keeps its own copy of the weights; heads stay in float32."""
 
-    def __init__(self, predictor: Predictor, device: Device, runtime: str = "packed") -> None:
-        encoders = {encoder: RUNTIMES[runtime](encoder, device) for encoder in predictor.encoders}
-        heads = deepcopy([stage.head for stage in predictor.stages])
-        self.stages = [
-            LoadedStage(
-                encoders[stage.encoder], stage.encoder.tokenizer, head.to(device.where).eval(), stage.start, stage.stop
-            )
-            for stage, head in zip(predictor.stages, heads, strict=True)
-        ]
-
-    def tokenise(self, inputs: Inputs) -> None:
-        """For every stage, so that no later call has to."""
-        for stage in self.stages:
-            stage.tokenizer.encode(inputs)
+    def __init__(self, predictor: Predictor, device: Device, runtime: Runtime = "packed") -> None:
+        self.stages: Sequence[LoadedStage] = import_module(f"harness.runtime.{runtime}").load(predictor, device)
+        self.tokenizers = [stage.encoder.tokenizer for stage in predictor.stages]
+        self.continued = predictor.continued
+        self.outputs = predictor.stages[0].head.linear.out_features
 
     def batches(self, inputs: Inputs, rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
-        """`rows` in batches of like length."""
-        lengths = self.stages[0].tokenizer.encode(inputs).lengths
-        ordered = rows[np.argsort(lengths[rows], kind="stable")]
-        return [ordered[start : start + batch_size] for start in range(0, len(ordered), batch_size)]
+        return token_batches(self.tokenizers[0].encode(inputs).lengths, rows, batch_size)
 
     def run(
         self,
         inputs: Inputs,
         batch_size: int,
-        rule: ExitRule | None = None,
-        knob: float = 0.0,
+        policy: Policy | None = None,
         *,
         rows: np.ndarray | None = None,
         title: str = "predicting",
     ) -> Answers:
-        """Answer `rows` (rising; by default all). With no rule, every example runs every stage."""
+        """Answer `rows` (rising; by default all). With no policy, every example runs every stage."""
         batches = self.batches(inputs, np.arange(len(inputs)) if rows is None else rows, batch_size)
-        return Answers.join([self.run_batch(inputs, batch, rule, knob) for batch in track(batches, title)], batches)
+        return Answers.join([self.run_batch(inputs, batch, policy) for batch in track(batches, title)])
 
     @torch.inference_mode()
-    def run_batch(self, inputs: Inputs, rows: np.ndarray, rule: ExitRule | None, knob: float) -> Answers:
+    @fused_attention()
+    def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
         last = len(self.stages) - 1
-        logits = np.full((last + 1, len(rows), self.stages[0].head.linear.out_features), np.nan)
+        logits = np.full((last + 1, len(rows), self.outputs), np.nan)
         exits = np.full(len(rows), last)
-        lengths = self.stages[0].tokenizer.encode(inputs).lengths[rows]
-        active = np.arange(len(rows))
+        lengths = self.tokenizers[0].encode(inputs).lengths[rows]
+        active, state = np.arange(len(rows)), None
         for index, stage in enumerate(self.stages):
-            if not stage.start:
-                state = stage.encoder.embed(stage.tokenizer.encode(inputs).take(rows[active]))
-            state = stage.encoder.advance(state, stage.start, stage.stop)
-            logits[index, active] = stage.head(state.first()).cpu().numpy()
-            if rule is None or index == last:
+            if state is None:
+                state = stage.begin(self.tokenizers[index].encode(inputs).take(rows[active]))
+            if self.continued[index]:
+                output, state = stage.run(state, policy.leaving[index] if policy else 0)
+            else:
+                output, state = stage.run(state, 1)[0], None
+            logits[index, active] = output.cpu().numpy()  # the one place where the host waits for a GPU
+            if policy is None or index == last:
                 continue
-            leaving = rule.exits(Evidence(logits[: index + 1, active], lengths[active]), knob)
+            leaving = policy.rule.exits(Evidence(logits[: index + 1, active], lengths[active]), policy.knob)
             exits[active[leaving]] = index
             active = active[~leaving]
             if not len(active):
                 break
-            if leaving.any() and self.stages[index + 1].start:
+            if state is not None and leaving.any():
                 state = state.keep(np.flatnonzero(~leaving))
-        return Answers(logits, exits)
+        return Answers(rows, logits, exits)

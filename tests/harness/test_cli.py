@@ -8,17 +8,9 @@ from pathlib import Path
 
 import pytest
 from rich.console import Console
-from typer.testing import CliRunner
 
 import harness
 from harness import progress
-from harness.cli import app
-
-
-@pytest.fixture
-def bench(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
 
 
 @pytest.fixture
@@ -61,6 +53,7 @@ def test_set_reaches_the_method(sweep, run):
         ("--device cuda:99", "No device 'cuda:99'"),
         ("--device tpu", "No device 'tpu'"),
         ("--precision fp16", "needs a CUDA device"),
+        ("--runtime onnx --precision bf16", "runs in fp32 on a CPU"),
         ("--max-length 513", "Lower --max-length"),
         ("--max-train 0", "max_train"),
         ("--task demo,rte --data-dir nowhere", "No folder RTE in nowhere"),
@@ -121,7 +114,7 @@ def test_report_prints_the_run_folders_tables(sweep, bench):
     assert bench("report", sweep.config.out, "--format", "pdf").exit_code == 2
 
 
-@pytest.mark.parametrize("command", ["--help", "run --help", "tasks", "report RUN"])
+@pytest.mark.parametrize("command", ["--help", "run --help", "time --help", "tasks", "report RUN"])
 def test_light_commands_import_no_heavy_library(sweep, tmp_path, command):
     words = [str(sweep.config.out) if word == "RUN" else word for word in command.split()]
     for package in ("methods", "reports"):  # a user's own folders must not stand in for ours

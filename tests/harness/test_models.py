@@ -30,12 +30,15 @@ def plain_logits(folder, model):
 
 
 @pytest.mark.parametrize("name", ["four", "distilled"])
-def test_training_and_both_runtimes_compute_what_transformers_does(models, name):
+def test_training_and_every_runtime_compute_what_transformers_does(models, name):
     folder = getattr(models, name)
     model = Checkpoint.find(folder, 24).load(3).eval()
+    torch.manual_seed(0)
+    for bias in (weight for weight in model.parameters() if weight.ndim == 1):
+        bias.data += 0.2 * torch.randn_like(bias)  # they start at 0 and 1, which would hide a fault
     expected, ours = plain_logits(folder, model), model(Batch(PAIRS, np.arange(3)))
     torch.testing.assert_close(ours, expected, atol=1e-5, rtol=0)
-    for runtime in ("packed", "reference"):
+    for runtime in ("packed", "reference", "onnx"):
         logits = Runner(Predictor([model]), Device(CPU), runtime).run(PAIRS, 3).logits
         np.testing.assert_allclose(logits, expected.detach(), atol=1e-5)
     gradients = (torch.autograd.grad(logits.square().sum(), list(model.parameters())) for logits in (ours, expected))

@@ -1,75 +1,65 @@
-import json
+"""The clock within a sweep."""
+
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import harness
-from harness import measuring
-from harness.runtime.runner import Answers, Runner
-from harness.timing import Contender, race, representative_rows
+from harness.clock import entrants
+from harness.runtime.runner import Runner
 
 
 def test_the_timed_rows_cost_what_the_split_does():
     draw = np.random.default_rng(1)
-    cascades = [2 + 12 * (draw.random(1000) < share) for share in (1 / 3, 1 / 6)]
-    costs = np.array([np.full(1000, 12), *cascades]) * draw.integers(10, 80, 1000)
-    rows = representative_rows(costs, 128)
+    layers = [np.full(1000, 12), *(2 + 12 * (draw.random(1000) < share) for share in (1 / 3, 1 / 6))]
+    lengths = draw.integers(10, 80, 1000)
+    members = [SimpleNamespace(costs=np.array([count, count * lengths])) for count in layers]
+    rows = entrants.representative_rows(members, 128)
     assert len(set(rows)) == 128
-    assert costs[:, rows].mean(1) == pytest.approx(costs.mean(1), rel=0.01)
-    assert representative_rows(costs, 5000).tolist() == list(range(1000))
-
-
-def test_contenders_take_turns_and_times_are_totals_without_the_warm_up():
-    """On a made-up clock, where the second contender is slow on one example in eight."""
-    now, order = [0.0], []
-
-    def runner(name, seconds):
-        def run_batch(inputs, rows, rule, knob):
-            now[0] += sum(map(seconds, rows)) + (0 if name in order else 1000)
-            order.append(name)
-            return Answers(rows[None, :, None] * 1.0, np.zeros(len(rows), int))
-
-        return SimpleNamespace(run_batch=run_batch, tokenise=id, batches=lambda _, rows, size: [rows[8:], rows[:8]])
-
-    base = Contender(runner("base", lambda row: 12), "rule", 0)
-    cascade = Contender(runner("cascade", lambda row: 2 if row % 8 else 14), "rule", 0)
-    device = SimpleNamespace(clock=lambda: now[0])
-    race([base, cascade], None, np.arange(16), batch_size=8, rounds=2, device=device, title="test")
-    assert [c.single.seconds_per_example for c in (base, cascade)] == [12, 3.5]
-    assert [c.batched.seconds_per_example for c in (base, cascade)] == [12, 3.5]
-    assert (len(base.single.seconds), len(base.batched.seconds)) == (32, 4)
-    assert order[12:28] == ["base"] * 4 + ["cascade"] * 8 + ["base"] * 4
-    assert base.batched.first_round(2).logits[:, 0].tolist() == list(range(16))
+    for member in members:
+        assert member.costs[:, rows].mean(1) == pytest.approx(member.costs.mean(1), rel=0.02)
+    assert entrants.representative_rows(members, 5000).tolist() == list(range(1000))
 
 
 def test_reported_times_come_from_the_raw_samples(sweep):
-    samples = json.loads((sweep.config.out / "timings.json").read_text())
+    models = harness.read_timings(sweep.config.out).models
     rows = {(row.method, row.target): row for row in sweep.results.rows}
-    assert len(samples) == sum(row.score is not None for row in rows.values())
-    base = samples[0]
-    for sample in samples:
-        row, single, batched = rows[sample["method"], sample["target"]], sample["single"], sample["batched"]
-        assert (single["ids"], batched["ids"]) == (base["single"]["ids"], base["batched"]["ids"])
-        assert row.latency_ms == pytest.approx(1000 * np.mean(single["seconds"]))
-        assert row.throughput_per_s == pytest.approx(16 / sum(batched["seconds"]))
-        assert row.speedup_latency == pytest.approx(sum(base["single"]["seconds"]) / sum(single["seconds"]))
-        assert row.speedup_throughput == pytest.approx(sum(base["batched"]["seconds"]) / sum(batched["seconds"]))
+    assert len(models) == sum(row.score is not None for row in rows.values())
+    base_single, base_batched = models[0].passes
+    for model in models:
+        row, (single, batched) = rows[model.method, model.target], model.passes
+        assert (single.ids, batched.ids) == (base_single.ids, base_batched.ids)
+        assert np.shape(single.seconds) == (2, 16)
+        assert row.latency_ms == pytest.approx(1000 * np.mean(single.seconds))
+        assert row.latency_p99_ms == pytest.approx(1000 * np.max(single.seconds))
+        assert row.throughput_per_s == pytest.approx(2 * 16 / np.sum(batched.seconds))
+        assert row.speedup_latency == pytest.approx(np.sum(base_single.seconds) / np.sum(single.seconds))
+        assert row.speedup_throughput == pytest.approx(np.sum(base_batched.seconds) / np.sum(batched.seconds))
 
 
 def test_models_that_do_not_fit_together_are_each_timed_beside_the_baseline(sweep, configure, monkeypatch):
-    monkeypatch.setattr(measuring, "HEAT_BYTES", 1)
+    monkeypatch.setattr(entrants, "HEAT_BYTES", 1)
     config = configure(methods=["bert-nl", "deebert"], timing=True)
     assert all(row.speedup_latency for row in harness.run(config).rows)
-    heats = [(sample["heat"], sample["method"]) for sample in json.loads((config.out / "timings.json").read_text())]
+    heats = [(model.heat, model.method) for model in harness.read_timings(config.out).models]
     expected = [["baseline", "bert-nl"], ["baseline", "bert-nl"], ["baseline", "deebert", "deebert"]]
     assert heats == [(heat, method) for heat, methods in enumerate(expected) for method in methods]
+
+
+def test_a_sweep_runs_on_onnx_with_the_same_scores(sweep, configure):
+    results = harness.run(configure(methods=["deebert", "cascadebert"], speedups=[2], runtime="onnx", timing=True))
+    packed = {(row.method, row.target): row for row in sweep.results.rows}
+    for row in results.rows:
+        same = packed[row.method, row.target]
+        assert (row.score, row.exit_counts, row.n_timed) == (same.score, same.exit_counts, 16)
+    assert "onnxruntime" in results.provenance.versions
 
 
 @pytest.mark.parametrize("timing", [True, False])
 def test_a_real_run_that_disagrees_with_the_trace_fails_its_row(sweep, configure, monkeypatch, timing):
     run_batch = Runner.run_batch
-    monkeypatch.setattr(Runner, "run_batch", lambda *arguments: run_batch(*arguments[:-1], 0.0))
+    monkeypatch.setattr(Runner, "run_batch", lambda *arguments: run_batch(*arguments[:-1], None))
     baseline, row = harness.run(configure(methods=["deebert"], speedups=[2], timing=timing)).rows
     assert (baseline.status, row.status, row.score, row.speedup_layers) == ("ok", "failed", None, None)
     assert "RuntimeMismatch" in row.reason
@@ -78,11 +68,22 @@ def test_a_real_run_that_disagrees_with_the_trace_fails_its_row(sweep, configure
 def test_a_fault_on_the_clock_costs_only_that_methods_rows(sweep, configure, monkeypatch):
     run_batch = Runner.run_batch
 
-    def short_of_memory(runner, inputs, rows, rule, knob):
-        if rule and len(rows) > 1:
+    def short_of_memory(runner, inputs, rows, policy):
+        if policy and len(rows) > 1:
             raise MemoryError
-        return run_batch(runner, inputs, rows, rule, knob)
+        return run_batch(runner, inputs, rows, policy)
 
     monkeypatch.setattr(Runner, "run_batch", short_of_memory)
     _, pabee, bert_nl = harness.run(configure(methods=["pabee", "bert-nl"], speedups=[2], timing=True)).rows
     assert (pabee.status, pabee.reason, bert_nl.n_timed) == ("failed", "MemoryError", 16)
+
+
+def test_a_baseline_that_fails_on_the_clock_leaves_the_others_their_scores(sweep, configure, monkeypatch):
+    run_batch = Runner.run_batch
+
+    def faulty(runner, inputs, rows, policy):
+        return run_batch(runner, inputs, rows, policy) if policy else 1 / 0
+
+    monkeypatch.setattr(Runner, "run_batch", faulty)
+    baseline, row = harness.run(configure(methods=["deebert"], speedups=[2], timing=True)).rows
+    assert (baseline.status, row.status, row.speedup_latency, row.disagreements) == ("failed", "ok", None, 0)

@@ -42,32 +42,40 @@ def test_a_threshold_lies_midway_between_observed_values():
 
 def real_run(trace, logits, rule, knob):
     exits = Trace(**vars(trace) | {"logits": logits}).exits(rule, knob)
-    return Answers(np.where(np.arange(5)[:, None, None] <= exits[:, None], logits, np.nan), exits)
+    return Answers(
+        np.arange(len(exits)), np.where(np.arange(5)[:, None, None] <= exits[:, None], logits, np.nan), exits
+    )
 
 
 def test_a_real_run_may_differ_at_a_boundary_alone():
-    trace, rule, rows = random_trace(0), Confident(), np.arange(12)
+    trace, rule = random_trace(0), Confident()
     trace.logits[0, 0] = np.log([0.7 - 1e-6, 0.2, 0.1 + 1e-6])
     nudged = trace.logits.copy()
     nudged[0, 0, 0] += 5e-5
-    assert trace.confirm(real_run(trace, trace.logits, rule, 0.7), rows, rule, 0.7, "fp32") == 0
-    assert trace.confirm(real_run(trace, nudged, rule, 0.7), rows, rule, 0.7, "fp32") == 1
+    assert trace.confirm(real_run(trace, trace.logits, rule, 0.7), trace.policy(rule, 0.7), exact=True) == 0
+    assert trace.confirm(real_run(trace, nudged, rule, 0.7), trace.policy(rule, 0.7), exact=True) == 1
     nudged[0, 0, 0] += 1e-3
     with pytest.raises(RuntimeMismatch, match="logits up to"):
-        trace.confirm(real_run(trace, nudged, rule, 0.7), rows, rule, 0.7, "fp32")
+        trace.confirm(real_run(trace, nudged, rule, 0.7), trace.policy(rule, 0.7), exact=True)
 
 
 def test_a_real_run_at_another_knob_is_caught():
     trace, rule = random_trace(0), Confident()
     with pytest.raises(RuntimeMismatch, match="exits"):
-        trace.confirm(real_run(trace, trace.logits, rule, 0.5), np.arange(12), rule, 0.7, "fp32")
+        trace.confirm(real_run(trace, trace.logits, rule, 0.5), trace.policy(rule, 0.7), exact=True)
 
 
 def test_in_low_precision_disagreement_is_counted_and_bounded():
-    trace, rows = random_trace(0, examples=20), np.arange(20)
+    trace = random_trace(0, examples=20)
     changed = trace.logits.copy()
     changed[:, :2] *= -1
-    assert trace.confirm(real_run(trace, changed, None, 0), rows, None, 0, "bf16") == 2
+    assert trace.confirm(real_run(trace, changed, None, 0), None, exact=False) == 2
     changed[:, 2] *= -1
     with pytest.raises(RuntimeMismatch, match="3 of 20"):
-        trace.confirm(real_run(trace, changed, None, 0), rows, None, 0, "bf16")
+        trace.confirm(real_run(trace, changed, None, 0), None, exact=False)
+
+
+def test_a_policy_expects_the_share_of_arrivals_that_leave_each_stage():
+    top = np.array([[0.9, 0.6, 0.6, 0.6], [0.6, 0.6, 0.6, 0.6], [0.9, 0.9, 0.9, 0.6], [0.9] * 4, [0.6] * 4])
+    trace = Trace(logits=np.log(np.stack([top, 1 - top], -1)), layers=top, flops=top, lengths=np.ones(4))
+    assert trace.policy(Confident(), 0.8).leaving == pytest.approx([1 / 4, 0, 2 / 3, 1, 0])

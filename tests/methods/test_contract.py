@@ -23,14 +23,14 @@ def row_of(sweep, method, target):
     return next(row for row in sweep.results.rows if row.method == method and row.target in (target, 1))
 
 
-@pytest.mark.parametrize("batch_size", [1, 7, 32])
+@pytest.mark.parametrize("runtime", ["packed", "reference", "onnx"])
 @pytest.mark.parametrize(("method", "target"), POINTS)
-def test_both_runtimes_give_the_traces_logits_and_exits(sweep, method, target, batch_size):
+def test_every_runtime_gives_the_traces_logits_and_exits(sweep, method, target, runtime):
     evaluation, rows = sweep.evaluation(method, target), np.arange(70)
-    outcome = evaluation.at_target()
-    for runtime in ("packed", "reference"):
-        runner = Runner(evaluation.predictor(), CPU, runtime)
-        answers = runner.run(evaluation.inputs, batch_size, evaluation.rule, outcome.knob or 0, rows=rows)
+    outcome, runner = evaluation.at_target(), Runner(evaluation.predictor(), CPU, runtime)
+    policy = evaluation.trace().policy(evaluation.rule, outcome.knob)
+    for batch_size in (1, 7, 32):
+        answers = runner.run(evaluation.inputs, batch_size, policy, rows=rows)
         assert answers.exits.tolist() == outcome.exits[rows].tolist()
         np.testing.assert_allclose(answers.logits, outcome.logits[rows], atol=1e-4, rtol=0)
 
@@ -39,19 +39,18 @@ def test_both_runtimes_give_the_traces_logits_and_exits(sweep, method, target, b
 @pytest.mark.parametrize(("method", "target"), POINTS)
 def test_the_layers_really_run_are_the_reported_cost(sweep, method, target, runtime):
     evaluation, row = sweep.evaluation(method, target), row_of(sweep, method, target)
-    runner, examples, padding = Runner(evaluation.predictor(), CPU, runtime), [], []
-
-    def count(layer, arguments):
-        hidden, layout = arguments
-        examples.append(len(layout.lengths) if runtime == "packed" else len(hidden))
-        padding.append(len(hidden) - layout.lengths.sum() if runtime == "packed" else 0)
-
+    runner, sizes = Runner(evaluation.predictor(), CPU, runtime), []
     for layer in {layer for stage in runner.stages for layer in stage.encoder.layers}:
-        layer.register_forward_pre_hook(count)
-    runner.run(evaluation.inputs, 32, evaluation.rule, row.knob or 0)
-    assert sum(examples) == pytest.approx(row.mean_layers * row.n_eval)
-    assert 12 * row.n_eval / sum(examples) == pytest.approx(row.speedup_layers)
-    assert not any(padding)
+        if runtime == "packed":
+            layer.project = lambda hidden, project=layer.project: sizes.append(len(hidden)) or project(hidden)
+        else:
+            layer.register_forward_pre_hook(lambda layer, arguments: sizes.append(len(arguments[0])))
+    runner.run(evaluation.inputs, 32, evaluation.trace().policy(evaluation.rule, row.knob))
+    # A packed layer sees tokens, with no padding among them, and a reference layer sees examples.
+    per_example = evaluation.trace().lengths if runtime == "packed" else 1
+    layers = evaluation.at_target().layers
+    assert sum(sizes) == (layers * per_example).sum()
+    assert (layers.mean(), 12 / layers.mean()) == pytest.approx((row.mean_layers, row.speedup_layers))
 
 
 @pytest.mark.parametrize("match", ["layers", "flops"])
@@ -68,6 +67,9 @@ def test_every_method_but_pabee_lands_within_one_percent(sweep, configure, match
 def test_every_row_has_all_four_speedups(sweep, method, target):
     row = row_of(sweep, method, target)
     assert min(row.speedup_layers, row.speedup_flops, row.speedup_latency, row.speedup_throughput) > 0
+    assert row.speedup_latency_low <= row.speedup_latency <= row.speedup_latency_high
+    assert row.speedup_throughput_low <= row.speedup_throughput <= row.speedup_throughput_high
+    assert row.latency_p50_ms <= row.latency_p90_ms <= row.latency_p99_ms
     assert (row.n_timed, row.disagreements) == (16, 0)
 
 

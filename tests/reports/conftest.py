@@ -14,6 +14,9 @@ def row():
         figures |= {f"speedup_{name}": target for name in ("layers", "flops", "latency", "throughput")}
         figures |= {"mean_layers": 12 / target, "mean_flops": 6e9 / target}
         figures |= {"latency_ms": 90 / target, "throughput_per_s": 15 * target}
+        figures |= {"latency_p99_ms": 200 / target, "clock_noise": 0.02}
+        for name, margin in (("latency", 1.01), ("throughput", 1.025)) if method != "baseline" else ():
+            figures |= {f"speedup_{name}_low": target / margin, f"speedup_{name}_high": target * margin}
         known = {"task": task, "split": split, "method": method, "title": method.upper(), "target": target, "seed": 0}
         known |= {"match": "layers", "metric": "accuracy", "n_eval": 277, "options": {"epochs": 1}, "checkpoints": {}}
         return Row(kind=KINDS.get(method, "static"), **known | (figures if score is not None else {}) | values)

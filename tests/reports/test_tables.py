@@ -71,12 +71,14 @@ def test_seeds_give_the_mean_score_and_the_ratio_of_totals(row, lines):
 
 def test_an_untimed_run_shows_no_time(row, results):
     untimed = dict.fromkeys(["latency_ms", "throughput_per_s", "speedup_latency", "speedup_throughput", "n_timed"])
+    untimed["latency_p99_ms"] = None
     table = cost_table(merge({"run": results(row("pkd", 2, 80, **untimed))}))
     assert [cell.text for cell in table.groups[0].rows[0]] == [
         "PKD",
         "2x",
         "6.00 (2.00x)",
         "3.00 (2.00x)",
+        "-",
         "-",
         "-",
         "600",
@@ -88,6 +90,8 @@ def test_an_untimed_run_shows_no_time(row, results):
     ("values", "note"),
     [
         ({"latency_ms": 50}, "another pass of the baseline"),
+        ({"clock_noise": 0.08}, "The machine was noisy"),
+        ({"speedup_throughput_high": 2.1}, "The budget ended"),
         ({"trained_elsewhere": True}, "on other hardware or threads: PKD"),
         ({"checkpoints": {"sentence-transformers/all-MiniLM-L6-v2": "1"}}, "publish no such score"),
     ],

@@ -1,0 +1,80 @@
+"""What is timed: stored predictors at their operating points, the examples for them, and which run together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from harness.exits import Policy
+from harness.tasks.task import Inputs
+from harness.trace import Trace
+
+SAMPLES_TRIED = 5000
+HEAT_BYTES = 4 * 2**30
+"""The most weights held at once, the baseline's apart. Beyond it, models are timed in several heats."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Entrant:
+    """A stored predictor at one operating point, and the trace that its answers must match."""
+
+    method: str
+    title: str
+    target: float
+    folder: Path
+    parameters: int
+    policy: Policy | None
+    trace: Trace
+    traced_precision: str
+
+    @cached_property
+    def exits(self) -> np.ndarray:
+        return self.trace.exits(self.policy.rule, self.policy.knob) if self.policy else self.trace.exits(None, 0)
+
+    @property
+    def costs(self) -> np.ndarray:
+        """[2, examples] layers and FLOPs."""
+        return np.array([self.trace.layers, self.trace.flops])[:, self.exits, np.arange(len(self.exits))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Course:
+    """The examples of one split, and the entrants of one seed. The baseline is the first."""
+
+    task: str
+    split: str
+    seed: int
+    inputs: Inputs
+    ids: np.ndarray
+    entrants: list[Entrant]
+
+    @property
+    def title(self) -> str:
+        return f"{self.task} {self.split}, seed {self.seed}"
+
+
+def representative_rows(entrants: list[Entrant], count: int) -> np.ndarray:
+    """`count` examples that cost each entrant about what all do, in layers and in FLOPs.
+
+    In a plain sample of 128, the number that a 3x cascade passes on is often off by a tenth or more, and its
+    clock with it. So this is the best of many seeded samples, judged by counted cost alone.
+    """
+    costs = np.concatenate([entrant.costs for entrant in entrants])
+    if count >= costs.shape[1]:
+        return np.arange(costs.shape[1])
+    draw, relative = np.random.default_rng(0), costs / costs.mean(axis=1, keepdims=True)
+    samples = (draw.choice(costs.shape[1], count, replace=False) for _ in range(SAMPLES_TRIED))
+    return np.sort(min(samples, key=lambda rows: np.abs(relative[:, rows].mean(axis=1) - 1).max()))
+
+
+def heats(entrants: list[Entrant], bytes_per_weight: int) -> list[list[Entrant]]:
+    """Groups whose weights fit in memory together, each led by the baseline."""
+    baseline, *others = entrants
+    groups: list[list[Entrant]] = [[]]
+    for entrant in others:
+        sizes = {member.folder: member.parameters for member in (*groups[-1], entrant)}
+        if len(sizes) > 1 and sum(sizes.values()) * bytes_per_weight > HEAT_BYTES:
+            groups.append([])
+        groups[-1].append(entrant)
+    return [[baseline, *group] for group in groups]

@@ -1,0 +1,201 @@
+"""Timing entrants: load them, race them at each batch size, put them under load, check their answers, and record."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from harness.clock.entrants import Course, Entrant, heats, representative_rows
+from harness.clock.memory import peak_memory
+from harness.clock.race import Lane, Race, settle
+from harness.clock.server import Server, Traffic, highest_rates, trial
+from harness.clock.settings import ClockSettings
+from harness.errors import describe
+from harness.models.saving import load_predictor, stored_bytes
+from harness.runtime.runner import Answers, Runner, token_batches
+from harness.tasks.task import Inputs
+from reports import samples
+from reports.timings import CONTROL, Pass, TimedModel
+
+log = logging.getLogger(__name__)
+NO_BASELINE = "The baseline failed, so there is no ratio."
+
+
+@dataclass(eq=False)
+class Contender:
+    """An entrant in a heat, and what has been measured of it."""
+
+    entrant: Entrant
+    figures: dict[str, Any] = field(default_factory=dict)
+    served: list[Answers] = field(default_factory=list)
+    reason: str = ""
+    """Why it is out."""
+
+    @contextmanager
+    def or_fail(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # one method's fault must not cost the others' results
+            log.error("%s failed on the clock. %s", self.entrant.title, describe(error))
+            log.debug("", exc_info=True)
+            self.reason = self.reason or describe(error)
+
+
+def time_course(course: Course, settings: ClockSettings) -> list[TimedModel]:
+    """Every entrant's record, and the baseline's once for each heat. `settings` must be resolved."""
+    rows, records = representative_rows(course.entrants, settings.rows), []
+    for number, entrants in enumerate(heats(course.entrants, settings.on.dtype.itemsize)):
+        if settings.control:
+            entrants.insert(1, replace(entrants[0], method=CONTROL, title=f"{entrants[0].title}, again"))
+        log.info("%s: timing %d models on %d examples", course.title, len(entrants), len(rows))
+        contenders = [Contender(entrant) for entrant in entrants]
+        Heat(course, rows, settings, contenders).run()
+        if settings.memory:
+            _measure_memory(contenders, course.inputs, rows, settings)
+        records += [_record(contender, course, number) for contender in contenders]
+    return records
+
+
+class Heat:
+    """Contenders that are in memory together. The first is the baseline."""
+
+    def __init__(self, course: Course, rows: np.ndarray, settings: ClockSettings, contenders: list[Contender]) -> None:
+        self.course, self.rows, self.settings, self.contenders = course, rows, settings, contenders
+        self.device = settings.on
+        self.runners: dict[Contender, Runner] = {}
+        loaded: dict[object, Runner] = {}
+        for contender in contenders:
+            folder = contender.entrant.folder
+            key = CONTROL if contender.entrant.method == CONTROL else folder
+            with contender.or_fail():
+                if key not in loaded:
+                    loaded[key] = Runner(load_predictor(folder), self.device, settings.runtime)
+                self.runners[contender] = loaded[key]
+
+    @property
+    def running(self) -> list[Contender]:
+        return [] if self.contenders[0].reason else [member for member in self.contenders if not member.reason]
+
+    def run(self) -> None:
+        if self.running:
+            self._race()
+        if self.running and (self.settings.rate or self.settings.p99_ms):
+            self._serve()
+        for contender in self.contenders[1:] if self.contenders[0].reason else ():
+            contender.reason = contender.reason or NO_BASELINE
+
+    def _answer(self, contender: Contender, rows: np.ndarray) -> Answers:
+        return self.runners[contender].run_batch(self.course.inputs, rows, contender.entrant.policy)
+
+    def _confirm(self, contender: Contender, answers: list[Answers]) -> int:
+        entrant = contender.entrant
+        exact = self.device.precision == entrant.traced_precision == "fp32"
+        return entrant.trace.confirm(Answers.join(answers), entrant.policy, exact)
+
+    def _race(self) -> None:
+        members, races = self.running, {}
+        for size in self.settings.batch_sizes:
+            batches = token_batches(members[0].entrant.trace.lengths, self.rows, size)
+            lanes = [Lane(partial(self._answer, member), batches) for member in members]
+            races[size] = Race(lanes, self.device, f"{self.course.title}, batch {size}")
+        settle(list(races.values()), self.settings.seconds)
+        for index, member in enumerate(members):
+            with member.or_fail():
+                for race in races.values():
+                    if error := race.lanes[index].error:
+                        raise error
+                if not members[0].reason:
+                    self._record_races(member, index, races)
+
+    def _record_races(self, contender: Contender, index: int, races: dict[int, Race]) -> None:
+        baseline, entrant = self.contenders[0].entrant, contender.entrant
+        layers, flops = baseline.costs[:, self.rows].sum(axis=1) / entrant.costs[:, self.rows].sum(axis=1)
+        contender.figures |= {
+            "speedup_layers": layers,
+            "speedup_flops": flops,
+            "disagreements": max(self._confirm(contender, race.lanes[index].answers) for race in races.values()),
+            "latency": samples.latency(np.ravel(races[1].lanes[index].seconds)),
+            "passes": [self._pass(contender, size, race, race.lanes[index]) for size, race in races.items()],
+        }
+
+    def _pass(self, contender: Contender, size: int, race: Race, lane: Lane) -> Pass:
+        return Pass(
+            batch_size=size,
+            speedup=race.speedup(lane),
+            throughput_per_s=1 / lane.seconds_per_example,
+            tokenising_ms=1000 * self._tokenising_seconds(contender, lane.batches) / len(self.rows),
+            noise=samples.noise(race.turn_seconds(race.lanes[0])),
+            ids=[self.course.ids[batch].tolist() for batch in lane.batches],
+            seconds=lane.seconds,
+        )
+
+    def _tokenising_seconds(self, contender: Contender, batches: list[np.ndarray]) -> float:
+        """With each vocabulary, for the examples that reach a stage which reads it."""
+        tokenizers, seconds = self.runners[contender].tokenizers, 0.0
+        for stage, tokenizer in enumerate(tokenizers):
+            if tokenizer.fingerprint in (earlier.fingerprint for earlier in tokenizers[:stage]):
+                continue
+            for batch in batches:
+                if texts := [self.course.inputs.texts[row] for row in batch[contender.entrant.exits[batch] >= stage]]:
+                    start = time.perf_counter()
+                    tokenizer.encode(Inputs(texts))
+                    seconds += time.perf_counter() - start
+        return seconds
+
+    def _served(self, contender: Contender, rows: np.ndarray) -> float:
+        with contender.or_fail():
+            if not contender.reason:
+                answers, seconds = self.device.timed(partial(self._answer, contender), rows)
+                contender.served.append(answers)
+                return seconds
+        return 0.0
+
+    def _serve(self) -> None:
+        settings, title = self.settings, f"{self.course.title}, server"
+        traffic = Traffic.draw(self.rows, settings.requests, settings.batch_sizes[-1])
+        workers = {member: partial(self._served, member) for member in self.running}
+        if settings.rate:
+            servers = {member: Server(run, traffic, settings.rate) for member, run in workers.items()}
+            trial(list(servers.values()), traffic, title)
+            for member, server in servers.items():
+                member.figures["server"] = server.record()
+        if settings.p99_ms:
+            capacities = {member: max(done.throughput_per_s for done in member.figures["passes"]) for member in workers}
+            for member, rate in highest_rates(workers, capacities, traffic, settings.p99_ms / 1000, title).items():
+                member.figures["highest_rate_per_s"] = rate
+        for member in self.running:
+            with member.or_fail():
+                self._confirm(member, member.served)
+
+
+def _measure_memory(contenders: list[Contender], inputs: Inputs, rows: np.ndarray, settings: ClockSettings) -> None:
+    """On the batch of the longest examples, once for each model."""
+    longest = token_batches(contenders[0].entrant.trace.lengths, rows, settings.batch_sizes[-1])[-1]
+    texts, peaks = [inputs.texts[row] for row in longest], {}
+    for contender in (member for member in contenders if not member.reason):
+        with contender.or_fail():
+            if (folder := contender.entrant.folder) not in peaks:
+                log.info("  memory of %s", contender.entrant.title)
+                peaks[folder] = peak_memory(folder, texts, settings.on, settings.runtime)
+            contender.figures["peak_memory_bytes"] = peaks[folder]
+
+
+def _record(contender: Contender, course: Course, heat: int) -> TimedModel:
+    entrant = contender.entrant
+    return TimedModel(
+        task=course.task,
+        split=course.split,
+        seed=course.seed,
+        heat=heat,
+        method=entrant.method,
+        title=entrant.title,
+        target=entrant.target,
+        parameters=entrant.parameters,
+        disk_bytes=stored_bytes(entrant.folder),
+        **({"reason": contender.reason} if contender.reason else contender.figures),
+    )

@@ -1,0 +1,71 @@
+"""A model's peak memory. It is measured in a process of its own, where no other model has left memory to reuse."""
+
+import gc
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from harness.device import Device
+from harness.models.saving import load_predictor
+from harness.runtime.choice import Runtime
+from harness.runtime.runner import Runner
+from harness.tasks.task import Inputs
+
+SAMPLE_SECONDS = 0.002
+
+
+def peak_memory(folder: Path, texts: list[tuple[str, ...]], device: Device, runtime: Runtime) -> int:
+    """Bytes that a stored predictor holds at most while `texts`, as one batch, go through all its stages.
+
+    On a CPU that is the growth of resident memory from before the model was loaded; on a GPU, torch's allocations.
+    """
+    request = [str(folder), texts, str(device.where), device.precision, runtime, torch.get_num_threads()]
+    command = [sys.executable, "-P", "-m", __name__]
+    done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, check=False)
+    if done.returncode:
+        last_words = "".join(done.stderr.strip().splitlines()[-1:])
+        raise RuntimeError(f"The process that measures memory ended with code {done.returncode}. {last_words}")
+    return int(done.stdout.split()[-1])
+
+
+def peak_resident(work: Callable[[], object]) -> int:
+    """The most bytes that this process has resident during `work`. The system's own high mark can't be reset."""
+    process, finished = psutil.Process(), threading.Event()
+    peak = process.memory_info().rss
+
+    def watch() -> None:
+        nonlocal peak
+        while not finished.wait(SAMPLE_SECONDS):
+            peak = max(peak, process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        work()
+    finally:
+        finished.set()
+        watcher.join()
+    return max(peak, process.memory_info().rss)
+
+
+def _measure(folder: str, texts: list[list[str]], where: str, precision: str, runtime: Runtime, threads: int) -> int:
+    torch.set_num_threads(threads)
+    device, inputs = Device(torch.device(where), precision), Inputs([tuple(row) for row in texts])
+    before = psutil.Process().memory_info().rss
+    runner = Runner(load_predictor(Path(folder)), device, runtime)
+    gc.collect()
+    if device.where.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device.where)
+    resident = peak_resident(lambda: runner.run_batch(inputs, np.arange(len(inputs)), None))
+    return torch.cuda.max_memory_allocated(device.where) if device.where.type == "cuda" else resident - before
+
+
+if __name__ == "__main__":
+    print(_measure(*json.load(sys.stdin)))

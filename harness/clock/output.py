@@ -1,0 +1,49 @@
+"""From courses to a record of timings, and its folder."""
+
+import logging
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import torch
+
+from harness.clock.entrants import Course
+from harness.clock.heat import time_course
+from harness.clock.settings import ClockSettings
+from harness.provenance import provenance, without_folders
+from reports.errors import InputError
+from reports.folder import check_writable, write_timings
+from reports.timings import TimedModel, Timings
+
+log = logging.getLogger(__name__)
+
+
+def timings_of(models: list[TimedModel], settings: ClockSettings, *, synthetic: bool = False) -> Timings:
+    """With the hardware, threads and versions that are in use now."""
+    return Timings(
+        synthetic=synthetic,
+        hardware=settings.on.hardware,
+        threads=torch.get_num_threads(),
+        settings=settings.model_dump(mode="json"),
+        provenance=provenance(settings.runtime),
+        models=[model.model_copy(update={"reason": without_folders(model.reason)}) for model in models],
+    )
+
+
+def time_and_write(
+    courses: Sequence[Course], settings: ClockSettings, out: Path | None, parent: Path, *, synthetic: bool = False
+) -> Timings:
+    """Write into `out`, or a new folder in `parent`, after each course, so that an interruption loses only one."""
+    kind = settings.on.where.type
+    out = out or parent / f"{kind}-{settings.runtime}-{settings.precision}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+    if (out / "results.json").exists():
+        raise InputError(f"{out} holds a run, whose own timings would be replaced. Give another --out.")
+    check_writable(out, "--out")
+    models: list[TimedModel] = []
+    with settings.using_threads():
+        log.info("Timing the %s runtime in %s on %s.", settings.runtime, settings.precision, settings.on.hardware)
+        for course in courses:
+            models += time_course(course, settings)
+            write_timings(out, timings := timings_of(models, settings, synthetic=synthetic))
+    log.info("Written to %s.", out)
+    return timings

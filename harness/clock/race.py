@@ -1,0 +1,122 @@
+"""Interleaved timing: short turns in random order, round after round, until the ratios are sure or time is up."""
+
+import gc
+import logging
+import math
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from harness.device import Device
+from harness.progress import track
+from reports.samples import speedup_interval
+from reports.timings import TOLERANCE, Ratio
+
+log = logging.getLogger(__name__)
+MIN_ROUNDS = 2
+EXAMPLES_PER_TURN = 4
+"""At least. A turn of one example would find each model's weights evicted from the caches by the last."""
+
+
+@dataclass(eq=False)
+class Lane:
+    """One contender's batches, and its times."""
+
+    run: Callable[[np.ndarray], Any]
+    batches: list[np.ndarray]
+    seconds: list[list[float]] = field(default_factory=list)
+    """[rounds][batches]"""
+    answers: list[Any] = field(default_factory=list)
+    """What `run` gave for each batch in the latest round."""
+    error: Exception | None = None
+    """What put it out of the race."""
+
+    @property
+    def seconds_per_example(self) -> float:
+        """From the totals. A median would hide the examples that a cascade passes on."""
+        return float(np.sum(self.seconds) / (len(self.seconds) * sum(map(len, self.batches))))
+
+
+class Race:
+    """Lanes over the same examples. The first is the baseline."""
+
+    def __init__(self, lanes: Sequence[Lane], device: Device, title: str) -> None:
+        self.lanes, self.device, self.title = lanes, device, title
+        examples = sum(map(len, lanes[0].batches))
+        self.turns = min(math.ceil(examples / EXAMPLES_PER_TURN), *(len(lane.batches) for lane in lanes))
+        self.shuffler = random.Random(0)
+        self.round_seconds = 0.0
+
+    @property
+    def running(self) -> list[Lane]:
+        """Without the baseline there is no race."""
+        return [] if self.lanes[0].error else [lane for lane in self.lanes if not lane.error]
+
+    def _turns(self, lane: Lane) -> list[np.ndarray]:
+        return np.array_split(np.arange(len(lane.batches)), self.turns)
+
+    def turn_seconds(self, lane: Lane) -> np.ndarray:
+        """[rounds, turns]"""
+        return np.add.reduceat(lane.seconds, [turn[0] for turn in self._turns(lane)], axis=1)
+
+    def speedup(self, lane: Lane, over: Lane | None = None) -> Ratio:
+        """Over the baseline, or over another lane."""
+        return speedup_interval(self.turn_seconds(over or self.lanes[0]), self.turn_seconds(lane))
+
+    @property
+    def margin(self) -> float:
+        """The widest interval, as a share of its ratio."""
+        return max((self.speedup(lane).margin for lane in self.running), default=0)
+
+    def run_round(self, *, warm_up: bool = False) -> None:
+        """A random order spreads over all lanes both the machine's slow spells and the effect of following another."""
+        started, turns = time.monotonic(), {lane: self._turns(lane) for lane in self.running}
+        seconds: dict[Lane, list[float]] = {lane: [] for lane in turns}
+        for lane in turns:
+            lane.answers.clear()
+        with undisturbed():
+            for number in track(range(self.turns), f"{self.title}, warm-up" if warm_up else self.title):
+                for lane in self.shuffler.sample(self.running, len(self.running)):
+                    try:
+                        for index in turns[lane][number]:
+                            answers, taken = self.device.timed(lane.run, lane.batches[index])
+                            lane.answers.append(answers)
+                            seconds[lane].append(taken)
+                    except Exception as error:  # one method's fault must not cost the others' results
+                        lane.error = error.with_traceback(None)
+        for lane in () if warm_up else self.running:
+            lane.seconds.append(seconds[lane])
+        self.round_seconds = time.monotonic() - started
+
+
+def settle(races: Sequence[Race], budget_seconds: float) -> None:
+    """A round untimed, as kernels are built for each shape on first use; two timed; then more while they are needed.
+
+    A race is over when all its intervals are within the tolerance, or its next round would not fit in the budget.
+    """
+    deadline = time.monotonic() + budget_seconds
+    for race in races:
+        race.run_round(warm_up=True)
+        for _ in range(MIN_ROUNDS):
+            race.run_round()
+    while unsure := [r for r in races if r.margin > TOLERANCE and time.monotonic() + r.round_seconds < deadline]:
+        max(unsure, key=lambda race: race.margin).run_round()
+    for race in races:
+        log.info("  %s: %d rounds, ratios within %.1f%%", race.title, len(race.lanes[0].seconds), 100 * race.margin)
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """No garbage collection: one pass over the libraries' objects takes longer than an example."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,0 +1,106 @@
+"""A server under load: Poisson arrivals into a dynamic batcher, with queueing in every request's time.
+
+Each batch really runs, and the server's clock moves on by the time that it took. Only the waits for an arrival are
+skipped, which lets several servers take turns on one device.
+"""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from harness.clock.race import undisturbed
+from harness.progress import track
+from reports.samples import latency
+from reports.timings import Load
+
+REQUESTS_PER_TURN = 8
+SEARCH_STEPS = 6
+Timed = Callable[[np.ndarray], float]
+"""Answers a batch of rows, and gives the seconds that it took."""
+K = TypeVar("K")
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The requests that every server gets, at whatever rate."""
+
+    rows: np.ndarray
+    arrivals: np.ndarray
+    """In seconds, at one request a second."""
+    max_batch: int
+
+    @classmethod
+    def draw(cls, rows: np.ndarray, requests: int, max_batch: int) -> "Traffic":
+        """Sorted uniform times are a Poisson process of known count, whose rate is then exactly the nominal one."""
+        draw = np.random.default_rng(0)
+        shuffled = draw.permutation(np.resize(draw.permutation(rows), requests))
+        return cls(shuffled, np.sort(draw.uniform(0, requests, requests)), max_batch)
+
+
+@dataclass(eq=False)
+class Server:
+    """One worker that, whenever it is free, takes all the requests that are waiting, up to the largest batch."""
+
+    run: Timed
+    traffic: Traffic
+    rate: float
+    p99_limit: float = np.inf
+    """In seconds. The trial ends as soon as it can no longer hold this."""
+    now: float = 0.0
+    batches: int = 0
+    seconds: list[float] = field(default_factory=list)
+    """From arrival to answer, for each request that has been answered."""
+
+    @property
+    def holds(self) -> bool:
+        return sum(taken > self.p99_limit for taken in self.seconds) <= len(self.traffic.rows) // 100
+
+    def serve(self, requests: int) -> None:
+        """Go on until at least that many have been answered."""
+        arrivals = self.traffic.arrivals / self.rate
+        while (start := len(self.seconds)) < min(requests, len(arrivals)):
+            self.now = max(self.now, arrivals[start])
+            stop = min(int(arrivals.searchsorted(self.now, "right")), start + self.traffic.max_batch)
+            self.now += self.run(self.traffic.rows[start:stop])
+            self.seconds += (self.now - arrivals[start:stop]).tolist()
+            self.batches += 1
+
+    def record(self) -> Load:
+        return Load(
+            rate_per_s=self.rate,
+            latency=latency(np.array(self.seconds)),
+            mean_batch=len(self.seconds) / self.batches,
+            seconds=self.seconds,
+        )
+
+
+def trial(servers: Sequence[Server], traffic: Traffic, title: str) -> None:
+    """Serve all the traffic, in turns."""
+    shuffler = random.Random(0)
+    with undisturbed():
+        for served in track(range(0, len(traffic.rows), REQUESTS_PER_TURN), title):
+            for server in shuffler.sample(servers, len(servers)):
+                if server.holds:
+                    server.serve(served + REQUESTS_PER_TURN)
+
+
+def highest_rates(
+    workers: Mapping[K, Timed], capacities: Mapping[K, float], traffic: Traffic, p99_seconds: float, title: str
+) -> dict[K, float]:
+    """For each, the highest rate at which a trial held the p99, by bisection; 0 if none did.
+
+    The search stays below each one's capacity, its best throughput: above it the queue grows for ever, though a
+    short trial may end before that shows.
+    """
+    rates = dict.fromkeys(workers, 0.0)
+    for step in range(1, SEARCH_STEPS + 1):
+        servers = {
+            key: Server(run, traffic, rates[key] + capacities[key] / 2**step, p99_seconds)
+            for key, run in workers.items()
+        }
+        trial(list(servers.values()), traffic, f"{title} {step}/{SEARCH_STEPS}")
+        rates |= {key: server.rate for key, server in servers.items() if server.holds}
+    return rates

@@ -1,0 +1,135 @@
+"""`bench time RUN`: a run's stored models on the clock again, at the run's knobs, with no training."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.clock.entrants import Course, Entrant
+from harness.clock.output import time_and_write
+from harness.clock.settings import ClockSettings
+from harness.config import Config
+from harness.errors import describe, unknown
+from harness.planning import Entry, Plan, plan
+from harness.tasks.catalog import task_names
+from harness.trace import Trace
+from reports.errors import InputError
+from reports.folder import read_local, read_results
+from reports.merge import chosen_methods
+from reports.records import Results, Row
+from reports.timings import Timings
+
+
+def time_run(
+    run: Path | str,
+    *,
+    methods: Sequence[str] = (),
+    tasks: Sequence[str] = (),
+    splits: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    cache_dir: Path | str | None = None,
+    data_dir: Path | str | None = None,
+    out: Path | str | None = None,
+    **settings: Any,
+) -> Timings:
+    """Do what `bench time RUN` does. The run's own files stay as they are.
+
+    Args:
+        run: A run folder, with its traces and `local.json`.
+        methods, tasks, splits, seeds: Time only these, and the baseline. By default, all.
+        cache_dir, data_dir: Where the store and the data are now, if they have moved.
+        out: The folder for the timings. By default, a new one in the run's `timed`.
+        settings: `ClockSettings`' fields. Runtime, rows and budget are by default the run's, and so is the precision
+            on a device of the same kind.
+
+    Raises:
+        InputError: Before any timing, for a bad setting, or a run whose models, data or rules can't be had.
+    """
+    folder = Path(run).parent if Path(run).is_file() else Path(run)
+    results, local = read_results(run), read_local(folder)
+    paths = {"cache_dir": cache_dir or local.store, "data_dir": data_dir or local.data_dir}
+    config = Config.parse(local.config | paths, f"{folder / 'local.json'} setting")
+    clock = _settings(config, {name: value for name, value in settings.items() if value is not None})
+    rows = _chosen_rows(results, methods, tasks, splits, seeds)
+    wanted = {
+        f"{name}s": tuple(dict.fromkeys(getattr(row, name) for row in rows)) for name in ("method", "task", "seed")
+    }
+    courses = list(_courses(plan(config.model_copy(update=wanted)), results, rows, folder))
+    return time_and_write(courses, clock, Path(out) if out else None, folder / "timed")
+
+
+def _settings(config: Config, asked: dict[str, Any]) -> ClockSettings:
+    usual = {"runtime": config.runtime, "rows": config.timed_rows, "seconds": config.timing_seconds}
+    sizes = {"batch_sizes": (*ClockSettings().batch_sizes, config.eval_batch_size)}
+    clock = ClockSettings.parse(usual | sizes | asked, "setting").resolved()
+    same_kind = clock.device.split(":")[0] == config.device.split(":")[0]
+    # A run in bf16 is not repeated in emulation.
+    if "precision" not in asked and same_kind and config.precision != "bf16":
+        return clock.model_copy(update={"precision": config.precision})
+    return clock
+
+
+def _chosen_rows(
+    results: Results, methods: Sequence[str], tasks: Sequence[str], splits: Sequence[str], seeds: Sequence[int]
+) -> list[Row]:
+    rows = [row for row in results.rows if row.exit_counts is not None]
+    names = chosen_methods(methods, [row.method for row in rows])
+    filters: dict[str, Sequence[object]] = {
+        "method": names and ["baseline", *names],
+        "task": task_names(tasks),
+        "split": [split.lower() for split in splits],
+        "seed": seeds,
+    }
+    for field, wanted in filters.items():
+        present = dict.fromkeys(str(getattr(row, field)) for row in rows)
+        for value in map(str, wanted):
+            if value not in present:
+                raise unknown(f"{field} for this run:", value, present)
+        rows = [row for row in rows if not wanted or str(getattr(row, field)) in map(str, wanted)]
+    with_baseline = {(row.task, row.split, row.seed) for row in rows if row.kind == "baseline"}
+    if not (rows := [row for row in rows if (row.task, row.split, row.seed) in with_baseline]):
+        raise InputError("This run has no baseline to time against: it failed. Repeat `bench run` first.")
+    return rows
+
+
+def _courses(work: Plan, results: Results, rows: list[Row], folder: Path) -> Iterator[Course]:
+    for footing, entries in work.entries.items():
+        task = footing.data.task.name
+        by_line = {(entry.method.name, entry.target): entry for entry in entries}
+        for name, split in footing.data.scored.items():
+            members = [row for row in rows if (row.task, row.split, row.seed) == (task, name, footing.seed)]
+            if not members:
+                continue
+            if split.fingerprint != results.tasks[task].conditions.data[name]:
+                raise InputError(f"The {name} rows of {task} are not those that were scored. Check --data-dir.")
+            entrants = [_entrant(row, by_line.get((row.method, row.target)), work, folder) for row in members]
+            yield Course(
+                task=task, split=name, seed=footing.seed, inputs=split.inputs, ids=split.ids, entrants=entrants
+            )
+
+
+def _entrant(row: Row, entry: Entry | None, work: Plan, folder: Path) -> Entrant:
+    if not row.model_key or row.model_key not in work.store:
+        raise InputError(
+            f"The store {work.store.root} lacks the model of {row.title} at {row.target:g}x. Give the store that the "
+            "run used as --cache-dir, or repeat `bench run` to train it."
+        )
+    try:
+        with np.load(folder / row.trace_file) as arrays:
+            trace, scored_exits = Trace.of(arrays, prefix="trace_"), arrays["exits"]
+    except Exception as error:  # NumPy passes on the errors of the file, of zipfile and of zlib
+        raise InputError(f"Can't read {folder / row.trace_file} ({describe(error)}). Repeat `bench run`.") from error
+    entrant = Entrant(
+        method=row.method,
+        title=row.title,
+        target=row.target,
+        folder=work.store.folder(row.model_key),
+        parameters=row.parameters or 0,
+        policy=trace.policy(entry.rule if entry else None, row.knob),
+        trace=trace,
+        traced_precision=work.config.precision,
+    )
+    if (entrant.exits != scored_exits).any():
+        raise InputError(f"The exit rule of {row.method} is no longer the one that was scored. Repeat `bench run`.")
+    return entrant

@@ -1,0 +1,160 @@
+"""`bench time --synthetic`: the runtimes on BERT-base's shape with random weights. It needs no download and no data."""
+
+import logging
+import tempfile
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+import torch
+from transformers import BertConfig, BertModel
+
+from harness.clock.entrants import Course, Entrant
+from harness.clock.output import time_and_write
+from harness.clock.settings import ClockSettings
+from harness.device import Device
+from harness.errors import RuntimeMismatch
+from harness.exits import Evidence, ExitRule, Knob, Policy
+from harness.models.encoder import Encoder
+from harness.models.predictor import Classifier, Head, Predictor, new_linear
+from harness.models.saving import save_predictor
+from harness.models.tokens import Tokenizer
+from harness.runtime.runner import Runner
+from harness.tasks.task import Inputs
+from harness.trace import FLOAT32_TOLERANCE, Trace
+from reports.errors import InputError
+from reports.timings import Timings
+
+log = logging.getLogger(__name__)
+SHAPE: dict[str, int] = {}
+"""Changes to `BertConfig`, whose defaults are BERT-base's."""
+CLASSES, MAX_LENGTH, TARGET, FIRST_MODEL_DEPTH = 3, 128, 2.0, 2
+MEAN_LENGTH, LENGTH_DEVIATION = 39, 19
+"""In tokens, about those of MNLI's dev pairs."""
+DEFAULTS = {"cpu": {"rows": 64, "seconds": 180}, "cuda": {"rows": 1024, "seconds": 90}}
+MAX_ROWS, CHECKED_ROWS = 100_000, 32
+ROUNDING_FACTOR = 3
+"""In low precision, how many times the reference's own error a runtime's may be."""
+
+
+class HighRank(ExitRule):
+    """Exit when the confidence is above a quantile of that stage's. Random heads share no scale, but their ranks do."""
+
+    knob = Knob(name="quantile", exit_when=">", low=0, high=1)
+
+    def __init__(self, trace: Trace) -> None:
+        self.observed = [np.sort(_confidence(logits)) for logits in trace.logits]
+
+    def measure(self, seen: Evidence) -> np.ndarray:
+        observed = self.observed[len(seen.logits) - 1]
+        # The steps lie midway between observed values, where rounding is least likely to cross them.
+        return ((observed[1:] + observed[:-1]) / 2).searchsorted(_confidence(seen.logits[-1])) / len(observed)
+
+
+def _confidence(logits: np.ndarray) -> np.ndarray:
+    return logits.max(-1) - np.logaddexp.reduce(logits, axis=-1)
+
+
+def time_synthetic(*, out: Path | str | None = None, **settings: Any) -> Timings:
+    """Do what `bench time --synthetic` does: time a truncated model, an early exit and a cascade, each at 2x in FLOPs.
+
+    Args:
+        out: The folder for the timings. By default, a new one in `runs/synthetic`.
+        settings: `ClockSettings`' fields.
+
+    Raises:
+        InputError: For a bad setting.
+        RuntimeMismatch: If the runtime's logits are not those of `reference`.
+    """
+    asked = {name: value for name, value in settings.items() if value is not None}
+    clock = ClockSettings.parse(asked, "setting").resolved()
+    defaults = DEFAULTS[clock.on.where.type]
+    clock = clock.model_copy(update={name: value for name, value in defaults.items() if name not in asked})
+    if clock.rows > MAX_ROWS:
+        raise InputError(f"--synthetic makes at most {MAX_ROWS:,} rows, not {clock.rows:,}. Lower --rows.")
+    with tempfile.TemporaryDirectory() as scratch:
+        with clock.using_threads(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            course = _course(clock, Path(scratch))
+        return time_and_write([course], clock, Path(out) if out else None, Path("runs", "synthetic"), synthetic=True)
+
+
+def _course(clock: ClockSettings, scratch: Path) -> Course:
+    config = BertConfig(**SHAPE)
+    inputs, tokenizer = _texts(clock.rows, config.vocab_size)
+    entrants: list[Entrant] = []
+    for (method, title), predictor in _predictors(config, tokenizer).items():
+        log.info("Synthetic %s: checking %s against reference", title.lower(), clock.runtime)
+        oracle = Runner(predictor, Device(clock.on.where), "reference")
+        trace, policy = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace"), None
+        if len(predictor.stages) > 1:
+            rule = HighRank(trace)
+            policy = trace.policy(rule, trace.solve(rule, trace.flops, entrants[0].trace.flops[0], TARGET))
+        _check(predictor, inputs, trace, policy, clock)
+        (folder := scratch / method).mkdir()
+        save_predictor(predictor, folder)
+        entrants.append(
+            Entrant(
+                method=method,
+                title=title,
+                target=TARGET if entrants else 1,
+                folder=folder,
+                parameters=sum(weight.numel() for weight in predictor.parameters()),
+                policy=policy,
+                trace=trace,
+                traced_precision="fp32",
+            )
+        )
+    return Course(task="synthetic", split="dev", seed=0, inputs=inputs, ids=np.arange(len(inputs)), entrants=entrants)
+
+
+def _texts(count: int, vocabulary: int) -> tuple[Inputs, Tokenizer]:
+    """Random words of one token each, in texts whose lengths follow a gamma distribution."""
+    draw, scale = np.random.default_rng(0), LENGTH_DEVIATION**2 / MEAN_LENGTH
+    lengths = draw.gamma(MEAN_LENGTH / scale, scale, count).round().clip(5, MAX_LENGTH).astype(int)
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(word): word for word in range(vocabulary)}, "0"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    texts = [(" ".join(map(str, draw.integers(1, vocabulary, int(length)))),) for length in lengths]
+    return Inputs(list(texts)), Tokenizer(backend.to_str(), MAX_LENGTH)
+
+
+def _predictors(config: BertConfig, tokenizer: Tokenizer) -> dict[tuple[str, str], Predictor]:
+    def head() -> Head:
+        return Head(new_linear(config.hidden_size, config.hidden_size), CLASSES)
+
+    def cut(depth: int) -> Classifier:
+        shallow = deepcopy(encoder)
+        shallow.truncate(depth)
+        return Classifier(shallow, head())
+
+    encoder, depth = Encoder(BertModel(config), tokenizer), config.num_hidden_layers
+    whole = Classifier(encoder, head())
+    return {
+        ("baseline", "Baseline"): Predictor([whole]),
+        ("truncated", "Truncated"): Predictor([cut(round(depth / TARGET))]),
+        ("early-exit", "Early exit"): Predictor.with_exits(encoder, [head() for _ in range(depth)]),
+        ("cascade", "Cascade"): Predictor([cut(FIRST_MODEL_DEPTH), whole]),
+    }
+
+
+def _check(predictor: Predictor, inputs: Inputs, trace: Trace, policy: Policy | None, clock: ClockSettings) -> None:
+    """Compare logits, as the predictions of random weights vary too little to show a fault."""
+    rows = np.arange(min(len(inputs), CHECKED_ROWS))
+
+    def error(runner: Runner) -> float:
+        parts = [runner.run_batch(inputs, batch, policy) for batch in (rows[:1], rows)]
+        return max(np.nanmax(np.abs(part.stage_logits - trace.logits[:, part.rows])) for part in parts)
+
+    limits = {Device(clock.on.where): FLOAT32_TOLERANCE}
+    if clock.precision != "fp32":
+        limits[clock.on] = ROUNDING_FACTOR * error(Runner(predictor, clock.on, "reference"))
+    for device, limit in limits.items():
+        found = error(Runner(predictor, device, clock.runtime))
+        if not found <= limit:
+            raise RuntimeMismatch(
+                f"In {device.precision}, the logits of {clock.runtime} are up to {found:.2g} from those of reference "
+                f"in fp32. The limit is {limit:.2g}."
+            )
+        log.info("  %s: logits within %.1g", device.precision, found)

@@ -1,0 +1,143 @@
+"""A stage as an ONNX graph of standard operators, on packed tokens that are padded for attention alone.
+
+Shapes: T tokens in all, B examples, the longest of S tokens, A heads of size E, width D = A * E. States are
+[1, T, D], as ONNX Runtime fuses a residual sum with its LayerNorm only in three dimensions.
+"""
+
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from harness.models.encoder import Encoder
+from harness.models.packing import Layout
+from harness.models.predictor import Stage
+
+OPSET, IR_VERSION = 20, 9
+INPUTS: dict[str, tuple[int, list[int | str]]] = {
+    "ids": (TensorProto.INT64, [1, "T"]),
+    "types": (TensorProto.INT64, [1, "T"]),
+    "positions": (TensorProto.INT64, [1, "T"]),
+    "first": (TensorProto.INT64, ["B"]),
+    "pad": (TensorProto.INT64, ["B", "A", "S"]),
+    "unpad": (TensorProto.INT64, ["T", "A"]),
+    "mask": (TensorProto.FLOAT, ["B", 1, 1, "S"]),
+}
+"""The tokens, and what `layout_inputs` gives. A graph takes only those that it uses."""
+ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
+    "gelu": ("Gelu", {}),
+    "gelu_new": ("Gelu", {"approximate": "tanh"}),
+    "relu": ("Relu", {}),
+    "tanh": ("Tanh", {}),
+}
+
+
+def layout_inputs(layout: Layout, heads: int) -> dict[str, np.ndarray]:
+    """Indices into rows of size E, with which one Gather both pads and transposes, and a mask to add to the scores."""
+    grid, head = layout.grid.numpy(), np.arange(heads)
+    example, position = np.divmod(layout.slots.numpy()[:, None], grid.shape[1])
+    return {
+        "first": layout.starts,
+        "pad": grid[:, None] * heads + head[:, None],
+        "unpad": (example * heads + head) * grid.shape[1] + position,
+        "mask": np.where(layout.mask.numpy(), np.float32(0), -np.inf)[:, None, None],
+    }
+
+
+class Graph:
+    """Collects nodes and weights. Each method gives the name of the value that it computes."""
+
+    def __init__(self) -> None:
+        self.model = helper.make_model(
+            helper.make_graph([], "stage", [], []),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+        )
+
+    def constant(self, values: Tensor | np.ndarray) -> str:
+        name = f"constant{len(self.model.graph.initializer)}"
+        array = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+        self.model.graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
+
+    def node(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"value{len(self.model.graph.node)}"
+        self.model.graph.node.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def reshape(self, value: str, *shape: int) -> str:
+        return self.node("Reshape", value, self.constant(np.array(shape, np.int64)))
+
+    def product(self, layer: nn.Linear, value: str) -> str:
+        return self.node("MatMul", value, self.constant(layer.weight.T))
+
+    def linear(self, layer: nn.Linear, value: str, bias: Tensor | None = None) -> str:
+        return self.node("Add", self.product(layer, value), self.constant(layer.bias if bias is None else bias))
+
+    def norm(self, norm: nn.LayerNorm, value: str) -> str:
+        weights = self.constant(norm.weight), self.constant(norm.bias)
+        return self.node("LayerNormalization", value, *weights, epsilon=norm.eps)
+
+    def activation(self, name: str, value: str) -> str:
+        if name not in ACTIVATIONS:
+            raise NotImplementedError(f"The onnx runtime has no activation {name!r}. Use --runtime packed.")
+        operator, attributes = ACTIVATIONS[name]
+        return self.node(operator, value, **attributes)
+
+    def embeddings(self, encoder: Encoder) -> str:
+        tables = encoder.model.embeddings
+
+        def look_up(table: nn.Embedding, index: str) -> str:
+            return self.node("Gather", self.constant(table.weight), index)
+
+        total = look_up(tables.word_embeddings, "ids")
+        if encoder.family.token_types:
+            total = self.node("Add", total, look_up(tables.token_type_embeddings, "types"))
+        return self.norm(tables.LayerNorm, self.node("Add", total, look_up(tables.position_embeddings, "positions")))
+
+    def layer(self, encoder: Encoder, layer: nn.Module, hidden: str, *, first_only: bool) -> str:
+        """[1, T, D], or [1, B, D] for the first tokens alone."""
+        parts, width, heads = encoder.family.parts_of(layer), encoder.shape.width, encoder.shape.heads
+        size = width // heads
+
+        def padded(projected: str) -> str:
+            return self.node("Gather", self.reshape(projected, -1, size), "pad")  # [B, A, S, E]
+
+        wanted = self.node("Gather", hidden, "first", axis=1) if first_only else hidden
+        query = self.linear(parts.query, wanted)
+        query = self.reshape(query, -1, heads, 1, size) if first_only else padded(query)
+        # Softmax is blind to the keys' bias. The values' passes through it whole, and so joins the next bias.
+        key, value = padded(self.product(parts.key, hidden)), padded(self.product(parts.value, hidden))
+        output_bias = parts.attention_output(parts.value.bias)
+        scores = self.node("MatMul", query, self.node("Transpose", key, perm=[0, 1, 3, 2]))  # [B, A, S or 1, S]
+        scaled = self.node("Mul", scores, self.constant(np.array(size**-0.5, np.float32)))
+        attended = self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
+        if not first_only:
+            attended = self.node("Gather", self.reshape(attended, -1, size), "unpad")  # [T, A, E]
+        output = self.linear(parts.attention_output, self.reshape(attended, 1, -1, width), output_bias)
+        mixed = self.norm(parts.attention_norm, self.node("Add", output, wanted))
+        expanded = self.activation(encoder.activation_name, self.linear(parts.expand, mixed))
+        return self.norm(parts.output_norm, self.node("Add", self.linear(parts.contract, expanded), mixed))
+
+
+def stage_model(stage: Stage, continued: bool) -> ModelProto:
+    """Gives `logits` [1, B, outputs], and if another stage continues from it `state`, which that takes as `hidden`."""
+    graph, encoder, head = Graph(), stage.encoder, stage.head
+    hidden = "hidden" if stage.start else graph.embeddings(encoder)
+    for index in range(stage.start, stage.stop):
+        hidden = graph.layer(
+            encoder, encoder.layers[index], hidden, first_only=index == stage.stop - 1 and not continued
+        )
+    first = graph.node("Gather", hidden, "first", axis=1) if continued else hidden
+    pooled = graph.activation(head.activation_name, graph.linear(head.pooler, first))
+    graph.node("Identity", graph.linear(head.linear, pooled), output="logits")
+    state: tuple[int, list[int | str]] = TensorProto.FLOAT, [1, "T", encoder.shape.width]
+    built = graph.model.graph
+    built.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, "B", head.linear.out_features]))
+    if continued:
+        built.output.append(helper.make_tensor_value_info(graph.node("Identity", hidden, output="state"), *state))
+    used = {name for node in built.node for name in node.input}
+    inputs = INPUTS | {"hidden": state}
+    built.input.extend(helper.make_tensor_value_info(name, *inputs[name]) for name in inputs if name in used)
+    return graph.model

@@ -1,0 +1,130 @@
+"""The tables of `bench time`: speed-ups, single requests, batches and sizes, and the server."""
+
+from collections.abc import Callable
+from itertools import groupby
+
+from reports.notes import noise_note
+from reports.tables import ABSENT, Cell, Group, Table, figure
+from reports.timings import CONTROL, TOLERANCE, Latency, Ratio, TimedModel, Timings
+
+UNSETTLED_MARK = "?"
+LATENCY_HEADER = ["Mean", "p50", "p90", "p99"]
+
+
+def timing_tables(timings: Timings) -> list[Table]:
+    settings, timed = timings.settings, [model for model in timings.models if not model.reason]
+    batched = [f"Batch {size}" for size in settings["batch_sizes"][1:]]
+
+    def table(caption: str, header: list[str], cells: Callable[[TimedModel], list[str]], notes: list[str]) -> Table:
+        groups = [
+            Group(heading, [[Cell(text) for text in (m.title, f"{m.target:g}x", *cells(m))] for m in models])
+            for heading, models in groupby(timed, lambda model: _heading(model, timings))
+        ]
+        label = "Synthetic: random weights and texts. " if timings.synthetic else ""
+        return Table(label + caption, ["Method", "Target", *header], groups, [*notes, _footing(timings)])
+
+    tables = [
+        table(
+            "Speed-up over the baseline, counted and on the clock [95% interval]",
+            ["Layers", "FLOPs", "Batch 1", *batched],
+            lambda m: [f"{m.speedup_layers:.2f}x", f"{m.speedup_flops:.2f}x", *(_ratio(p.speedup) for p in m.passes)],
+            _speedup_notes(timings, timed),
+        ),
+        table(
+            "Single stream: milliseconds per request",
+            [*LATENCY_HEADER, "Tokenising"],
+            lambda m: [*_latency(m.latency), figure(m.passes[0].tokenising_ms)],
+            ["Percentiles are over all requests of all rounds. Tokenising is a mean, and no other figure includes it."],
+        ),
+        table(
+            "Offline: examples per second; and size",
+            [*batched, "Parameters, M", "Disk, MB", "Peak memory, MB"],
+            lambda m: [
+                *(figure(done.throughput_per_s) for done in m.passes[1:]),
+                *(_millions(count) for count in (m.parameters, m.disk_bytes, m.peak_memory_bytes)),
+            ],
+            [
+                "Batches are sorted by length and hold about equal numbers of tokens; their size is a mean. Weights "
+                "are stored in fp32. Memory is that of the model and one largest batch through all its stages."
+            ],
+        ),
+    ]
+    if settings["rate"] or settings["p99_ms"]:
+        tables.append(table(*_server_table(timings)))
+    return tables
+
+
+def _server_table(timings: Timings) -> tuple[str, list[str], Callable[[TimedModel], list[str]], list[str]]:
+    rate, p99_ms, requests = (timings.settings[name] for name in ("rate", "p99_ms", "requests"))
+
+    def cells(model: TimedModel) -> list[str]:
+        texts = []
+        if load := model.server:
+            overloaded = load.rate_per_s >= max(done.throughput_per_s for done in model.passes)
+            texts += [*_latency(load.latency), f"{load.mean_batch:.1f}" + " overloaded" * overloaded]
+        if (highest := model.highest_rate_per_s) is not None:
+            texts.append(figure(highest) if highest else "none")
+        return texts
+
+    caption = f"Server: milliseconds from arrival to answer at {rate:g} requests per second" if rate else "Server"
+    header = [*LATENCY_HEADER, "Mean batch"] if rate else []
+    header += [f"Highest rate with p99 within {p99_ms:g} ms"] if p99_ms else []
+    note = (
+        f"Each trial is {requests:,} Poisson arrivals into batches of at most {timings.settings['batch_sizes'][-1]}, "
+        f"so p99 rests on its {requests // 100 + 1} slowest requests and has no interval. A model is overloaded where "
+        "the rate is above its best throughput: its times would grow for as long as the trial lasts."
+    )
+    return caption, header, cells, [note]
+
+
+def _heading(model: TimedModel, timings: Timings) -> str:
+    course = "" if timings.synthetic else f"{model.task} {model.split}, seed {model.seed}"
+    return course + f", heat {model.heat + 1}" * bool(model.heat)
+
+
+def _footing(timings: Timings) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in timings.provenance.versions.items())
+    runtime, precision = timings.settings["runtime"], timings.settings["precision"]
+    return f"The {runtime} runtime in {precision} on {timings.hardware}; {versions}."
+
+
+def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
+    notes = [
+        f"{model.title} at {model.target:g}x ({_heading(model, timings) or 'synthetic'}) failed: {model.reason}"
+        for model in timings.failed
+    ]
+    if not (passes := [done for model in timed for done in model.passes]):
+        return notes
+    examples, rounds = _span([len(model.passes[0].ids) for model in timed]), _span([len(p.seconds) for p in passes])
+    notes.append(f"Totals over the same {examples} examples, in {rounds} rounds of turns with the baseline.")
+    notes.append(noise_note(max(done.noise for done in passes)))
+    if any(done.speedup.margin > TOLERANCE for done in passes):
+        notes.append(
+            f"{UNSETTLED_MARK} The budget ended before the interval was within {TOLERANCE:.0%}: raise --seconds."
+        )
+    if controls := [done.speedup for model in timed if model.method == CONTROL for done in model.passes]:
+        held = sum(ratio.low <= 1 <= ratio.high for ratio in controls)
+        notes.append(f"A second copy of the baseline tests the clock: {held} of its {len(controls)} intervals hold 1.")
+    return notes + [
+        f"{model.title} at {model.target:g}x: rounding changed {model.disagreements} exits or predictions."
+        for model in timed
+        if model.disagreements
+    ]
+
+
+def _span(counts: list[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+
+
+def _ratio(ratio: Ratio) -> str:
+    if ratio.low == ratio.high:
+        return f"{ratio.value:.2f}x"
+    return f"{ratio.value:.2f}x [{ratio.low:.2f}, {ratio.high:.2f}]" + UNSETTLED_MARK * (ratio.margin > TOLERANCE)
+
+
+def _latency(latency: Latency | None) -> list[str]:
+    return [figure(value) for _, value in latency or ()]
+
+
+def _millions(count: int | None) -> str:
+    return ABSENT if count is None else figure(count / 1e6)

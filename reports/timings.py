@@ -1,0 +1,106 @@
+"""What a file of timings holds: every raw sample, and the figures that are read from them."""
+
+from typing import Any
+
+from reports.records import FORMAT_VERSION, Provenance, Record
+
+TOLERANCE = 0.03
+"""A ratio is settled when its 95% interval is this near it."""
+NOISY = 0.05
+"""A machine is noisy when the same work varies by more than this from round to round."""
+CONTROL = "baseline-again"
+"""The `method` of the baseline's second copy."""
+
+
+class Ratio(Record):
+    """The baseline's total time over a method's, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def margin(self) -> float:
+        """The interval's longer side, as a share of the value."""
+        return self.high / self.value - 1
+
+
+class Latency(Record):
+    """The times of single requests. Each percentile is an observed value."""
+
+    mean_ms: float
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+
+
+class Pass(Record):
+    """A model's work at one batch size."""
+
+    batch_size: int
+    speedup: Ratio
+    throughput_per_s: float
+    tokenising_ms: float
+    """Per example. No other figure includes it."""
+    noise: float
+    """The baseline's standard deviation on the same work, round to round, as a share of its mean."""
+    ids: list[list[int]]
+    """The examples of each batch."""
+    seconds: list[list[float]]
+    """[rounds][batches]"""
+
+
+class Load(Record):
+    """A trial of the server at one rate of arrivals."""
+
+    rate_per_s: float
+    latency: Latency
+    """From arrival to answer."""
+    mean_batch: float
+    seconds: list[float]
+    """Each request's, in the order of arrival."""
+
+
+class TimedModel(Record):
+    """A model at one operating point. One that failed has a `reason` and no figures."""
+
+    task: str
+    split: str
+    seed: int
+    heat: int
+    """The models of one heat ran in turns with one pass of the baseline."""
+    method: str
+    title: str
+    target: float
+    reason: str = ""
+    speedup_layers: float | None = None
+    speedup_flops: float | None = None
+    """Like `speedup_layers`, counted on the timed examples."""
+    latency: Latency | None = None
+    """At batch 1."""
+    passes: tuple[Pass, ...] = ()
+    """By rising batch size, from 1."""
+    disagreements: int | None = None
+    server: Load | None = None
+    """At the rate that was asked for."""
+    highest_rate_per_s: float | None = None
+    """That holds the p99 that was asked for; 0 if none does."""
+    parameters: int
+    disk_bytes: int
+    peak_memory_bytes: int | None = None
+
+
+class Timings(Record):
+    """Models timed on one machine."""
+
+    format_version: int = FORMAT_VERSION
+    synthetic: bool = False
+    hardware: str
+    threads: int
+    settings: dict[str, Any]
+    provenance: Provenance
+    models: list[TimedModel]
+
+    @property
+    def failed(self) -> list[TimedModel]:
+        return [model for model in self.models if model.reason]

@@ -1,0 +1,174 @@
+"""Our runtimes against transformers and ONNX Runtime: one model, one process, the same MNLI pairs, in turns."""
+
+import os
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import transformers
+from onnx import TensorProto, helper
+from onnxruntime.transformers import optimizer
+
+from harness import Inputs, Predictor
+from harness.clock.memory import peak_resident
+from harness.clock.race import Lane, Race
+from harness.runtime.onnx_graph import Graph
+from harness.runtime.packed import Linear
+from harness.runtime.runner import Runner
+
+NAMES = ["input_ids", "attention_mask", "token_type_ids"]
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "3"))
+MATRIX = 2048
+
+
+def session(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the next lane
+    return onnxruntime.InferenceSession(model, options)
+
+
+def whole_model_session(model, folder):
+    """The usual export, with the fused attention of ONNX Runtime's own optimiser for BERT."""
+    example = torch.tensor([[1, 1, 1], [1, 1, 0]])
+    axes, file = {name: {0: "batch", 1: "tokens"} for name in NAMES}, str(folder / "whole.onnx")
+    model.set_attn_implementation("eager")  # the pattern that the optimiser knows
+    torch.onnx.export(model, (example,) * 3, file, input_names=NAMES, dynamic_axes=axes, opset_version=17, dynamo=False)
+    model.set_attn_implementation("sdpa")
+    optimised = optimizer.optimize_model(file, "bert")
+    assert optimised.get_fused_operator_statistics()["Attention"] == model.config.num_hidden_layers
+    optimised.save_model_to_file(file)
+    return session(file)
+
+
+@pytest.fixture(scope="module")
+def field(config, device, data, backbone, tmp_path_factory):
+    """Every contender, as a function from rows to logits. Tokenising is done beforehand for all."""
+    inputs, ours = data.scored["matched"].inputs, backbone.load(3).eval()
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(config.backbone, num_labels=3).eval()
+    theirs.classifier.load_state_dict(ours.head.linear.state_dict())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(config.backbone)
+    columns = map(list, zip(*inputs.texts, strict=True))
+    encoded = tokenizer(*columns, padding=True, truncation=True, max_length=config.max_length, return_tensors="np")
+    lengths = encoded["attention_mask"].sum(1)
+
+    def padded(rows):
+        return {name: encoded[name][rows, : lengths[rows].max()] for name in NAMES}
+
+    @torch.inference_mode()
+    def plain(rows):
+        tensors = {name: torch.from_numpy(array).to(device.where) for name, array in padded(rows).items()}
+        return theirs(**tensors).logits.float().cpu().numpy()
+
+    with_onnx = (device.where.type, device.precision) == ("cpu", "fp32")
+    runners = {name: Runner(Predictor([ours]), device, name) for name in ["packed", *["onnx"] * with_onnx]}
+    peers = {"transformers": plain}
+    if with_onnx:
+        whole = whole_model_session(theirs, tmp_path_factory.mktemp("onnx"))
+        peers["ONNX Runtime"] = lambda rows: whole.run(None, padded(rows))[0]
+    theirs.to(device.where, device.dtype)
+    return SimpleNamespace(inputs=inputs, lengths=lengths, shape=backbone.shape, runners=runners, peers=peers)
+
+
+@pytest.fixture
+def contest(benchmark, device, field, figure):
+    """Races our runtimes at one batch size and each peer at each of its own. Gives our best ratio over each peer."""
+
+    def run(title, rows, size, peer_sizes, rounds, extra=()):
+        def answer(runner, batch):
+            return runner.run_batch(field.inputs, batch, None).logits
+
+        lanes = {
+            (name, size): Lane(partial(answer, runner), runner.batches(field.inputs, rows, size))
+            for name, runner in field.runners.items()
+        }
+        for peer in peer_sizes.keys() & field.peers.keys():
+            lanes |= {(peer, n): Lane(field.peers[peer], np.split(rows, len(rows) // n)) for n in peer_sizes[peer]}
+        race = Race([*lanes.values(), *extra], device, title)
+        race.run_round(warm_up=True)
+        benchmark.pedantic(race.run_round, rounds=rounds)
+        logits = {}
+        for (name, n), lane in sorted(lanes.items()):
+            assert lane.error is None
+            figure(f"{title}: {name} at {n}, ms per example", 1000 * lane.seconds_per_example)
+            logits[name, n] = np.concatenate(lane.answers)[np.concatenate(lane.batches).argsort()]
+        for values in logits.values():
+            np.testing.assert_allclose(values, logits["packed", size], atol=1e-4 if device.precision == "fp32" else 0.1)
+        best = {}
+        for peer in sorted(peer_sizes.keys() & field.peers.keys()):
+            rival = min((lanes[peer, n] for n in peer_sizes[peer]), key=lambda lane: lane.seconds_per_example)
+            for name in field.runners:
+                ratio = race.speedup(lanes[name, size], over=rival)
+                figure(f"{title}: {name} over {peer}", ratio.value, f"[{ratio.low:.2f}, {ratio.high:.2f}]")
+                best[peer] = max(best.get(peer, 0), ratio.value)
+        return best, {name: lanes[name, size] for name in field.runners}
+
+    return run
+
+
+def test_batch_1(contest):
+    best, _ = contest("batch 1", np.arange(64), 1, {"transformers": [1], "ONNX Runtime": [1]}, 2 * ROUNDS)
+    assert best["transformers"] >= 1.4
+    assert best.get("ONNX Runtime", 1) >= 1
+
+
+def test_batches_in_file_order(contest):
+    best, _ = contest("file order", np.arange(128), 32, {"transformers": [32]}, ROUNDS)
+    assert best["transformers"] >= 1.8
+
+
+def matrix_products(device):
+    """A large product by each library, with its weights pre-packed where it can have that."""
+    layer, values = torch.nn.Linear(MATRIX, MATRIX), torch.randn(MATRIX, MATRIX).to(device.where, device.dtype)
+    prepacked, weight = Linear(device, layer), layer.weight.detach().to(device.where, device.dtype)
+    products = [lambda _: (values @ weight)[0, 0].item(), lambda _: prepacked(values)[0, 0].item()]
+    if (device.where.type, device.precision) == ("cpu", "fp32"):
+        graph = Graph()
+        for side, name in ((graph.model.graph.input, "x"), (graph.model.graph.output, graph.product(layer, "x"))):
+            side.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [MATRIX, MATRIX]))
+        product = session(graph.model.SerializeToString())
+        products.append(lambda _: product.run(None, {"x": values.numpy()})[0][0, 0])
+    return [Lane(product, [np.arange(1)] * 16) for product in products]
+
+
+def test_batches_sorted_by_length(contest, field, device, figure):
+    # Four stretches of the whole sorted dev set, so that the peers pad as little as they would on all of it.
+    order = field.lengths.argsort(kind="stable")
+    rows = np.concatenate([quarter[len(quarter) // 2 :][:32] for quarter in np.array_split(order, 4)])
+    products, sizes = matrix_products(device), {"transformers": [8, 16, 32], "ONNX Runtime": [8, 16, 32]}
+    best, ours = contest("sorted", rows, 32, sizes, ROUNDS, products)
+    peak = figure("large product, GFLOP/s", 2e-9 * MATRIX**3 / min(lane.seconds_per_example for lane in products))
+    # The top layer is left out, as most of it is skipped.
+    flops = (field.shape.depth - 1) * field.shape.layer_flops(field.lengths[rows]).mean()
+    shares = [
+        figure(f"sorted: {name}, share of that rate", 1e-9 * flops / lane.seconds_per_example / peak)
+        for name, lane in ours.items()
+    ]
+    assert best["transformers"] >= 1.1
+    assert best.get("ONNX Runtime", 1) >= 1
+    assert max(shares) >= 0.7
+
+
+@pytest.mark.parametrize("runtime", ["packed", "onnx"])
+def test_ten_times_the_examples(benchmark, field, device, figure, runtime):
+    if runtime not in field.runners or device.where.type != "cpu":
+        pytest.skip("this measures a CPU's memory, and onnx runs in fp32")
+    few = field.inputs.texts[:64]
+    small, large = Inputs(few), Inputs(few * 10)
+    seconds, peaks = {small: [], large: []}, {small: [], large: []}
+
+    def run(inputs):
+        start = device.clock()
+        peaks[inputs].append(peak_resident(lambda: field.runners[runtime].run(inputs, 32)))
+        seconds[inputs].append(device.clock() - start)
+
+    field.runners[runtime].run(small, 32)
+    benchmark.pedantic(lambda: [run(inputs) for inputs in [small] * 4 + [large] + [small] * 4], rounds=1)
+    growth = figure(
+        f"10x examples, {runtime}: growth of peak memory, MB", (peaks[large][0] - max(peaks[small][:4])) / 1e6
+    )
+    assert figure(f"10x examples, {runtime}: time", seconds[large][0] / np.mean(seconds[small])) <= 11
+    assert growth < 16  # less than one batch's feed-forward states
