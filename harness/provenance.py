@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
+import torch
+
 from harness.config import Config
 from harness.graph import Footing
 from harness.runtime.choice import Runtime, libraries
@@ -33,6 +35,7 @@ def without_folders(value: Any) -> Any:
 def provenance(runtime: Runtime) -> Provenance:
     """The time, the system and the libraries' versions."""
     versions = {name: version(name) for name in ("accelbench", *libraries(runtime))}
+    versions |= {"cuda": torch.version.cuda} if torch.version.cuda else {}
     return Provenance(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         system=f"{platform.system()} {platform.machine()}",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness.clock.output import timings_of
 from harness.config import Config
@@ -42,7 +43,9 @@ def run(config: Config) -> Results:
         rows += [result.row if isinstance(result, Point) else result for result in scored]
     results = results_of(config, list(work.entries), rows)
     data_dir = config.data_dir and config.data_dir.resolve()
-    local = Local(store=config.store_folder.resolve(), data_dir=data_dir, config=config.public())
+    local = Local(
+        store=config.store_folder.resolve(), data_dir=data_dir, working_folder=Path.cwd(), config=config.public()
+    )
     write_run(config.run_folder, results, timings_of(timed, clock_settings(config)), local)
     return results
 

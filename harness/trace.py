@@ -60,6 +60,10 @@ class Trace:
         """[examples] the stage that answers each, from 0."""
         return _exits(self.logits, self.lengths, rule, knob)
 
+    def costs(self, exits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """[2, rows] the layers and FLOPs of rows that those stages answer."""
+        return np.array([self.layers[exits, rows], self.flops[exits, rows]])
+
     def policy(self, rule: ExitRule | None, knob: float | None) -> Policy | None:
         """The rule at a knob, expecting examples to leave as they do here. None for a static model."""
         if rule is None or knob is None:

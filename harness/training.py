@@ -98,15 +98,25 @@ class Loop:
                 if table.weight.grad is not None and table.weight.grad.is_sparse:
                     table.weight.grad = dense.zero_().add_(table.weight.grad)
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
+            _clip(self.weights, self.optimizer)
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
 
 
+def _clip(weights: list[nn.Parameter], optimizer: Any) -> None:
+    if not weights[0].is_cpu:
+        nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
+        return
+    # A CPU's dot product is threaded and its norm is not, and the fused step divides by `grad_scale` in passing.
+    gradients = (weight.grad.flatten() for weight in weights if weight.grad is not None)
+    norm = torch.stack([gradient.dot(gradient) for gradient in gradients]).sum().sqrt()
+    optimizer.grad_scale = (norm / MAX_GRADIENT_NORM).clamp(min=1).float()
+
+
 @contextmanager
 def _sparse_gradients(tables: Collection[nn.Embedding]) -> Iterator[None]:
-    """So that the loop can add them into buffers that it keeps. On a CPU, a new dense one costs 2% of an update."""
+    """So that the loop can add them into buffers that it keeps. A new dense one would be paged in at every update."""
     for table in tables:
         table.sparse = True
     try:

@@ -33,6 +33,7 @@ def cost_notes(merged: Merged) -> list[str]:
         "Each speed-up is the baseline's total over the method's total. FLOPs count unpadded lengths, heads and every "
         "model run. Training time includes all that a method needs, such as its teacher.",
         *_per_task(merged, {task: _clock_note(merged, task) for task in merged.tasks}),
+        *(note for record in merged.tasks.values() for note in runtime_notes(record.conditions.runtime)),
         *_width_notes(rows),
     ]
     notes += [
@@ -51,6 +52,11 @@ def cost_notes(merged: Merged) -> list[str]:
 def noise_note(noise: float) -> str:
     verdict = "The machine was noisy: the" if noise > NOISY else "The"
     return f"{verdict} baseline's time for the same work varied by {noise:.1%} (one standard deviation)."
+
+
+def runtime_notes(runtime: str) -> list[str]:
+    skips = "The onnx runtime skips most of a model's last layer, but not of an early exit's, which favours the former."
+    return [skips] if runtime == "onnx" else []
 
 
 def clock_margin(row: Row, speedup: str) -> float:
@@ -126,11 +132,13 @@ def _clock_note(merged: Merged, task: str) -> str:
         return "Not timed."
     counts = " or ".join(map(str, sorted({row.n_timed or 0 for row in rows})))
     widest = max(clock_margin(row, speedup) for row in rows for speedup in ("speedup_latency", "speedup_throughput"))
+    fewest = min(row.n_timed or 0 for row in rows)
+    batch = fewest / math.ceil(fewest / conditions.batch_size)
     unsettled = f" The budget ended before every interval was within {TOLERANCE:.0%}: raise timing_seconds."
     return (
         f"Timed on the {conditions.runtime} runtime, on {counts} examples a split, in turns with the baseline, without "
-        f"tokenising. Latency is the mean at batch 1; examples per second are at batch {conditions.batch_size}. ± is "
-        f"the 95% interval of a measured speed-up, the widest of any seed. "
+        f"tokenising. Latency is the mean at batch 1; examples per second are in batches of {batch:.0f} on average. "
+        f"± is the 95% interval of a measured speed-up, the widest of any seed. "
         f"{noise_note(max(row.clock_noise or 0 for row in rows))}{unsettled * (widest > TOLERANCE)}"
     )
 

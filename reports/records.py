@@ -137,4 +137,6 @@ class Local(Record):
 
     store: Path
     data_dir: Path | None
+    working_folder: Path
+    """From which the settings' relative paths, those of local models, are read."""
     config: dict[str, Any]

@@ -4,6 +4,8 @@ import numpy as np
 
 from reports.timings import Latency, Ratio
 
+DRIFT_LEVEL = 0.9
+
 
 def speedup_interval(baseline: np.ndarray, method: np.ndarray) -> Ratio:
     """The ratio of the totals, with a 95% t interval for the clock's noise on this work. It takes two rounds or more.
@@ -11,17 +13,20 @@ def speedup_interval(baseline: np.ndarray, method: np.ndarray) -> Ratio:
     Times are paired by turn, so a slow spell that falls on both cancels, and compared across rounds, so the
     differences between examples are not taken for noise.
     """
-    from scipy.special import stdtrit
+    from scipy.special import fdtri, stdtrit
 
     rounds, value = len(baseline), baseline.sum() / method.sum()
     residuals = (baseline - value * method) / baseline.sum()
     by_turn = residuals.var(axis=0, ddof=1)
     if not by_turn.any():
         return Ratio(value=value, low=value, high=value)
-    # Turns give many degrees of freedom (Satterthwaite) but miss a drift that lasts a whole round.
-    error = np.sqrt(rounds * max(by_turn.sum(), residuals.sum(axis=1).var(ddof=1)))
-    freedom = (rounds - 1) * by_turn.sum() ** 2 / np.square(by_turn).sum()
-    factor = np.exp(stdtrit(freedom, 0.975) * error)
+    # Turns give many degrees of freedom (Satterthwaite), but miss a drift that lasts a whole round. Where an F test
+    # shows one, only the rounds count.
+    within, between = by_turn.sum(), residuals.sum(axis=1).var(ddof=1)
+    freedom = (rounds - 1) * within**2 / np.square(by_turn).sum()
+    if between > within * fdtri(rounds - 1, freedom, DRIFT_LEVEL):
+        freedom = rounds - 1
+    factor = np.exp(stdtrit(freedom, 0.975) * np.sqrt(rounds * max(within, between)))
     return Ratio(value=value, low=value / factor, high=value * factor)
 
 

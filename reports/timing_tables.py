@@ -1,14 +1,17 @@
 """The tables of `bench time`: speed-ups, single requests, batches and sizes, and the server."""
 
+import math
 from collections.abc import Callable
 from itertools import groupby
 
-from reports.notes import noise_note
+from reports.notes import noise_note, runtime_notes
 from reports.tables import ABSENT, Cell, Group, Table, figure
 from reports.timings import CONTROL, TOLERANCE, Latency, Ratio, TimedModel, Timings
 
 UNSETTLED_MARK = "?"
 LATENCY_HEADER = ["Mean", "p50", "p90", "p99"]
+TRIAL_LIMITS = 10
+"""How many times the limit on p99 a trial should last, for its queue to reach a steady state."""
 
 
 def timing_tables(timings: Timings) -> list[Table]:
@@ -58,23 +61,30 @@ def _server_table(timings: Timings) -> tuple[str, list[str], Callable[[TimedMode
     rate, p99_ms, requests = (timings.settings[name] for name in ("rate", "p99_ms", "requests"))
 
     def cells(model: TimedModel) -> list[str]:
-        texts = []
+        texts = [figure(model.capacity_per_s or 0)]
         if load := model.server:
-            overloaded = load.rate_per_s >= max(done.throughput_per_s for done in model.passes)
+            overloaded = load.rate_per_s >= (model.capacity_per_s or 0)
             texts += [*_latency(load.latency), f"{load.mean_batch:.1f}" + " overloaded" * overloaded]
         if (highest := model.highest_rate_per_s) is not None:
             texts.append(figure(highest) if highest else "none")
         return texts
 
     caption = f"Server: milliseconds from arrival to answer at {rate:g} requests per second" if rate else "Server"
-    header = [*LATENCY_HEADER, "Mean batch"] if rate else []
+    header = ["Capacity, /s", *([*LATENCY_HEADER, "Mean batch"] if rate else [])]
     header += [f"Highest rate with p99 within {p99_ms:g} ms"] if p99_ms else []
-    note = (
+    notes = [
         f"Each trial is {requests:,} Poisson arrivals into batches of at most {timings.settings['batch_sizes'][-1]}, "
-        f"so p99 rests on its {requests // 100 + 1} slowest requests and has no interval. A model is overloaded where "
-        "the rate is above its best throughput: its times would grow for as long as the trial lasts."
-    )
-    return caption, header, cells, [note]
+        f"so p99 rests on its {requests // 100 + 1} slowest requests and has no interval. Idle waits are skipped, so "
+        "no core goes to sleep. An overloaded model's times would grow for as long as the trial lasts."
+    ]
+    fastest = max((model.highest_rate_per_s or 0 for model in timings.models), default=0)
+    if p99_ms and (needed := math.ceil(TRIAL_LIMITS * fastest * p99_ms / 1000)) > requests:
+        notes.append(f"Trials this short can overstate the highest rate: raise --requests to {needed:,}.")
+    return caption, header, cells, notes
+
+
+def _name(model: TimedModel, timings: Timings) -> str:
+    return f"{model.title} at {model.target:g}x ({_heading(model, timings) or 'synthetic'})"
 
 
 def _heading(model: TimedModel, timings: Timings) -> str:
@@ -85,14 +95,12 @@ def _heading(model: TimedModel, timings: Timings) -> str:
 def _footing(timings: Timings) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in timings.provenance.versions.items())
     runtime, precision = timings.settings["runtime"], timings.settings["precision"]
-    return f"The {runtime} runtime in {precision} on {timings.hardware}; {versions}."
+    hardware = " with ".join(dict.fromkeys([timings.hardware, timings.host]))
+    return f"The {runtime} runtime in {precision} on {hardware}; {versions}."
 
 
 def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
-    notes = [
-        f"{model.title} at {model.target:g}x ({_heading(model, timings) or 'synthetic'}) failed: {model.reason}"
-        for model in timings.failed
-    ]
+    notes = [f"{_name(model, timings)} failed: {model.reason}" for model in timings.failed]
     if not (passes := [done for model in timed for done in model.passes]):
         return notes
     examples, rounds = _span([len(model.passes[0].ids) for model in timed]), _span([len(p.seconds) for p in passes])
@@ -102,11 +110,18 @@ def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
         notes.append(
             f"{UNSETTLED_MARK} The budget ended before the interval was within {TOLERANCE:.0%}: raise --seconds."
         )
+    means = {done.batch_size: sum(map(len, done.ids)) / len(done.ids) for done in passes}
+    notes += [
+        f"With so few examples, batch {size} averages {mean:.3g}: raise --rows."
+        for size, mean in means.items()
+        if mean < 0.9 * size
+    ]
+    notes += runtime_notes(timings.settings["runtime"])
     if controls := [done.speedup for model in timed if model.method == CONTROL for done in model.passes]:
         held = sum(ratio.low <= 1 <= ratio.high for ratio in controls)
         notes.append(f"A second copy of the baseline tests the clock: {held} of its {len(controls)} intervals hold 1.")
     return notes + [
-        f"{model.title} at {model.target:g}x: rounding changed {model.disagreements} exits or predictions."
+        f"{_name(model, timings)}: rounding changed {model.disagreements} exits or predictions."
         for model in timed
         if model.disagreements
     ]

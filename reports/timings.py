@@ -81,6 +81,8 @@ class TimedModel(Record):
     passes: tuple[Pass, ...] = ()
     """By rising batch size, from 1."""
     disagreements: int | None = None
+    capacity_per_s: float | None = None
+    """The server's, when it is never idle."""
     server: Load | None = None
     """At the rate that was asked for."""
     highest_rate_per_s: float | None = None
@@ -96,6 +98,8 @@ class Timings(Record):
     format_version: int = FORMAT_VERSION
     synthetic: bool = False
     hardware: str
+    host: str
+    """The CPU, which at batch 1 sets much of a GPU's time too."""
     threads: int
     settings: dict[str, Any]
     provenance: Provenance

@@ -17,10 +17,11 @@ def example(page):
     return re.search(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
 
 
-def test_the_python_example(sweep, configure, monkeypatch, tmp_path, capsys):
+@pytest.mark.parametrize("page", ["running.md", "timing.md"])
+def test_the_python_examples(sweep, configure, monkeypatch, tmp_path, capsys, page):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(harness, "load_config", partial(harness.load_config, configure.file))
-    exec(example("running.md"), {})
+    exec(example(page), {})
     assert "| DeeBERT" in capsys.readouterr().out
 
 

@@ -35,7 +35,7 @@ class Entrant:
     @property
     def costs(self) -> np.ndarray:
         """[2, examples] layers and FLOPs."""
-        return np.array([self.trace.layers, self.trace.flops])[:, self.exits, np.arange(len(self.exits))]
+        return self.trace.costs(self.exits, np.arange(len(self.exits)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ import numpy as np
 from harness.clock.entrants import Course, Entrant, heats, representative_rows
 from harness.clock.memory import peak_memory
 from harness.clock.race import Lane, Race, settle
-from harness.clock.server import Server, Traffic, highest_rates, trial
+from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 from harness.clock.settings import ClockSettings
 from harness.errors import describe
 from harness.models.saving import load_predictor, stored_bytes
@@ -113,8 +113,10 @@ class Heat:
                     self._record_races(member, index, races)
 
     def _record_races(self, contender: Contender, index: int, races: dict[int, Race]) -> None:
-        baseline, entrant = self.contenders[0].entrant, contender.entrant
-        layers, flops = baseline.costs[:, self.rows].sum(axis=1) / entrant.costs[:, self.rows].sum(axis=1)
+        # In another precision than the trace's, the exits that really ran may not be the scored ones.
+        ran = Answers.join(races[1].lanes[index].answers)
+        costs = contender.entrant.trace.costs(ran.exits, ran.rows)
+        layers, flops = self.contenders[0].entrant.costs[:, self.rows].sum(axis=1) / costs.sum(axis=1)
         contender.figures |= {
             "speedup_layers": layers,
             "speedup_flops": flops,
@@ -159,14 +161,16 @@ class Heat:
         settings, title = self.settings, f"{self.course.title}, server"
         traffic = Traffic.draw(self.rows, settings.requests, settings.batch_sizes[-1])
         workers = {member: partial(self._served, member) for member in self.running}
+        capacity = capacities(workers, traffic, title)
+        for member, rate in capacity.items():
+            member.figures["capacity_per_s"] = rate
         if settings.rate:
             servers = {member: Server(run, traffic, settings.rate) for member, run in workers.items()}
             trial(list(servers.values()), traffic, title)
             for member, server in servers.items():
                 member.figures["server"] = server.record()
         if settings.p99_ms:
-            capacities = {member: max(done.throughput_per_s for done in member.figures["passes"]) for member in workers}
-            for member, rate in highest_rates(workers, capacities, traffic, settings.p99_ms / 1000, title).items():
+            for member, rate in highest_rates(workers, capacity, traffic, settings.p99_ms / 1000, title).items():
                 member.figures["highest_rate_per_s"] = rate
         for member in self.running:
             with member.or_fail():
@@ -176,13 +180,16 @@ class Heat:
 def _measure_memory(contenders: list[Contender], inputs: Inputs, rows: np.ndarray, settings: ClockSettings) -> None:
     """On the batch of the longest examples, once for each model."""
     longest = token_batches(contenders[0].entrant.trace.lengths, rows, settings.batch_sizes[-1])[-1]
-    texts, peaks = [inputs.texts[row] for row in longest], {}
-    for contender in (member for member in contenders if not member.reason):
-        with contender.or_fail():
-            if (folder := contender.entrant.folder) not in peaks:
-                log.info("  memory of %s", contender.entrant.title)
-                peaks[folder] = peak_memory(folder, texts, settings.on, settings.runtime)
-            contender.figures["peak_memory_bytes"] = peaks[folder]
+    texts, members = [inputs.texts[row] for row in longest], [member for member in contenders if not member.reason]
+    for folder, title in {member.entrant.folder: member.entrant.title for member in reversed(members)}.items():
+        log.info("  memory of %s", title)
+        try:
+            peak = peak_memory(folder, texts, settings.on, settings.runtime)
+        except ChildProcessError as error:
+            log.warning("%s has no figure for memory. %s", title, error)
+            continue
+        for member in (member for member in members if member.entrant.folder == folder):
+            member.figures["peak_memory_bytes"] = peak
 
 
 def _record(contender: Contender, course: Course, heat: int) -> TimedModel:

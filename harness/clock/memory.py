@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import psutil
 import torch
 
 from harness.device import Device
+from harness.models.families import FAMILIES
 from harness.models.saving import load_predictor
 from harness.runtime.choice import Runtime
 from harness.runtime.runner import Runner
@@ -31,7 +33,7 @@ def peak_memory(folder: Path, texts: list[tuple[str, ...]], device: Device, runt
     done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, check=False)
     if done.returncode:
         last_words = "".join(done.stderr.strip().splitlines()[-1:])
-        raise RuntimeError(f"The process that measures memory ended with code {done.returncode}. {last_words}")
+        raise ChildProcessError(f"The process that measures it ended with code {done.returncode}. {last_words}")
     return int(done.stdout.split()[-1])
 
 
@@ -58,6 +60,9 @@ def peak_resident(work: Callable[[], object]) -> int:
 def _measure(folder: str, texts: list[list[str]], where: str, precision: str, runtime: Runtime, threads: int) -> int:
     torch.set_num_threads(threads)
     device, inputs = Device(torch.device(where), precision), Inputs([tuple(row) for row in texts])
+    # Code that is imported on first use is no part of a model.
+    for module in (f"harness.runtime.{runtime}", *(f"transformers.models.{name}.modeling_{name}" for name in FAMILIES)):
+        import_module(module)
     before = psutil.Process().memory_info().rss
     runner = Runner(load_predictor(Path(folder)), device, runtime)
     gc.collect()

@@ -10,6 +10,7 @@ import torch
 from harness.clock.entrants import Course
 from harness.clock.heat import time_course
 from harness.clock.settings import ClockSettings
+from harness.device import Device
 from harness.provenance import provenance, without_folders
 from reports.errors import InputError
 from reports.folder import check_writable, write_timings
@@ -23,6 +24,7 @@ def timings_of(models: list[TimedModel], settings: ClockSettings, *, synthetic: 
     return Timings(
         synthetic=synthetic,
         hardware=settings.on.hardware,
+        host=Device(torch.device("cpu")).hardware,
         threads=torch.get_num_threads(),
         settings=settings.model_dump(mode="json"),
         provenance=provenance(settings.runtime),

@@ -17,7 +17,9 @@ from reports.samples import latency
 from reports.timings import Load
 
 REQUESTS_PER_TURN = 8
-SEARCH_STEPS = 6
+RESOLUTION = 1.05
+LOWEST_LOAD = 2**-14
+"""A share of the capacity at which requests all but never meet, even on a GPU."""
 Timed = Callable[[np.ndarray], float]
 """Answers a batch of rows, and gives the seconds that it took."""
 K = TypeVar("K")
@@ -87,20 +89,24 @@ def trial(servers: Sequence[Server], traffic: Traffic, title: str) -> None:
                     server.serve(served + REQUESTS_PER_TURN)
 
 
+def capacities(workers: Mapping[K, Timed], traffic: Traffic, title: str) -> dict[K, float]:
+    """Requests per second when all are waiting from the start. Unlike offline batches, a server's are not sorted."""
+    servers = {key: Server(run, traffic, np.inf) for key, run in workers.items()}
+    trial(list(servers.values()), traffic, title)
+    return {key: len(server.seconds) / server.now for key, server in servers.items() if server.now}
+
+
 def highest_rates(
-    workers: Mapping[K, Timed], capacities: Mapping[K, float], traffic: Traffic, p99_seconds: float, title: str
+    workers: Mapping[K, Timed], capacity: Mapping[K, float], traffic: Traffic, p99_seconds: float, title: str
 ) -> dict[K, float]:
     """For each, the highest rate at which a trial held the p99, by bisection; 0 if none did.
 
-    The search stays below each one's capacity, its best throughput: above it the queue grows for ever, though a
-    short trial may end before that shows.
+    The search stays below the capacity: above it the queue grows for ever, though a trial may end before that shows.
     """
-    rates = dict.fromkeys(workers, 0.0)
-    for step in range(1, SEARCH_STEPS + 1):
-        servers = {
-            key: Server(run, traffic, rates[key] + capacities[key] / 2**step, p99_seconds)
-            for key, run in workers.items()
-        }
-        trial(list(servers.values()), traffic, f"{title} {step}/{SEARCH_STEPS}")
-        rates |= {key: server.rate for key, server in servers.items() if server.holds}
-    return rates
+    held, failed = dict.fromkeys(capacity, 0.0), dict(capacity)
+    while keys := [key for key in held if failed[key] > max(RESOLUTION * held[key], LOWEST_LOAD * capacity[key])]:
+        servers = {key: Server(workers[key], traffic, (held[key] + failed[key]) / 2, p99_seconds) for key in keys}
+        trial(list(servers.values()), traffic, title)
+        for key, server in servers.items():
+            (held if server.holds else failed)[key] = server.rate
+    return held

@@ -1,6 +1,8 @@
 """`bench time RUN`: a run's stored models on the clock again, at the run's knobs, with no training."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from reports.folder import read_local, read_results
 from reports.merge import chosen_methods
 from reports.records import Results, Row
 from reports.timings import Timings
+
+log = logging.getLogger(__name__)
 
 
 def time_run(
@@ -49,13 +53,19 @@ def time_run(
     folder = Path(run).parent if Path(run).is_file() else Path(run)
     results, local = read_results(run), read_local(folder)
     paths = {"cache_dir": cache_dir or local.store, "data_dir": data_dir or local.data_dir}
+    paths = {name: path and Path(path).expanduser().resolve() for name, path in paths.items()}
     config = Config.parse(local.config | paths, f"{folder / 'local.json'} setting")
     clock = _settings(config, {name: value for name, value in settings.items() if value is not None})
     rows = _chosen_rows(results, methods, tasks, splits, seeds)
     wanted = {
         f"{name}s": tuple(dict.fromkeys(getattr(row, name) for row in rows)) for name in ("method", "task", "seed")
     }
-    courses = list(_courses(plan(config.model_copy(update=wanted)), results, rows, folder))
+    try:
+        with chdir(local.working_folder if local.working_folder.is_dir() else Path.cwd()):
+            work = plan(config.model_copy(update=wanted))
+    except InputError as error:
+        raise InputError(f"Timing reads the data and checkpoints named in {folder / 'local.json'}. {error}") from error
+    courses = list(_courses(work, results, rows, folder))
     return time_and_write(courses, clock, Path(out) if out else None, folder / "timed")
 
 
@@ -73,7 +83,7 @@ def _settings(config: Config, asked: dict[str, Any]) -> ClockSettings:
 def _chosen_rows(
     results: Results, methods: Sequence[str], tasks: Sequence[str], splits: Sequence[str], seeds: Sequence[int]
 ) -> list[Row]:
-    rows = [row for row in results.rows if row.exit_counts is not None]
+    rows = results.rows
     names = chosen_methods(methods, [row.method for row in rows])
     filters: dict[str, Sequence[object]] = {
         "method": names and ["baseline", *names],
@@ -87,10 +97,17 @@ def _chosen_rows(
             if value not in present:
                 raise unknown(f"{field} for this run:", value, present)
         rows = [row for row in rows if not wanted or str(getattr(row, field)) in map(str, wanted)]
-    with_baseline = {(row.task, row.split, row.seed) for row in rows if row.kind == "baseline"}
-    if not (rows := [row for row in rows if (row.task, row.split, row.seed) in with_baseline]):
+    baselines = {(row.task, row.split, row.seed) for row in rows if row.kind == "baseline" and row.exit_counts}
+    chosen = []
+    for row in rows:
+        if (place := (row.task, row.split, row.seed)) in baselines and row.exit_counts:
+            chosen.append(row)
+        else:
+            why = "its baseline failed" if row.exit_counts else row.status if row.score is None else "it has no stages"
+            log.warning("Not timed: %s at %gx, %s %s, seed %d (%s).", row.title, row.target, *place, why)
+    if not chosen:
         raise InputError("This run has no baseline to time against: it failed. Repeat `bench run` first.")
-    return rows
+    return chosen
 
 
 def _courses(work: Plan, results: Results, rows: list[Row], folder: Path) -> Iterator[Course]:

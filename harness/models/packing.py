@@ -11,7 +11,7 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -28,6 +28,10 @@ class Layout:
     def send(self, array: np.ndarray) -> Tensor:
         """To the device, without waiting for it."""
         return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    @cached_property
+    def tokens(self) -> int:
+        return int(self.lengths.sum())
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -82,6 +86,8 @@ def fused_attention() -> Iterator[None]:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float = 0.0) -> Tensor:
     """Attention within each example. `query` is [T, D], or [B, D] for the first tokens alone; so is the result."""
+    if dropout and layout.device.type == "cpu":
+        return attend_unfused(query, key, value, layout, heads, dropout)
     # A CPU pays for every padded place, and a GPU for every kernel launched.
     run = attend_by_length if layout.device.type == "cpu" or len(layout.runs) == 1 else attend_padded
     return run(query, key, value, layout, heads, dropout)
@@ -97,6 +103,27 @@ def attend_by_length(query: Tensor, key: Tensor, value: Tensor, layout: Layout, 
         q, k, v = (part.unflatten(0, (count, -1)) for part in parts)
         outputs.append(_attend(q, k, v, heads, dropout).flatten(0, 1))
     return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+@torch.autocast("cpu", enabled=False)
+def attend_unfused(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float) -> Tensor:
+    """Plain products for each example, in float32, for a CPU's training.
+
+    Its fused kernel has no dropout, and what torch falls back on makes more copies and passes than this.
+    """
+    lengths = layout.lengths.tolist()
+
+    def by_example(packed: Tensor) -> tuple[Tensor, ...]:
+        """Each [A, S or 1, E]."""
+        by_head = packed.float().unflatten(1, (heads, -1)).transpose(0, 1)
+        return by_head.split(lengths if len(packed) == len(key) else 1, dim=1)
+
+    scaled = query.float() * (query.shape[1] // heads) ** -0.5
+    outputs = [
+        nn.functional.dropout(q.bmm(k.mT).softmax(-1), dropout).bmm(v).transpose(0, 1)
+        for q, k, v in zip(*map(by_example, (scaled, key, value)), strict=True)
+    ]
+    return torch.cat(outputs).flatten(1).to(query.dtype)
 
 
 def attend_padded(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float) -> Tensor:

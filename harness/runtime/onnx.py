@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,12 @@ class OnnxState:
     """The examples of a batch, part of the way through an encoder."""
 
     arrays: dict[str, np.ndarray]
-    """The next graph's inputs that are by token, each [1, tokens, ...]."""
+    """The next graph's inputs that are by token, each [tokens, ...]."""
     layout: Layout
 
     def keep(self, examples: np.ndarray) -> "OnnxState":
         layout, tokens = self.layout.keep(examples)
-        return OnnxState({name: array.take(tokens.numpy(), axis=1) for name, array in self.arrays.items()}, layout)
+        return OnnxState({name: array[tokens.numpy()] for name, array in self.arrays.items()}, layout)
 
 
 class OnnxStage:
@@ -47,13 +48,20 @@ class OnnxStage:
 
     def begin(self, tokens: Tokens) -> OnnxState:
         layout = Layout(tokens.lengths, torch.device("cpu"))
-        arrays = {"ids": tokens.ids, "types": tokens.types, "positions": layout.positions.numpy()}
-        return OnnxState({name: array[None] for name, array in arrays.items()}, layout)
+        return OnnxState({"ids": tokens.ids, "types": tokens.types, "positions": layout.positions.numpy()}, layout)
 
     def run(self, state: OnnxState, leaving: float) -> tuple[Tensor, OnnxState]:
-        arrays = state.arrays | layout_inputs(state.layout, self.heads)
+        layout, heads = state.layout, self.heads
+        arrays = state.arrays | (
+            _alone(layout.tokens, heads) if len(layout.lengths) == 1 else layout_inputs(layout, heads)
+        )
         logits, *carried = self.session.run(None, {name: arrays[name] for name in self.inputs})
-        return torch.from_numpy(logits[0]), OnnxState({"hidden": carried[0]} if carried else {}, state.layout)
+        return torch.from_numpy(logits), OnnxState({"hidden": carried[0]} if carried else {}, layout)
+
+
+@cache
+def _alone(length: int, heads: int) -> dict[str, np.ndarray]:
+    return layout_inputs(Layout(np.array([length]), torch.device("cpu")), heads)
 
 
 def load(predictor: Predictor, device: Device) -> list[OnnxStage]:

@@ -1,27 +1,30 @@
 """A stage as an ONNX graph of standard operators, on packed tokens that are padded for attention alone.
 
-Shapes: T tokens in all, B examples, the longest of S tokens, A heads of size E, width D = A * E. States are
-[1, T, D], as ONNX Runtime fuses a residual sum with its LayerNorm only in three dimensions.
+Shapes: T tokens in all, B examples, the longest of S tokens, A heads of size E, width D = A * E.
 """
 
 from typing import Any
 
 import numpy as np
+import torch
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from harness.cost import Shape
 from harness.models.encoder import Encoder
+from harness.models.families import LayerParts
 from harness.models.packing import Layout
 from harness.models.predictor import Stage
 
 OPSET, IR_VERSION = 20, 9
-INPUTS: dict[str, tuple[int, list[int | str]]] = {
-    "ids": (TensorProto.INT64, [1, "T"]),
-    "types": (TensorProto.INT64, [1, "T"]),
-    "positions": (TensorProto.INT64, [1, "T"]),
-    "first": (TensorProto.INT64, ["B"]),
-    "pad": (TensorProto.INT64, ["B", "A", "S"]),
+PROJECTIONS = ("queries", "keys", "values")
+Signature = tuple[int, list[int | str]]
+INPUTS: dict[str, Signature] = {
+    **dict.fromkeys(["ids", "types", "positions"], (TensorProto.INT64, ["T"])),
+    **dict.fromkeys(PROJECTIONS, (TensorProto.INT64, ["B", "A", "S"])),
     "unpad": (TensorProto.INT64, ["T", "A"]),
+    "first": (TensorProto.INT64, ["B"]),
+    "grid": (TensorProto.INT64, ["B", "S"]),
     "mask": (TensorProto.FLOAT, ["B", 1, 1, "S"]),
 }
 """The tokens, and what `layout_inputs` gives. A graph takes only those that it uses."""
@@ -39,7 +42,8 @@ def layout_inputs(layout: Layout, heads: int) -> dict[str, np.ndarray]:
     example, position = np.divmod(layout.slots.numpy()[:, None], grid.shape[1])
     return {
         "first": layout.starts,
-        "pad": grid[:, None] * heads + head[:, None],
+        "grid": grid,
+        **{name: (3 * grid[:, None] + part) * heads + head[:, None] for part, name in enumerate(PROJECTIONS)},
         "unpad": (example * heads + head) * grid.shape[1] + position,
         "mask": np.where(layout.mask.numpy(), np.float32(0), -np.inf)[:, None, None],
     }
@@ -69,11 +73,16 @@ class Graph:
     def reshape(self, value: str, *shape: int) -> str:
         return self.node("Reshape", value, self.constant(np.array(shape, np.int64)))
 
-    def product(self, layer: nn.Linear, value: str) -> str:
-        return self.node("MatMul", value, self.constant(layer.weight.T))
+    def transpose(self, value: str, *axes: int) -> str:
+        return self.node("Transpose", value, perm=axes)
+
+    def product(self, value: str, weight: Tensor) -> str:
+        return self.node("MatMul", value, self.constant(weight))
 
     def linear(self, layer: nn.Linear, value: str, bias: Tensor | None = None) -> str:
-        return self.node("Add", self.product(layer, value), self.constant(layer.bias if bias is None else bias))
+        return self.node(
+            "Add", self.product(value, layer.weight.T), self.constant(layer.bias if bias is None else bias)
+        )
 
     def norm(self, norm: nn.LayerNorm, value: str) -> str:
         weights = self.constant(norm.weight), self.constant(norm.bias)
@@ -97,44 +106,61 @@ class Graph:
         return self.norm(tables.LayerNorm, self.node("Add", total, look_up(tables.position_embeddings, "positions")))
 
     def layer(self, encoder: Encoder, layer: nn.Module, hidden: str, *, first_only: bool) -> str:
-        """[1, T, D], or [1, B, D] for the first tokens alone."""
-        parts, width, heads = encoder.family.parts_of(layer), encoder.shape.width, encoder.shape.heads
-        size = width // heads
-
-        def padded(projected: str) -> str:
-            return self.node("Gather", self.reshape(projected, -1, size), "pad")  # [B, A, S, E]
-
-        wanted = self.node("Gather", hidden, "first", axis=1) if first_only else hidden
-        query = self.linear(parts.query, wanted)
-        query = self.reshape(query, -1, heads, 1, size) if first_only else padded(query)
+        """[T, D], or [B, D] for the first tokens alone."""
+        parts, shape = encoder.family.parts_of(layer), encoder.shape
+        wanted = self.node("Gather", hidden, "first") if first_only else hidden
+        attended = (
+            self._attend_first(parts, shape, wanted, hidden) if first_only else self._attend(parts, shape, hidden)
+        )
         # Softmax is blind to the keys' bias. The values' passes through it whole, and so joins the next bias.
-        key, value = padded(self.product(parts.key, hidden)), padded(self.product(parts.value, hidden))
-        output_bias = parts.attention_output(parts.value.bias)
-        scores = self.node("MatMul", query, self.node("Transpose", key, perm=[0, 1, 3, 2]))  # [B, A, S or 1, S]
-        scaled = self.node("Mul", scores, self.constant(np.array(size**-0.5, np.float32)))
-        attended = self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
-        if not first_only:
-            attended = self.node("Gather", self.reshape(attended, -1, size), "unpad")  # [T, A, E]
-        output = self.linear(parts.attention_output, self.reshape(attended, 1, -1, width), output_bias)
+        bias = parts.attention_output(parts.value.bias)
+        output = self.linear(parts.attention_output, self.reshape(attended, -1, shape.width), bias)
         mixed = self.norm(parts.attention_norm, self.node("Add", output, wanted))
         expanded = self.activation(encoder.activation_name, self.linear(parts.expand, mixed))
         return self.norm(parts.output_norm, self.node("Add", self.linear(parts.contract, expanded), mixed))
 
+    def _attend(self, parts: LayerParts, shape: Shape, hidden: str) -> str:
+        """[T, A, E]"""
+        size = shape.width // shape.heads
+        fused = torch.cat([parts.query.weight, parts.key.weight, parts.value.weight])
+        projected = self.reshape(self.product(hidden, fused.T), -1, size)
+        query, key, value = (self.node("Gather", projected, index) for index in PROJECTIONS)  # [B, A, S, E]
+        query = self.node("Add", query, self.constant(parts.query.bias.view(-1, 1, size)))
+        return self.node("Gather", self.reshape(self._weigh(query, key, value, size), -1, size), "unpad")
+
+    def _attend_first(self, parts: LayerParts, shape: Shape, first: str, hidden: str) -> str:
+        """[B, A, E]. A lone query can take on the keys' weights, and its result the values', sparing the rest."""
+        heads, width, size = shape.heads, shape.width, shape.width // shape.heads
+
+        def by_head(value: str, weights: Tensor) -> str:
+            return self.transpose(self.product(self.transpose(value, 1, 0, 2), weights), 1, 0, 2)
+
+        query = self.reshape(self.linear(parts.query, first), -1, heads, size)
+        query = self.reshape(by_head(query, parts.key.weight.view(heads, size, width)), -1, 1, heads, width)
+        states = self.node("Unsqueeze", self.node("Gather", hidden, "grid"), self.constant(np.array([1])))
+        mean = self.reshape(self._weigh(query, states, states, size), -1, heads, width)
+        return by_head(mean, parts.value.weight.view(heads, size, width).mT)
+
+    def _weigh(self, query: str, key: str, value: str, size: int) -> str:
+        scores = self.node("MatMul", query, self.transpose(key, 0, 1, 3, 2))
+        scaled = self.node("Mul", scores, self.constant(np.array(size**-0.5, np.float32)))
+        return self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
+
 
 def stage_model(stage: Stage, continued: bool) -> ModelProto:
-    """Gives `logits` [1, B, outputs], and if another stage continues from it `state`, which that takes as `hidden`."""
+    """Gives `logits` [B, outputs], and if another stage continues from it `state`, which that takes as `hidden`."""
     graph, encoder, head = Graph(), stage.encoder, stage.head
     hidden = "hidden" if stage.start else graph.embeddings(encoder)
     for index in range(stage.start, stage.stop):
         hidden = graph.layer(
             encoder, encoder.layers[index], hidden, first_only=index == stage.stop - 1 and not continued
         )
-    first = graph.node("Gather", hidden, "first", axis=1) if continued else hidden
+    first = graph.node("Gather", hidden, "first") if continued else hidden
     pooled = graph.activation(head.activation_name, graph.linear(head.pooler, first))
     graph.node("Identity", graph.linear(head.linear, pooled), output="logits")
-    state: tuple[int, list[int | str]] = TensorProto.FLOAT, [1, "T", encoder.shape.width]
+    state: Signature = TensorProto.FLOAT, ["T", encoder.shape.width]
     built = graph.model.graph
-    built.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, "B", head.linear.out_features]))
+    built.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["B", head.linear.out_features]))
     if continued:
         built.output.append(helper.make_tensor_value_info(graph.node("Identity", hidden, output="state"), *state))
     used = {name for node in built.node for name in node.input}

@@ -1,6 +1,6 @@
 """The tuned runtime: tokens packed without padding, fused QKV, and on a CPU oneDNN's pre-packed, fused products.
 
-Shapes: T tokens in all, B examples, width D.
+Shapes: T tokens in all, B examples, width D. States may have a few more rows than tokens: see `kernel_rows`.
 """
 
 from copy import deepcopy
@@ -22,6 +22,19 @@ FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "re
 PASS_TOKENS = {"cpu": 24, "cuda": 4096}
 """What one more pass through a layer costs however few its tokens, in tokens' worth of time. A CPU has to stream the
 weights from memory (measured in fp32), and a GPU to launch the kernels (an estimate)."""
+
+
+def kernel_rows(tokens: int) -> int:
+    """The rows that a CPU multiplies for that many tokens: a multiple of 4 at first, and of 32 from 512.
+
+    oneDNN builds a kernel for each new shape and keeps it, at 0.5 ms and 0.6 MB apiece, so shapes have to be few.
+    """
+    return tokens + -tokens % min(max(2 ** (tokens.bit_length() - 5), 4), 32)
+
+
+def _filled(values: Tensor, rows: int) -> Tensor:
+    """With rows of zeros after the values, on a CPU."""
+    return nn.functional.pad(values, (0, 0, 0, rows - len(values))) if values.is_cpu and len(values) < rows else values
 
 
 class Linear:
@@ -57,7 +70,7 @@ class PackedLayer:
     def __init__(self, encoder: Encoder, layer: nn.Module, device: Device) -> None:
         parts = encoder.family.parts_of(layer)
         self.heads = encoder.shape.heads
-        self.project = Linear(device, parts.query, parts.key, parts.value)
+        self.query_key_value = Linear(device, parts.query, parts.key, parts.value)
         self.attention_output = Linear(device, parts.attention_output)
         self.attention_norm = deepcopy(parts.attention_norm).to(device.where, device.dtype)
         self.expand = Linear(device, parts.expand)
@@ -69,14 +82,20 @@ class PackedLayer:
         """[T, D] to [T, D]."""
         return self.finish(hidden, self.project(hidden), layout)
 
+    def project(self, hidden: Tensor) -> Tensor:
+        return self.query_key_value(_filled(hidden, kernel_rows(len(hidden))))
+
     def finish(self, hidden: Tensor, projected: Tensor, layout: Layout, *, first_only: bool = False) -> Tensor:
         """The output [T, D], or [B, D] for the first tokens alone, from the input and its projections [T, 3D]."""
-        query, key, value = projected.chunk(3, dim=1)
+        query, key, value = projected[: layout.tokens].chunk(3, dim=1)
+        rows = kernel_rows(layout.tokens)
         if first_only:
             query, hidden = query.index_select(0, layout.first), hidden.index_select(0, layout.first)
-        attended = attend(query, key, value, layout, self.heads)
-        hidden = self.attention_norm(self.attention_output.added_to(hidden, attended))
-        return self.output_norm(self.contract.added_to(hidden, self.expand.activated(hidden, *self.activation)))
+            rows = 2 ** (len(query) - 1).bit_length()
+        attended = _filled(attend(query, key, value, layout, self.heads), rows)
+        hidden = self.attention_norm(self.attention_output.added_to(_filled(hidden, rows), attended))
+        hidden = self.output_norm(self.contract.added_to(hidden, self.expand.activated(hidden, *self.activation)))
+        return hidden[: len(query)] if first_only else hidden
 
 
 @dataclass(frozen=True)
@@ -129,7 +148,9 @@ class PackedStage:
         for layer in lower:
             hidden = layer(hidden, layout)
         projected = top.project(hidden)
-        if leaving == 1 or first_tokens_pay(leaving, len(hidden), len(layout.lengths), PASS_TOKENS[layout.device.type]):
+        if leaving == 1 or first_tokens_pay(
+            leaving, layout.tokens, len(layout.lengths), PASS_TOKENS[layout.device.type]
+        ):
             first = top.finish(hidden, projected, layout, first_only=True)
             return self.head(first), PackedState(hidden, layout, projected)
         hidden = top.finish(hidden, projected, layout)

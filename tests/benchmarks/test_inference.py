@@ -1,6 +1,5 @@
 """Our runtimes against transformers and ONNX Runtime: one model, one process, the same MNLI pairs, in turns."""
 
-import os
 from functools import partial
 from types import SimpleNamespace
 
@@ -20,8 +19,9 @@ from harness.runtime.packed import Linear
 from harness.runtime.runner import Runner
 
 NAMES = ["input_ids", "attention_mask", "token_type_ids"]
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", "3"))
-MATRIX = 2048
+ROUNDS = 3
+MATRIX = 8192 if torch.cuda.is_available() else 2048
+PEER_SIZES = [32, 64, 128] if torch.cuda.is_available() else [8, 16, 32]
 
 
 def session(model):
@@ -38,7 +38,7 @@ def whole_model_session(model, folder):
     model.set_attn_implementation("eager")  # the pattern that the optimiser knows
     torch.onnx.export(model, (example,) * 3, file, input_names=NAMES, dynamic_axes=axes, opset_version=17, dynamo=False)
     model.set_attn_implementation("sdpa")
-    optimised = optimizer.optimize_model(file, "bert")
+    optimised = optimizer.optimize_model(file, "bert", model.config.num_attention_heads, model.config.hidden_size)
     assert optimised.get_fused_operator_statistics()["Attention"] == model.config.num_hidden_layers
     optimised.save_model_to_file(file)
     return session(file)
@@ -127,7 +127,7 @@ def matrix_products(device):
     products = [lambda _: (values @ weight)[0, 0].item(), lambda _: prepacked(values)[0, 0].item()]
     if (device.where.type, device.precision) == ("cpu", "fp32"):
         graph = Graph()
-        for side, name in ((graph.model.graph.input, "x"), (graph.model.graph.output, graph.product(layer, "x"))):
+        for side, name in ((graph.model.graph.input, "x"), (graph.model.graph.output, graph.product("x", weight))):
             side.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [MATRIX, MATRIX]))
         product = session(graph.model.SerializeToString())
         products.append(lambda _: product.run(None, {"x": values.numpy()})[0][0, 0])
@@ -138,8 +138,8 @@ def test_batches_sorted_by_length(contest, field, device, figure):
     # Four stretches of the whole sorted dev set, so that the peers pad as little as they would on all of it.
     order = field.lengths.argsort(kind="stable")
     rows = np.concatenate([quarter[len(quarter) // 2 :][:32] for quarter in np.array_split(order, 4)])
-    products, sizes = matrix_products(device), {"transformers": [8, 16, 32], "ONNX Runtime": [8, 16, 32]}
-    best, ours = contest("sorted", rows, 32, sizes, ROUNDS, products)
+    products, sizes = matrix_products(device), {"transformers": PEER_SIZES, "ONNX Runtime": PEER_SIZES}
+    best, ours = contest("sorted", rows, PEER_SIZES[-1], sizes, ROUNDS, products)
     peak = figure("large product, GFLOP/s", 2e-9 * MATRIX**3 / min(lane.seconds_per_example for lane in products))
     # The top layer is left out, as most of it is skipped.
     flops = (field.shape.depth - 1) * field.shape.layer_flops(field.lengths[rows]).mean()
@@ -165,10 +165,11 @@ def test_ten_times_the_examples(benchmark, field, device, figure, runtime):
         peaks[inputs].append(peak_resident(lambda: field.runners[runtime].run(inputs, 32)))
         seconds[inputs].append(device.clock() - start)
 
+    # The first large pass meets shapes that are new, and adds their kernels to oneDNN's bounded cache.
+    order = [small] * 3 + [large] + [small] * 4 + [large] + [small] * 3
     field.runners[runtime].run(small, 32)
-    benchmark.pedantic(lambda: [run(inputs) for inputs in [small] * 4 + [large] + [small] * 4], rounds=1)
-    growth = figure(
-        f"10x examples, {runtime}: growth of peak memory, MB", (peaks[large][0] - max(peaks[small][:4])) / 1e6
-    )
-    assert figure(f"10x examples, {runtime}: time", seconds[large][0] / np.mean(seconds[small])) <= 11
+    benchmark.pedantic(lambda: list(map(run, order)), rounds=1)
+    figure(f"10x examples, {runtime}: MB more at first", (peaks[large][0] - max(peaks[small][:3])) / 1e6)
+    growth = figure(f"10x examples, {runtime}: MB more after that", (peaks[large][1] - max(peaks[small][3:7])) / 1e6)
+    assert figure(f"10x examples, {runtime}: time", np.mean(seconds[large]) / np.mean(seconds[small])) <= 11
     assert growth < 16  # less than one batch's feed-forward states

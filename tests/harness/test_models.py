@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from harness import Batch, Checkpoint, Device, InputError, Inputs, Predictor, Stage
 from harness.models.encoder import dropout
-from harness.models.packing import Layout, attend_by_length, attend_padded
+from harness.models.packing import Layout, attend_by_length, attend_padded, attend_unfused
 from harness.models.saving import load_predictor, save_predictor
 from harness.models.tokens import Tokenizer
 from harness.runtime.runner import Runner
@@ -51,6 +51,15 @@ def test_the_cpus_attention_is_the_gpus(lengths, first_only):
     layout, (query, key, value) = Layout(np.array(lengths), CPU), torch.randn(3, sum(lengths), 8)
     arguments = (query[layout.first] if first_only else query, key, value, layout, 2, 0.0)
     torch.testing.assert_close(attend_by_length(*arguments), attend_padded(*arguments))
+    torch.testing.assert_close(attend_unfused(*arguments), attend_padded(*arguments))
+
+
+def test_attention_in_training_drops_what_torchs_does():
+    layout, parts, outputs = Layout(np.array([3, 9, 5]), CPU), torch.randn(3, 17, 8), []
+    for attention in (attend_unfused, attend_by_length):
+        torch.manual_seed(0)
+        outputs.append(attention(*parts, layout, 2, 0.5))
+    torch.testing.assert_close(*outputs)
 
 
 def test_dropout_drops_its_share_everywhere_and_keeps_the_mean():

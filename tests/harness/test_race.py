@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from harness.clock import race as race_module
 from harness.clock.race import Lane, Race, settle
-from harness.clock.server import Server, Traffic, highest_rates, trial
+from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 
 SINGLES = list(np.arange(16)[:, None])
 
@@ -95,7 +95,7 @@ def test_the_mean_wait_is_that_of_queueing_theory():
     assert np.ptp(np.bincount(traffic.rows)) <= 1
 
 
-@given(st.floats(0.02, 0.3))
+@given(st.floats(0.0101, 0.3))
 def test_the_highest_rate_holds_the_limit_and_the_next_step_does_not(limit):
     traffic = Traffic.draw(np.arange(7), 300, max_batch=1)
 
@@ -105,11 +105,13 @@ def test_the_highest_rate_holds_the_limit_and_the_next_step_does_not(limit):
 
     rate = highest_rates({"a": lambda rows: 0.01}, {"a": 100}, traffic, limit, "")["a"]
     assert p99(rate) <= limit
-    assert rate == 100 * 63 / 64 or p99(rate + 100 / 64) > limit
+    assert 1.05 * rate > 100 or p99(1.05 * rate) > limit
 
 
 def test_a_model_can_win_on_the_mean_and_hold_no_rate():
     traffic = Traffic.draw(np.arange(10), 200, max_batch=4)
     workers = {"even": lambda rows: 0.01 * len(rows), "tailed": lambda rows: np.where(rows, 0.001, 0.05).sum()}
-    rates = highest_rates(workers, {"even": 100, "tailed": 170}, traffic, 0.04, "")
+    capacity = capacities(workers, traffic, "")
+    assert capacity == pytest.approx({"even": 100, "tailed": 1 / 0.0059})
+    rates = highest_rates(workers, capacity, traffic, 0.04, "")
     assert rates["tailed"] == 0 < rates["even"]

@@ -1,5 +1,6 @@
 import warnings
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from harness import Checkpoint, Device, InputError, Predictor
 from harness.models.encoder import Encoder
+from harness.models.packing import attend
 from harness.runtime import choice, packed
 from harness.runtime.runner import Runner, token_batches
 
@@ -25,6 +27,12 @@ def test_batches_hold_every_row_once_and_about_equal_tokens(lengths, batch_size)
     assert len(batches) == len(rows) if batch_size == 1 else len(batches) <= count
     for batch in batches:
         assert 0 < lengths[batch].sum() <= lengths[rows].sum() / count + lengths[rows].max()
+
+
+def test_a_cpu_multiplies_few_shapes_and_few_spare_rows():
+    rows = {tokens: packed.kernel_rows(tokens) for tokens in range(1, 2049)}
+    assert len(set(rows.values())) == 112
+    assert all(rows[count] == count and 0 <= count - tokens <= max(3, tokens / 16) for tokens, count in rows.items())
 
 
 @pytest.fixture
@@ -44,9 +52,8 @@ def test_no_answer_depends_on_which_examples_are_expected_to_leave(early_exit, l
 
 def finished_tokens(runner, *arguments):
     sizes = []
-    for layer in runner.stages[0].encoder.layers:
-        layer.output_norm.register_forward_pre_hook(lambda norm, inputs: sizes.append(len(inputs[0])))
-    runner.run(*arguments)
+    with patch.object(packed, "attend", lambda query, *others: sizes.append(len(query)) or attend(query, *others)):
+        runner.run(*arguments)
     return sum(sizes)
 
 

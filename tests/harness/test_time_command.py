@@ -46,11 +46,11 @@ def test_a_run_is_timed_again_without_training_and_stays_as_it_was(sweep, bench,
         assert model.speedup_layers == pytest.approx(model.target, rel=0.1)
         assert (model.disagreements, len(model.server.seconds)) == (0, 100)
         assert model.server.mean_batch > 7
-        assert 0 < model.highest_rate_per_s < max(done.throughput_per_s for done in model.passes)
+        assert 0 < model.highest_rate_per_s < model.capacity_per_s
         key = sweep.evaluation(model.method.removesuffix("-again")).node.key
         sizes = [file.stat().st_size for file in sweep.plan.store.folder(key).iterdir() if file.name != "entry.json"]
         assert 4 * model.parameters < model.disk_bytes == sum(sizes)
-    for text in (r"DeeBERT +3x .* \[\d", "Tokenising", r"\d overloaded", "Highest rate", r"\d of its 3 intervals"):
+    for text in (r"DeeBERT +3x .* \[\d", "Tokenising", r"\d overloaded", "raise --requests", r"\d of its 3 intervals"):
         assert re.search(text, result.stdout), text
 
 
@@ -67,6 +67,24 @@ def test_a_run_is_timed_on_another_runtime_precision_or_device(run, settings):
     assert (timings.failed, len(timings.models)) == ([], 3)
     assert all(str(timings.settings[name]).startswith(str(value)) for name, value in settings.items())
     assert (timings.threads, torch.get_num_threads()) == (settings.get("threads", 1), 1)
+
+
+def test_a_local_model_is_found_from_another_working_folder(bench, configure, models, monkeypatch, sweep):
+    shutil.copytree(models.base, "mine")
+    harness.run(config := configure(backbone="mine", methods=["baseline"]))
+    monkeypatch.chdir(config.out)
+    result = bench("time", ".", "--batch-sizes", "64", *QUICK)
+    assert result.exit_code == 0
+    assert "batch 64 averages 16" in result.stdout
+
+
+def test_a_fault_in_measuring_memory_costs_no_time(bench, run, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "false")
+    result = bench("time", run, "--methods", "bert-small", "--batch-sizes", "8")
+    assert result.exit_code == 0
+    assert "Not timed: BERT-small at 3x, demo dev, seed 0 (declined)" in result.stderr
+    assert "BERT-small has no figure for memory" in result.stderr
+    assert re.search(r"BERT-small +2x( +[\d,.]+){3} +-\n", result.stdout)
 
 
 def test_a_store_that_has_moved_is_found_by_its_flag(sweep, bench, run):

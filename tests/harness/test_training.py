@@ -81,3 +81,13 @@ def test_divergence_is_an_error():
     model = nn.Linear(1, 1)
     with pytest.raises(FloatingPointError, match="learning_rate"):
         train(model, lambda _: model.weight.sum() * math.nan)
+
+
+def test_embeddings_learn_as_from_dense_gradients_and_are_left_dense():
+    table = nn.Embedding(10, 3)
+    plain = nn.ParameterList([nn.Parameter(table.weight.detach().clone())])
+    for model, look_up in ((table, table), (plain, lambda ids: plain[0][ids])):
+        torch.manual_seed(0)
+        train(model, lambda batch, f=look_up: f(batch.labels // 2).square().sum(), batch_size=4, learning_rate=0.1)
+    torch.testing.assert_close(table.weight, plain[0])
+    assert not table.sparse

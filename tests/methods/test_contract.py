@@ -6,6 +6,7 @@ import torch
 
 import harness
 from harness import Device
+from harness.runtime import packed
 from harness.runtime.runner import Runner
 from harness.tasks import demo
 
@@ -25,7 +26,8 @@ def row_of(sweep, method, target):
 
 @pytest.mark.parametrize("runtime", ["packed", "reference", "onnx"])
 @pytest.mark.parametrize(("method", "target"), POINTS)
-def test_every_runtime_gives_the_traces_logits_and_exits(sweep, method, target, runtime):
+def test_every_runtime_gives_the_traces_logits_and_exits(sweep, monkeypatch, method, target, runtime):
+    monkeypatch.setattr(packed, "kernel_rows", int)
     evaluation, rows = sweep.evaluation(method, target), np.arange(70)
     outcome, runner = evaluation.at_target(), Runner(evaluation.predictor(), CPU, runtime)
     policy = evaluation.trace().policy(evaluation.rule, outcome.knob)
@@ -37,7 +39,8 @@ def test_every_runtime_gives_the_traces_logits_and_exits(sweep, method, target, 
 
 @pytest.mark.parametrize("runtime", ["packed", "reference"])
 @pytest.mark.parametrize(("method", "target"), POINTS)
-def test_the_layers_really_run_are_the_reported_cost(sweep, method, target, runtime):
+def test_the_layers_really_run_are_the_reported_cost(sweep, monkeypatch, method, target, runtime):
+    monkeypatch.setattr(packed, "kernel_rows", int)
     evaluation, row = sweep.evaluation(method, target), row_of(sweep, method, target)
     runner, sizes = Runner(evaluation.predictor(), CPU, runtime), []
     for layer in {layer for stage in runner.stages for layer in stage.encoder.layers}:

@@ -20,7 +20,9 @@ def test_slow_spells_that_fall_on_both_and_unlike_examples_are_no_noise(seed):
     assert speedup_interval(*np.tile(draw.uniform(1, 9, (2, 1, 5)), (3, 1))).margin == pytest.approx(0, abs=1e-9)
 
 
-@pytest.mark.parametrize(("rounds", "turns", "drift"), [(2, 1, 0), (2, 4, 0), (2, 32, 0), (10, 4, 0), (10, 32, 0.03)])
+@pytest.mark.parametrize(
+    ("rounds", "turns", "drift"), [(2, 1, 0), (2, 4, 0), (2, 32, 0), (10, 4, 0), (10, 32, 0.03), (3, 32, 0.01)]
+)
 def test_the_interval_covers_what_it_claims(rounds, turns, drift):
     draw, held = np.random.default_rng(0), 0
     work = draw.uniform(1, 5, turns)
@@ -39,3 +41,8 @@ def test_noise_is_the_spread_of_the_same_work():
 def test_percentiles_are_observed_values():
     figures = latency(np.arange(200, 0, -1) / 1000)
     assert [value for _, value in figures] == pytest.approx([100.5, 100, 180, 198])
+
+
+def test_a_drift_between_two_rounds_leaves_one_degree_of_freedom():
+    drifting = np.array([[1.01] * 32, [0.99] * 32])
+    assert speedup_interval(drifting, np.ones((2, 32))).high == pytest.approx(np.exp(12.7062 * 0.01))
