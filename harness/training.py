@@ -1,8 +1,8 @@
 """The one training loop. A method supplies the loss, and freezes a weight by turning its `requires_grad` off."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from harness.options import Recipe
 from harness.progress import track
 from harness.tasks.task import Split
 
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
 """Part of every trained model's key. Raise it with any change in `harness` that changes what a job produces."""
 
 BETAS, EPSILON, MAX_GRADIENT_NORM = (0.9, 0.999), 1e-8, 1.0
@@ -72,12 +72,7 @@ class Loop:
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.AdamW(_groups(model, self.weights, recipe), betas=BETAS, eps=EPSILON, fused=True)
         self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
-        tables = (module for module in model.modules() if isinstance(module, nn.Embedding))
-        self.tables = {
-            table: torch.zeros_like(table.weight)
-            for table in tables
-            if table.weight.requires_grad and table.weight.is_cpu
-        }
+        self.buffers = {weight: torch.empty_like(weight) for weight in self.weights if weight.is_cpu}
         self.per_epoch = math.ceil(len(rows) / recipe.batch_size)
         self.steps = self.per_epoch * recipe.epochs
 
@@ -88,15 +83,13 @@ class Loop:
             self.batches = self.rows[torch.randperm(len(self.rows))].split(self.recipe.batch_size)
         chosen = self.batches[step % self.per_epoch]
         labels = self.labels[chosen].to(self.device.where, non_blocking=True)
-        with self.device.autocast(), fused_attention(), _sparse_gradients(self.tables):
+        with self.device.autocast(), fused_attention(), _sparse_gradients(self.model):
             value = self.loss(TrainingBatch(self.inputs, chosen.numpy(), labels, step, self.steps))
         # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
         if value.requires_grad:
             _schedule(self.optimizer, self.recipe, step, self.steps)
-            self.scaler.scale(value).backward()
-            for table, dense in self.tables.items():
-                if table.weight.grad is not None and table.weight.grad.is_sparse:
-                    table.weight.grad = dense.zero_().add_(table.weight.grad)
+            with _gradients_in(self.buffers):
+                self.scaler.scale(value).backward()
             self.scaler.unscale_(self.optimizer)
             _clip(self.weights, self.optimizer)
             self.scaler.step(self.optimizer)
@@ -115,8 +108,26 @@ def _clip(weights: list[nn.Parameter], optimizer: Any) -> None:
 
 
 @contextmanager
-def _sparse_gradients(tables: Collection[nn.Embedding]) -> Iterator[None]:
-    """So that the loop can add them into buffers that it keeps. A new dense one would be paged in at every update."""
+def _gradients_in(buffers: dict[nn.Parameter, Tensor]) -> Iterator[None]:
+    """Moves each gradient into its buffer as soon as it is complete, so that the next can reuse its memory.
+
+    Left where they are made, a CPU's gradients go back to the system after each update and are paged in again.
+    """
+
+    def move(weight: Any) -> None:
+        buffer, gradient = buffers[weight], weight.grad
+        weight.grad = buffer.zero_().add_(gradient) if gradient.is_sparse else buffer.copy_(gradient)
+
+    with ExitStack() as hooks:
+        for weight in buffers:
+            hooks.enter_context(weight.register_post_accumulate_grad_hook(move))
+        yield
+
+
+@contextmanager
+def _sparse_gradients(model: nn.Module) -> Iterator[None]:
+    """For a CPU's embeddings, whose dense gradients are too large for the allocator to keep."""
+    tables = [module for module in model.modules() if isinstance(module, nn.Embedding) and module.weight.is_cpu]
     for table in tables:
         table.sparse = True
     try:

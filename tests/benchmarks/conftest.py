@@ -3,6 +3,8 @@
 pytest-benchmark's own table times whole rounds. The figures are ratios between lanes that take turns within them.
 """
 
+import os
+
 import pytest
 from tabulate import tabulate
 
@@ -13,8 +15,8 @@ LINES = []
 
 @pytest.fixture(scope="session")
 def config():
-    """The `laptop` preset, on this machine's best device and precision. MNLI is from BENCH_DATA_DIR or the Hub."""
-    return harness.load_config(tasks=["mnli"], preset="laptop")
+    """The `laptop` preset, on this machine's best device. MNLI is from BENCH_DATA_DIR or the Hub."""
+    return harness.load_config(tasks=["mnli"], preset="laptop", precision=os.environ.get("BENCH_PRECISION", "auto"))
 
 
 @pytest.fixture(scope="session")

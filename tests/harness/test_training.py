@@ -91,3 +91,16 @@ def test_embeddings_learn_as_from_dense_gradients_and_are_left_dense():
         train(model, lambda batch, f=look_up: f(batch.labels // 2).square().sum(), batch_size=4, learning_rate=0.1)
     torch.testing.assert_close(table.weight, plain[0])
     assert not table.sparse
+
+
+def test_a_weight_that_a_batch_does_not_reach_stays_put_and_one_reached_twice_gets_the_sum():
+    model, seen = nn.ParameterList(nn.Parameter(torch.zeros(1)) for _ in range(2)), []
+
+    def loss(batch):
+        seen.append([weight.item() for weight in model])
+        return (model[0] - 3 * model[0] + (model[1] if batch.step == 0 else 0)).sum()
+
+    train(model, loss, batch_size=4, epochs=1, learning_rate=0.1, warmup=0, bias_correction=True)
+    assert seen[1] == pytest.approx([0.1, -0.1])
+    assert seen[2][0] > seen[1][0]
+    assert seen[2][1] == seen[1][1]
