@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from harness.models.tokens import TrainingBatch as TrainingBatch
     from harness.options import Fraction as Fraction
     from harness.options import Recipe as Recipe
+    from harness.options import SearchSpace as SearchSpace
+    from harness.options import Span as Span
     from harness.planning import Plan as Plan
     from harness.planning import plan as plan
     from harness.registry import registered_methods as registered_methods
@@ -75,7 +77,7 @@ _MODULES = {
     "harness.models.encoder": ["Encoder"],
     "harness.models.predictor": ["Classifier", "Head", "Predictor", "Stage"],
     "harness.models.tokens": ["Batch", "TrainingBatch"],
-    "harness.options": ["Fraction", "Recipe"],
+    "harness.options": ["Fraction", "Recipe", "SearchSpace", "Span"],
     "harness.planning": ["Plan", "plan"],
     "harness.registry": ["registered_methods"],
     "harness.sweep": ["run"],

@@ -17,6 +17,8 @@ class Evidence:
     """[stages so far, examples, outputs], in float64. The stage that has just run is the last."""
     lengths: np.ndarray
     """[examples] in tokens, as the first stage reads them."""
+    hashes: np.ndarray
+    """[examples] a number in [0, 1) that depends on the text alone: chance for a rule that must stay pure."""
 
     @property
     def log_probabilities(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from harness.errors import Declined
 from harness.exits import ExitRule
 from harness.models.checkpoint import Checkpoint
 from harness.models.predictor import Predictor
-from harness.options import Options, Recipe
+from harness.options import Options, Recipe, SearchSpace, Span
 from harness.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -88,6 +88,16 @@ class Method(Job, Recipe):
     @property
     def label(self) -> str:
         return self.name
+
+    @property
+    def note(self) -> str:
+        """What a reader of any table of the method, with these options, must know."""
+        return ""
+
+    def search_space(self) -> SearchSpace:
+        """The options that `bench tune` searches. By default, the learning rates, within a factor of 4 of these."""
+        rates = {"learning_rate": self.learning_rate, "head_learning_rate": self.head_learning_rate}
+        return {name: Span(rate / 4, rate * 4, log=True) for name, rate in rates.items() if rate}
 
     def for_target(self, setup: Setup, target: float) -> Self:
         """The variant to train for a target speed-up. A method with an exit rule serves all with one.

@@ -1,6 +1,7 @@
 """Typed settings: their base class, and the recipe of the training loop."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
@@ -9,6 +10,19 @@ from harness.errors import unknown
 from reports.errors import InputError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range of real numbers to search, evenly or evenly in their logarithm."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+SearchSpace = dict[str, Span | list[Any]]
+"""For each option, a range or a list of choices."""
 
 
 class Options(BaseModel):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,8 @@ class Trace:
     """[stages, examples]"""
     lengths: np.ndarray
     """[examples] in tokens, as the first stage reads them."""
+    hashes: np.ndarray
+    """[examples]"""
 
     @classmethod
     def record(cls, predictor: Predictor, runner: Runner, inputs: Inputs, batch_size: int, title: str) -> "Trace":
@@ -42,6 +44,7 @@ class Trace:
             layers=np.cumsum([np.full(len(inputs), stage.stop - stage.start) for stage in stages], axis=0),
             flops=np.cumsum([stage.flops(inputs) for stage in stages], axis=0),
             lengths=stages[0].encoder.tokenizer.encode(inputs).lengths,
+            hashes=inputs.hashes,
         )
 
     def save(self, file: Path) -> None:
@@ -58,7 +61,7 @@ class Trace:
 
     def exits(self, rule: ExitRule | None, knob: float) -> np.ndarray:
         """[examples] the stage that answers each, from 0."""
-        return _exits(self.logits, self.lengths, rule, knob)
+        return _exits(Evidence(self.logits, self.lengths, self.hashes), rule, knob)
 
     def costs(self, exits: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[2, rows] the layers and FLOPs of rows that those stages answer."""
@@ -89,7 +92,7 @@ class Trace:
         if knob.discrete:
             values = np.arange(knob.low, knob.high + 1)
         else:
-            measures = [rule.measure(seen) for seen in _evidence(self.logits, self.lengths)]
+            measures = [rule.measure(seen) for seen in _so_far(Evidence(self.logits, self.lengths, self.hashes))]
             # Only a value that beats all of an example's earlier ones can decide its exit.
             records = np.unique((np.minimum if knob.higher_is_faster else np.maximum).accumulate(measures))
             middles = (records[1:] + records[:-1]) / 2
@@ -107,7 +110,8 @@ class Trace:
         rule, knob = (policy.rule, policy.knob) if policy else (None, 0.0)
         rows, traced = answers.rows, self.logits[:, answers.rows]
         real = np.where(np.isnan(answers.stage_logits), traced, answers.stage_logits)
-        if (answers.exits != _exits(real, self.lengths[rows], rule, knob)).any() or np.isnan(answers.logits).any():
+        implied = _exits(Evidence(real, self.lengths[rows], self.hashes[rows]), rule, knob)
+        if (answers.exits != implied).any() or np.isnan(answers.logits).any():
             raise RuntimeMismatch("The real run's exits don't follow from its logits. Is the exit rule pure?")
         exits = self.exits(rule, knob)[rows]
         difference = np.abs(predictions(answers.logits) - predictions(self.logits[exits, rows]))
@@ -122,12 +126,12 @@ class Trace:
         return int(differing.sum())
 
 
-def _evidence(logits: np.ndarray, lengths: np.ndarray) -> list[Evidence]:
+def _so_far(whole: Evidence) -> list[Evidence]:
     """What the rule sees after each stage but the last."""
-    return [Evidence(logits[:count], lengths) for count in range(1, len(logits))]
+    return [replace(whole, logits=whole.logits[:count]) for count in range(1, len(whole.logits))]
 
 
-def _exits(logits: np.ndarray, lengths: np.ndarray, rule: ExitRule | None, knob: float) -> np.ndarray:
+def _exits(whole: Evidence, rule: ExitRule | None, knob: float) -> np.ndarray:
     if rule is None:
-        return np.full(len(lengths), len(logits) - 1)
-    return np.argmax([*(rule.exits(seen, knob) for seen in _evidence(logits, lengths)), np.ones(len(lengths))], axis=0)
+        return np.full(len(whole.lengths), len(whole.logits) - 1)
+    return np.argmax([*(rule.exits(seen, knob) for seen in _so_far(whole)), np.ones(len(whole.lengths))], axis=0)

@@ -24,7 +24,9 @@ from harness import (
     Needs,
     Predictor,
     Recipe,
+    SearchSpace,
     Setup,
+    Span,
     Tensors,
     TrainingBatch,
     task_loss,
@@ -112,6 +114,9 @@ class CascadeBert(Method):
         if self.margin_weight and setup.train_rows < self.folds:
             raise Declined(f"{setup.train_rows} training rows can't fill {self.folds} folds")
         return self
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"margin": Span(0.1, 0.7), "margin_weight": Span(0.1, 1.0)}
 
     def fold_jobs(self) -> dict[str, Fold]:
         return {

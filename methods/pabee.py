@@ -1,9 +1,11 @@
 """PABEE (Zhou et al. 2020): a classifier after every layer, and an exit once enough of them in a row agree.
 
 Departure from the authors' code: each example has its own counter, so batches give the same answers as single examples.
+The option `mix` is our extension, and not the paper's.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -38,16 +40,33 @@ class Patience(ExitRule):
         return super().exits(seen, knob) & (knob > 0)
 
 
+class MixedPatience(Patience):
+    """At t = 2.3, three inputs in ten get a patience of 3 and the others 2. The input's hash says which."""
+
+    def __init__(self, depth: int, tolerance: float) -> None:
+        super().__init__(depth, tolerance)
+        self.knob = replace(self.knob, discrete=False)
+
+    def measure(self, seen: Evidence) -> np.ndarray:
+        return super().measure(seen) + seen.hashes
+
+
 class Pabee(Method):
     """Early exit when consecutive layers agree."""
 
     name = "pabee"
     title = "PABEE"
-    rule_options = frozenset({"tolerance"})
+    rule_options = frozenset({"tolerance", "mix"})
 
     epochs: PositiveInt = 5
     tolerance: NonNegativeFloat = 0.1
     """In regression, two layers agree when their outputs differ by less than this."""
+    mix: bool = False
+    """Mix two neighbouring patiences, so as to meet a target exactly."""
+
+    @property
+    def note(self) -> str:
+        return "Two neighbouring patiences are mixed, which is accelbench's extension of the paper." * self.mix
 
     def train(self, context: Context) -> Predictor:
         model = context.pretrained()
@@ -66,4 +85,4 @@ class Pabee(Method):
         return predictor
 
     def exit_rule(self, setup: Setup) -> ExitRule:
-        return Patience(setup.backbone.shape.depth, self.tolerance)
+        return (MixedPatience if self.mix else Patience)(setup.backbone.shape.depth, self.tolerance)

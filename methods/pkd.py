@@ -10,7 +10,18 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from harness import BaselineOutputs, Context, Fraction, Needs, Predictor, Setup, StaticMethod, TrainingBatch, task_loss
+from harness import (
+    BaselineOutputs,
+    Context,
+    Fraction,
+    Needs,
+    Predictor,
+    SearchSpace,
+    Setup,
+    StaticMethod,
+    TrainingBatch,
+    task_loss,
+)
 
 # (temperature, alpha, beta, normalise) of the authors' best recorded runs with six layers. Other tasks take SST-2's.
 AUTHORS = {
@@ -70,6 +81,11 @@ class Pkd(StaticMethod):
         authors = zip(("temperature", "alpha", "beta", "normalise"), AUTHORS.get(setup.task.name, ()), strict=False)
         unset = {option: value for option, value in authors if option not in self.model_fields_set}
         return super().for_target(setup, target).model_copy(update=unset)
+
+    def search_space(self) -> SearchSpace:
+        """With the authors' grids."""
+        grids: SearchSpace = {"temperature": [5.0, 10.0, 20.0], "alpha": [0.2, 0.5, 0.7]}
+        return super().search_space() | grids | {"beta": [10.0, 100.0, 500.0, 1000.0], "normalise": [True, False]}
 
     def needs(self, setup: Setup) -> Needs:
         return {"teacher": BaselineOutputs()}

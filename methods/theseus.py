@@ -13,7 +13,18 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from harness import Classifier, Context, Needs, Predictor, Setup, StaticMethod, TrainingBatch, task_loss
+from harness import (
+    Classifier,
+    Context,
+    Needs,
+    Predictor,
+    SearchSpace,
+    Setup,
+    Span,
+    StaticMethod,
+    TrainingBatch,
+    task_loss,
+)
 
 Layer = TypeVar("Layer")
 
@@ -44,6 +55,9 @@ class Theseus(StaticMethod):
 
     def depths(self, backbone_depth: int) -> Sequence[int]:
         return [depth for depth in range(1, backbone_depth) if backbone_depth % depth == 0]
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"replacing_rate": Span(0.1, 0.9)}
 
     def needs(self, setup: Setup) -> Needs:
         return {"predecessor": setup.method("baseline")}

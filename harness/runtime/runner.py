@@ -18,7 +18,7 @@ from harness.progress import track
 from harness.runtime.choice import Runtime
 from harness.tasks.task import Inputs
 
-RUNTIME_VERSION = 2
+RUNTIME_VERSION = 3
 """Part of every trace's key. Raise it with any change that changes a runtime's logits or the counting of costs.
 
 Teachers' outputs come from the packed runtime, so a change in its numbers beyond rounding raises TRAINING_VERSION too.
@@ -104,7 +104,7 @@ class Runner:
         last = len(self.stages) - 1
         logits = np.full((last + 1, len(rows), self.outputs), np.nan)
         exits = np.full(len(rows), last)
-        lengths = self.tokenizers[0].encode(inputs).lengths[rows]
+        lengths, hashes = self.tokenizers[0].encode(inputs).lengths[rows], inputs.hashes[rows]
         active, state = np.arange(len(rows)), None
         for index, stage in enumerate(self.stages):
             if state is None:
@@ -116,7 +116,8 @@ class Runner:
             logits[index, active] = output.cpu().numpy()  # the one place where the host waits for a GPU
             if policy is None or index == last:
                 continue
-            leaving = policy.rule.exits(Evidence(logits[: index + 1, active], lengths[active]), policy.knob)
+            seen = Evidence(logits[: index + 1, active], lengths[active], hashes[active])
+            leaving = policy.rule.exits(seen, policy.knob)
             exits[active[leaving]] = index
             active = active[~leaving]
             if not len(active):

@@ -49,6 +49,11 @@ class Inputs:
     def fingerprint(self) -> str:
         return digest(self.texts)
 
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """[rows] spread evenly over [0, 1), and the same for a text wherever it occurs."""
+        return np.array([int(digest(row)[:10], 16) for row in self.texts]) / 16**10
+
 
 @dataclass(frozen=True, eq=False)
 class Split:

@@ -17,7 +17,7 @@ def random_trace(seed, examples=12, decimals=6):
     draw = np.random.default_rng(seed)
     costs = draw.integers(1, 9, (5, examples)).cumsum(0)
     logits = draw.normal(size=(5, examples, 3)).round(decimals)
-    return Trace(logits=logits, layers=costs, flops=costs, lengths=np.ones(examples, int))
+    return Trace(logits=logits, layers=costs, flops=costs, lengths=np.ones(examples, int), hashes=np.zeros(examples))
 
 
 @given(st.integers(0, 999), st.sampled_from(RULES), st.floats(1.01, 7), st.sampled_from([0, 6]))
@@ -36,7 +36,7 @@ def test_no_knob_comes_nearer_the_target_than_the_solved_one(seed, rule, target,
 def test_a_threshold_lies_midway_between_observed_values():
     logits = np.log([[[0.6, 0.4], [0.9, 0.1], [0.7, 0.3]]] * 2)
     costs = np.array([[2] * 3, [14] * 3])
-    trace = Trace(logits=logits, layers=costs, flops=costs, lengths=np.ones(3))
+    trace = Trace(logits=logits, layers=costs, flops=costs, lengths=np.ones(3), hashes=np.zeros(3))
     assert trace.settings(Confident()) == pytest.approx([1, 0.8, 0.65, 0])
 
 
@@ -77,5 +77,7 @@ def test_in_low_precision_disagreement_is_counted_and_bounded():
 
 def test_a_policy_expects_the_share_of_arrivals_that_leave_each_stage():
     top = np.array([[0.9, 0.6, 0.6, 0.6], [0.6, 0.6, 0.6, 0.6], [0.9, 0.9, 0.9, 0.6], [0.9] * 4, [0.6] * 4])
-    trace = Trace(logits=np.log(np.stack([top, 1 - top], -1)), layers=top, flops=top, lengths=np.ones(4))
+    trace = Trace(
+        logits=np.log(np.stack([top, 1 - top], -1)), layers=top, flops=top, lengths=np.ones(4), hashes=np.zeros(4)
+    )
     assert trace.policy(Confident(), 0.8).leaving == pytest.approx([1 / 4, 0, 2 / 3, 1, 0])

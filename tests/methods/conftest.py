@@ -18,6 +18,7 @@ def trace_of():
     def make(logits, depths=None):
         logits = np.asarray(logits, float)
         layers = np.cumsum(depths or [1] * len(logits))[:, None].repeat(logits.shape[1], axis=1)
-        return Trace(logits=logits, layers=layers, flops=layers, lengths=np.ones(logits.shape[1], int))
+        lengths, hashes = np.ones(logits.shape[1], int), np.arange(logits.shape[1]) / logits.shape[1]
+        return Trace(logits=logits, layers=layers, flops=layers, lengths=lengths, hashes=hashes)
 
     return make

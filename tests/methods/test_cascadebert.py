@@ -17,7 +17,7 @@ SMALL, LARGE = torch.tensor([[2, 0], [0, 0.5], [1, 0]]), torch.tensor([[3.0, 0],
 
 
 def test_confidence_is_the_top_probability():
-    confidence = Confident().measure(Evidence(SMALL.double().numpy()[None], np.ones(3)))
+    confidence = Confident().measure(Evidence(SMALL.double().numpy()[None], np.ones(3), np.zeros(3)))
     assert confidence == approx([0.880797, 0.622459, 0.731059], abs=1e-5)
 
 

@@ -11,7 +11,7 @@ GOLD = torch.tensor([1])
 
 
 def entropy(logits):
-    return LowEntropy(len(logits)).measure(Evidence(np.array([[logits]], float), np.ones(1)))[0]
+    return LowEntropy(len(logits)).measure(Evidence(np.array([[logits]], float), np.ones(1), np.zeros(1)))[0]
 
 
 def test_toy_cross_entropies_and_entropies(toy_logits):

@@ -3,8 +3,9 @@ import pytest
 import torch
 from pytest import approx
 
+import harness
 from harness import Evidence
-from methods.pabee import Patience, weighted_loss
+from methods.pabee import MixedPatience, Patience, weighted_loss
 
 RULE = Patience(depth=6, tolerance=0.1)
 
@@ -20,7 +21,7 @@ def test_loss_weighs_each_exit_by_its_depth(toy_logits):
 
 def test_the_counter_returns_to_zero_on_a_change_of_mind():
     logits = votes([0, 1, 1, 0, 0, 0])
-    assert [RULE.measure(Evidence(logits[:n], np.ones(1)))[0] for n in range(1, 7)] == [0, 0, 1, 0, 1, 2]
+    assert [RULE.measure(Evidence(logits[:n], np.ones(1), np.zeros(1)))[0] for n in range(1, 7)] == [0, 0, 1, 0, 1, 2]
 
 
 @pytest.mark.parametrize(("patience", "layer", "answer"), [(1, 3, 1), (2, 6, 0), (0, 7, 1)])
@@ -51,3 +52,17 @@ def test_exits_share_the_pooler_and_nothing_is_frozen(sweep):
     assert len({id(stage.head.linear.weight) for stage in stages}) == 12
     pairs = zip(stages[0].encoder.parameters(), pretrained.encoder.parameters(), strict=True)
     assert not any(torch.equal(after, before) for after, before in pairs if after.ndim > 1)
+
+
+@pytest.mark.parametrize(("patience", "counts"), [(2, [10, 0]), (2.3, [7, 3]), (3, [0, 10])])
+def test_a_mixed_patience_gives_its_fraction_of_the_inputs_the_higher_one(trace_of, patience, counts):
+    trace = trace_of(votes(*[[1] * 6] * 10))
+    assert np.bincount(trace.exits(MixedPatience(6, 0.1), patience), minlength=4).tolist() == [0, 0, *counts]
+
+
+def test_mixing_meets_the_targets_trains_nothing_and_is_marked(sweep, configure, trained):
+    config = configure(methods=["pabee"], speedups=[2, 2.5], options={"pabee": {"mix": True}}, timing=True)
+    assert [row.status for row in harness.run(config).rows] == ["ok"] * 3
+    assert not trained
+    assert "accelbench's extension" in harness.report([config.run_folder])
+    assert "extension" not in harness.report([sweep.config.run_folder])
