@@ -2,13 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test benchmark lint install
+.PHONY: demo test gate gate-baseline benchmark lint install
 
 demo: install
 	$(BIN)/bench run --methods table1 --task demo
 
 test: install
 	$(BIN)/pytest
+
+GATE_RUN = rm -rf runs/gate && $(BIN)/bench run --config tests/gate/bench.toml --no-timing --out runs/gate --cache-dir runs/gate/store
+
+gate: install
+	$(GATE_RUN) > /dev/null
+	$(BIN)/bench check tests/gate/baseline.json runs/gate --config tests/gate/bench.toml
+
+gate-baseline: install
+	$(GATE_RUN)
+	cp runs/gate/results.json tests/gate/baseline.json
 
 benchmark: install
 	$(BIN)/pytest --confcutdir tests/benchmarks tests/benchmarks

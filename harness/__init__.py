@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.analysing import analysis_folder as analysis_folder
+    from harness.analysing import analyze as analyze
+    from harness.checking import check as check
     from harness.clock.settings import ClockSettings as ClockSettings
     from harness.clock.stored import time_run as time_run
     from harness.clock.synthetic import time_synthetic as time_synthetic
@@ -44,24 +47,38 @@ if TYPE_CHECKING:
     from harness.planning import Plan as Plan
     from harness.planning import plan as plan
     from harness.registry import registered_methods as registered_methods
+    from harness.submitting import submit as submit
     from harness.sweep import run as run
     from harness.tasks.catalog import TASKS as TASKS
     from harness.tasks.catalog import load_task as load_task
     from harness.tasks.task import Inputs as Inputs
     from harness.tasks.task import Task as Task
     from harness.training import task_loss as task_loss
+    from harness.tuning import Tuning as Tuning
+    from harness.tuning import tune as tune
+    from reports.analyses import auroc as auroc
+    from reports.analyses import calibration_error as calibration_error
     from reports.analyses import difficulty_inversion_score as difficulty_inversion_score
     from reports.analyses import elue_score as elue_score
+    from reports.analysis_records import Analysis as Analysis
+    from reports.analysis_tables import render_analysis as render_analysis
     from reports.errors import InputError as InputError
+    from reports.folder import read_analysis as read_analysis
     from reports.folder import read_results as read_results
     from reports.folder import read_timings as read_timings
+    from reports.gate import Verdict as Verdict
+    from reports.gate_output import verdict_junit as verdict_junit
+    from reports.gate_output import verdict_markdown as verdict_markdown
     from reports.records import Results as Results
     from reports.records import Row as Row
     from reports.render import render_timings as render_timings
     from reports.report import report as report
+    from reports.submissions import Submission as Submission
     from reports.timings import Timings as Timings
 
 _MODULES = {
+    "harness.analysing": ["analysis_folder", "analyze"],
+    "harness.checking": ["check"],
     "harness.clock.settings": ["ClockSettings"],
     "harness.clock.stored": ["time_run"],
     "harness.clock.synthetic": ["time_synthetic"],
@@ -80,16 +97,23 @@ _MODULES = {
     "harness.options": ["Fraction", "Recipe", "SearchSpace", "Span"],
     "harness.planning": ["Plan", "plan"],
     "harness.registry": ["registered_methods"],
+    "harness.submitting": ["submit"],
     "harness.sweep": ["run"],
     "harness.tasks.catalog": ["TASKS", "load_task"],
     "harness.tasks.task": ["Inputs", "Task"],
     "harness.training": ["task_loss"],
-    "reports.analyses": ["difficulty_inversion_score", "elue_score"],
+    "harness.tuning": ["Tuning", "tune"],
+    "reports.analyses": ["auroc", "calibration_error", "difficulty_inversion_score", "elue_score"],
+    "reports.analysis_records": ["Analysis"],
+    "reports.analysis_tables": ["render_analysis"],
     "reports.errors": ["InputError"],
-    "reports.folder": ["read_results", "read_timings"],
+    "reports.folder": ["read_analysis", "read_results", "read_timings"],
+    "reports.gate": ["Verdict"],
+    "reports.gate_output": ["verdict_junit", "verdict_markdown"],
     "reports.records": ["Results", "Row"],
     "reports.render": ["render_timings"],
     "reports.report": ["report"],
+    "reports.submissions": ["Submission"],
     "reports.timings": ["Timings"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from platformdirs import user_cache_path
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
+from harness.checking import Tolerances
 from harness.digest import digest
 from harness.errors import describe, unknown
 from harness.method import Method
@@ -45,10 +46,13 @@ class Config(Options):
     timing: bool = True
     timed_rows: PositiveInt = 1024
     timing_seconds: NonNegativeFloat = 300
+    figures: bool = True
     recipe_source: str = ""
     training: Values = Field(default_factory=dict)
     options: dict[str, Values] = Field(default_factory=dict)
     task_options: dict[str, dict[str, Values]] = Field(default_factory=dict)
+    tuning: dict[str, dict[str, PositiveInt]] = Field(default_factory=dict)
+    check: Values = Field(default_factory=dict)
     data_dir: Path | None = None
     cache_dir: Path | None = None
     out: Path | None = None
@@ -67,8 +71,8 @@ class Config(Options):
         return self.max_train.get(task) if isinstance(self.max_train, dict) else self.max_train
 
     def public(self) -> Values:
-        """Without the folders of the data, the store and the run."""
-        return self.model_dump(mode="json", exclude=PATHS)
+        """Without the folders of the data, the store and the run, or the gate's tolerances."""
+        return self.model_dump(mode="json", exclude={*PATHS, "check"})
 
     def changed_options(self, task: str) -> list[str]:
         """The options for a task that are not the preset's, as `method.option=value`."""
@@ -97,7 +101,7 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
         InputError: For an unknown key, method, task, preset or device, or a bad value.
     """
     layers = [
-        _read(Path(file)) if file else {},
+        read_settings(Path(file)) if file else {},
         _checked({key: value for key, value in settings.items() if value is not None}, "setting"),
     ]
     asked = Config.parse(layers[0] | layers[1], "setting")
@@ -120,7 +124,8 @@ def _preset(name: str) -> Values:
     return tomllib.loads((files("harness") / "presets" / f"{name}.toml").read_text("utf-8"))
 
 
-def _read(file: Path) -> Values:
+def read_settings(file: Path) -> Values:
+    """One file's own settings, checked."""
     try:
         values = tomllib.loads(file.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -133,10 +138,11 @@ def _checked(values: Values, kind: str) -> Values:
     """One layer, with every name and value checked, whether or not this run uses it, and tasks spelt one way."""
     layer = Config.parse(values, kind)
     Recipe.parse(layer.training, "training option")
+    Tolerances.parse(layer.check, "check key")
     for table in (layer.options, *layer.task_options.values()):
         for name, options in table.items():
             method_class(name).parse(options, f"{name} option")
-    tables = (key for key in ("max_train", "task_options") if isinstance(values.get(key), dict))
+    tables = (key for key in ("max_train", "task_options", "tuning") if isinstance(values.get(key), dict))
     return values | {key: _by_task(values[key]) for key in tables}
 
 
@@ -159,7 +165,17 @@ def _over(lower: Values, upper: Values) -> Values:
         }
 
     by_task = {task: surviving(table) for task, table in lower.get("task_options", {}).items()}
-    return _merge(lower | {"options": surviving(lower.get("options", {})), "task_options": by_task}, upper)
+    # What was tuned is so no longer, once its options or its backbone are overridden.
+    all_changed = training or upper.get("backbone") not in (None, lower.get("backbone"))
+    tuning = {
+        task: {
+            name: n for name, n in spent.items() if name not in options | upper.get("task_options", {}).get(task, {})
+        }
+        for task, spent in lower.get("tuning", {}).items()
+        if not all_changed
+    }
+    kept = {"options": surviving(lower.get("options", {})), "task_options": by_task, "tuning": tuning}
+    return _merge(lower | kept, upper)
 
 
 def _merge(lower: Any, upper: Any) -> Any:

@@ -88,12 +88,14 @@ def _entrant(point: Point) -> Entrant:
 
 def _columns(record: TimedModel) -> dict[str, Any]:
     single, batched = record.passes[0], record.passes[-1]
-    columns = {
+    columns: dict[str, Any] = {
         "throughput_per_s": batched.throughput_per_s,
         "clock_noise": max(single.noise, batched.noise),
         "n_timed": len(single.ids),
         "disagreements": record.disagreements,
     }
+    if record.method == "baseline":
+        columns["matmul_ratios"] = {"latency": single.matmul_ratio, "throughput": batched.matmul_ratio}
     for name, ratio in (("speedup_latency", single.speedup), ("speedup_throughput", batched.speedup)):
         columns |= {name: ratio.value, f"{name}_low": ratio.low, f"{name}_high": ratio.high}
     return columns | {f"latency_{name}".replace("mean_", ""): value for name, value in record.latency or ()}

@@ -129,29 +129,39 @@ def plan(config: Config) -> Plan:
     Raises:
         InputError: For data or a model that can't be had.
     """
-    device = Device(torch.device(config.device), config.precision)
-    checkpoint = cache(partial(Checkpoint.find, max_length=config.max_length))
-    entries = {}
-    for task in config.tasks:
-        data = load_task(task, config.data_dir, config.train_rows(task), config.max_eval)
-        setup = Setup(
-            task=data.task,
-            train_rows=len(data.train),
-            backbone=checkpoint(config.backbone),
-            checkpoint=checkpoint,
-            method=partial(config.method, task=task),
-        )
-        for seed in config.seeds:
-            footing = Footing(setup=setup, data=data, seed=seed, device=device)
-            entries[footing] = [
-                _entry(footing, setup.method(name), target)
-                for name in config.methods
-                for target in ((1.0,) if name == "baseline" else config.speedups)
-            ]
-    return Plan(config=config, device=device, store=Store(config.store_folder), entries=entries)
+    return Planner(config).plan(config)
 
 
-def _entry(footing: Footing, method: Method, target: float) -> Entry:
+class Planner:
+    """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for."""
+
+    def __init__(self, config: Config) -> None:
+        self.device = Device(torch.device(config.device), config.precision)
+        self.checkpoint = cache(partial(Checkpoint.find, max_length=config.max_length))
+        self.data = cache(lambda task: load_task(task, config.data_dir, config.train_rows(task), config.max_eval))
+
+    def plan(self, config: Config) -> Plan:
+        entries = {}
+        for task in config.tasks:
+            data = self.data(task)
+            setup = Setup(
+                task=data.task,
+                train_rows=len(data.train),
+                backbone=self.checkpoint(config.backbone),
+                checkpoint=self.checkpoint,
+                method=partial(config.method, task=task),
+            )
+            for seed in config.seeds:
+                footing = Footing(setup=setup, data=data, seed=seed, device=self.device)
+                entries[footing] = [
+                    entry_of(footing, setup.method(name), target)
+                    for name in config.methods
+                    for target in ((1.0,) if name == "baseline" else config.speedups)
+                ]
+        return Plan(config=config, device=self.device, store=Store(config.store_folder), entries=entries)
+
+
+def entry_of(footing: Footing, method: Method, target: float) -> Entry:
     entry, setup = partial(Entry, footing=footing, target=target), footing.setup
     try:
         if setup.task.regression and not method.regression:

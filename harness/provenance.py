@@ -12,14 +12,17 @@ from harness.config import Config
 from harness.graph import Footing
 from harness.runtime.choice import Runtime, libraries
 from harness.tasks.catalog import TaskData
-from reports.records import Conditions, Provenance, Results, Row, TaskRecord
+from reports.records import Conditions, Curve, Provenance, Results, Row, TaskRecord
+from reports.vectors import pack
 
 ABSOLUTE_FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?:[^/\\'"\s]+[/\\])+(?=[^/\\'"\s])""")
 
 
-def results_of(config: Config, footings: list[Footing], rows: list[Row]) -> Results:
+def results_of(config: Config, footings: list[Footing], rows: list[Row], curves: list[Curve]) -> Results:
     tasks = {footing.data.task.name: _task_record(footing, config) for footing in footings}
-    results = Results(config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows)
+    results = Results(
+        config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows, curves=curves
+    )
     return Results.model_validate(without_folders(results.model_dump(mode="json")))
 
 
@@ -53,9 +56,10 @@ def _task_record(footing: Footing, config: Config) -> TaskRecord:
         note=_note(data),
         source=data.source,
         rows_available=data.available,
-        recipe_source=config.recipe_source,
+        recipe_source="tuned, starting from " * bool(config.tuning.get(data.task.name)) + config.recipe_source,
         changed_options=config.changed_options(data.task.name),
         backbone=backbone.name,
+        gold={name: pack(split.labels) for name, split in data.scored.items()},
         conditions=Conditions(
             preset=config.preset or "",
             backbone_revision=backbone.revision,

@@ -1,18 +1,25 @@
 """From an operating point to its row: the only place where a scored label is read."""
 
+import logging
+from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harness.config import Config
+from harness.errors import verdict
 from harness.evaluation import Evaluation, Outcome, baseline_costs
 from harness.method import Method, StaticMethod
-from harness.planning import Entry
+from harness.planning import Entry, Plan
 from reports import metrics
-from reports.records import Row
+from reports.records import Curve, Row
+from reports.vectors import pack
 
-TARGET_TOLERANCE = 0.01
+log = logging.getLogger(__name__)
+CURVE_POINTS = 41
 
 
 @dataclass(eq=False)
@@ -54,6 +61,8 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         metric=data.task.metric,
         n_eval=len(data.scored[split]),
         title=method.title,
+        tuning_trials=config.tuning.get(data.task.name, {}).get(method.name, 0),
+        note=method.note,
         kind="baseline" if method.name == "baseline" else "dynamic" if dynamic else "static",
         options=method.model_dump(mode="json"),
         checkpoints={model.name: model.revision for node in lineage for model in node.checkpoints.values()},
@@ -75,7 +84,7 @@ def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
     labels, predicted = footing.data.scored[row.split].labels, metrics.predictions(outcome.logits)
     baseline = baseline_costs(footing.setup, evaluation.inputs)
     speedups = {cost: metrics.speedup(baseline[cost], getattr(outcome, cost)) for cost in baseline}
-    missed = abs(speedups[row.match] / row.target - 1) > TARGET_TOLERANCE
+    missed = abs(speedups[row.match] / row.target - 1) > metrics.TARGET_TOLERANCE
     jobs = [store.entry(needed.key) for needed in node.lineage()]
     stored = jobs[-1]  # a lineage ends in the job itself
     point = Point(row, evaluation, outcome)
@@ -83,6 +92,7 @@ def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
         status="missed" if missed else "ok",
         reason=f"reached {speedups[row.match]:.3f}x in {row.match}" if missed else "",
         score=metrics.score(footing.data.task.metric, labels, predicted),
+        predictions=pack(predicted),
         collapsed=metrics.collapsed(labels, predicted),
         train_seconds=sum(job["seconds"] for job in jobs),
         trained_elsewhere=any(job["hardware"] != footing.device.hardware for job in jobs),
@@ -98,3 +108,59 @@ def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
         model_key=node.key,
     )
     return point
+
+
+def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Iterator[Point | Row]:
+    """For each scored split, the entry's point; or its row alone, where it declined or failed."""
+    for split in entry.footing.data.scored:
+        row = empty_row(entry, split, work.config)
+        try:
+            if problem := entry.problem or (entry.node and failures.get(entry.node.key)):
+                raise problem
+            log.info("%s: scoring %s at %gx on %s", entry.footing.title, entry.method.name, entry.target, split)
+            yield score_point(row, entry.method, work.evaluation(entry, split))
+        except Exception as error:  # one method's fault must not cost the others' results
+            log.debug("", exc_info=True)
+            yield without_result(row, *verdict(error))
+
+
+def curve_of(evaluation: Evaluation, labels: np.ndarray) -> dict[str, list[Any]]:
+    """A `Curve`'s figures: at every whole setting, or at thresholds that are evenly spaced in the matched cost."""
+    trace, rule, setup = evaluation.trace(), evaluation.rule, evaluation.node.footing.setup
+    if rule is None:
+        raise ValueError("A static method has no curve.")
+    examples, baseline = np.arange(len(labels)), baseline_costs(setup, evaluation.inputs)
+    knobs, costs = trace.settings(rule), getattr(trace, evaluation.config.match)
+
+    def saving(knob: float) -> float:
+        return -costs[trace.exits(rule, knob), examples].sum()
+
+    if len(knobs) > CURVE_POINTS:
+        steps = np.linspace(saving(knobs[0]), saving(knobs[-1]), CURVE_POINTS)
+        knobs = [knobs[index] for index in sorted({bisect_left(knobs, step, key=saving) for step in steps})]
+    places = [(trace.exits(rule, knob), examples) for knob in knobs]
+    figures = {f"speedup_{c}": [metrics.speedup(baseline[c], getattr(trace, c)[at]) for at in places] for c in baseline}
+    answers = [metrics.predictions(trace.logits[at]) for at in places]
+    scores = [metrics.score(setup.task.metric, labels, predicted) for predicted in answers]
+    return {
+        "knob": knobs,
+        "score": scores,
+        "collapsed": [metrics.collapsed(labels, said) for said in answers],
+        **figures,
+    }
+
+
+def curves_of(points: list[Point]) -> list[Curve]:
+    """One for each split and dynamic method whose targets share a model. The points are of one task and seed."""
+    found: dict[tuple[str, str], list[Point]] = {}
+    for point in points:
+        if point.evaluation.rule and point.outcome.exits is not None and point.row.score is not None:
+            found.setdefault((point.row.split, point.row.method), []).append(point)
+    return [
+        Curve(
+            **first.row.model_dump(include={"task", "split", "method", "seed"}),
+            **curve_of(first.evaluation, first.evaluation.node.footing.data.scored[split].labels),
+        )
+        for (split, _), (first, *others) in found.items()
+        if all(other.row.options == first.row.options for other in others)
+    ]

@@ -29,6 +29,11 @@ class Store:
         """What the entry's maker recorded about it."""
         return json.loads((self.folder(key) / ENTRY_FILE).read_text("utf-8"))
 
+    def remove(self, key: str) -> None:
+        with FileLock(self.folder(key).with_suffix(".lock")):
+            (self.folder(key) / ENTRY_FILE).unlink(missing_ok=True)  # first, so that no half of it passes for whole
+            shutil.rmtree(self.folder(key), ignore_errors=True)
+
     def ensure(self, key: str, make: Callable[[Path], dict[str, Any]]) -> Path:
         """The entry's folder. If there is none, `make` fills an empty one and returns the entry's record.
 

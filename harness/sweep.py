@@ -1,19 +1,18 @@
 """A whole run: train, trace, solve, score, run for real, and write the run folder."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 
 from harness.clock.output import timings_of
 from harness.config import Config
-from harness.errors import describe, verdict
+from harness.errors import describe
 from harness.graph import Node
 from harness.measuring import clock_settings, confirm_points, time_points
-from harness.planning import Entry, Plan, plan
+from harness.planning import Plan, plan
 from harness.progress import duration
 from harness.provenance import results_of
-from harness.scoring import Point, empty_row, score_point, without_result
-from reports.folder import check_writable, write_run
+from harness.scoring import Point, curves_of, score_entry
+from reports.folder import check_settings_file, check_writable, write_run
 from reports.records import Local, Results, Row
 
 log = logging.getLogger(__name__)
@@ -26,22 +25,22 @@ def run(config: Config) -> Results:
         InputError: Before any training, for anything in the configuration that can't be had.
     """
     work = plan(config)
-    work.fetch_weights()
-    check_writable(config.store_folder, "--cache-dir")
-    check_writable(config.run_folder, "--out")
-    failures = _train(work)
+    check_settings_file(config.run_folder)
+    prepare(work, config.run_folder)
+    failures = train_jobs(work)
     rows: list[Row] = []
-    timed = []
+    timed, curves = [], []
     for entries in work.entries.values():
-        scored = [result for entry in entries for result in _score(work, entry, failures)]
+        scored = [result for entry in entries for result in score_entry(work, entry, failures)]
         points = [result for result in scored if isinstance(result, Point)]
         if config.timing:
             timed += time_points(points, config)
         confirm_points([point for point in points if point.row.disagreements is None], config)
         for point in points:
             point.save(config.run_folder)
+        curves += curves_of(points)
         rows += [result.row if isinstance(result, Point) else result for result in scored]
-    results = results_of(config, list(work.entries), rows)
+    results = results_of(config, list(work.entries), rows, curves)
     data_dir = config.data_dir and config.data_dir.resolve()
     local = Local(
         store=config.store_folder.resolve(), data_dir=data_dir, working_folder=Path.cwd(), config=config.public()
@@ -50,7 +49,14 @@ def run(config: Config) -> Results:
     return results
 
 
-def _train(work: Plan) -> dict[str, Exception]:
+def prepare(work: Plan, out: Path) -> None:
+    """Fail now, rather than after hours, for weights that can't be had or a folder that can't be written."""
+    work.fetch_weights()
+    check_writable(work.store.root, "--cache-dir")
+    check_writable(out, "--out")
+
+
+def train_jobs(work: Plan) -> dict[str, Exception]:
     """Run the jobs that are not stored. Gives the error of each that failed, or whose prerequisite did."""
     failures: dict[str, Exception] = {}
     nodes = work.nodes()
@@ -74,16 +80,3 @@ def _require_inputs(node: Node, failures: dict[str, Exception]) -> None:
     for needed in node.inputs.values():
         if needed.key in failures:
             raise RuntimeError(f"It needs {needed.job.label}, which failed.")
-
-
-def _score(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Iterator[Point | Row]:
-    for split in entry.footing.data.scored:
-        row = empty_row(entry, split, work.config)
-        try:
-            if problem := entry.problem or (entry.node and failures.get(entry.node.key)):
-                raise problem
-            log.info("%s: scoring %s at %gx on %s", entry.footing.title, entry.method.name, entry.target, split)
-            yield score_point(row, entry.method, work.evaluation(entry, split))
-        except Exception as error:  # as in _train
-            log.debug("", exc_info=True)
-            yield without_result(row, *verdict(error))

@@ -4,6 +4,8 @@ import numpy as np
 
 from reports.errors import InputError
 
+CALIBRATION_BINS = 10
+
 
 def difficulty_inversion_score(confidence: np.ndarray, hard: np.ndarray) -> float:
     """The share of (easy, hard) pairs in which the hard example is not the more confident (Li et al. 2020, eq. 1-3).
@@ -16,6 +18,17 @@ def difficulty_inversion_score(confidence: np.ndarray, hard: np.ndarray) -> floa
     if not len(of_easy) or not len(of_hard):
         return float("nan")
     return 1 - float(np.searchsorted(of_easy, of_hard, side="left").sum()) / (len(of_easy) * len(of_hard))
+
+
+def auroc(confidence: np.ndarray, hard: np.ndarray) -> float:
+    """Of the confidence, for telling easy examples from hard ones: DIS, with a tie counted as half an inversion."""
+    return (difficulty_inversion_score(confidence, hard) + 1 - difficulty_inversion_score(-confidence, hard)) / 2
+
+
+def calibration_error(confidence: np.ndarray, wrong: np.ndarray) -> float:
+    """The gap between confidence and accuracy within equal bins of confidence, weighted by their examples."""
+    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - ~np.asarray(wrong, bool))).sum() / len(confidence))
 
 
 def elue_score(points: list[tuple[float, float]], reference: list[tuple[float, float]]) -> float:

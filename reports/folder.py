@@ -1,19 +1,31 @@
-"""Reading and writing a run folder, and a folder of timings."""
+"""Reading and writing a run folder, and those of timings, analyses and submissions."""
 
 import json
 import tempfile
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from reports.analysis_records import FAMILIES, Analysis
+from reports.analysis_tables import AnalysisReport
+from reports.drawing import FORMATS, Picture
 from reports.errors import InputError
-from reports.merge import merge
+from reports.figures import SPEEDUPS, run_figures
+from reports.markup import Table, written
+from reports.merge import Merged, merge
+from reports.page import SETTINGS_FILE, page, settings_text
 from reports.records import FORMAT_VERSION, Local, Record, Results
 from reports.render import render, render_timings
+from reports.submissions import Submission
 from reports.timings import Timings
 
-FILES = {"results.csv": "csv", "table.md": "markdown", "table.tex": "latex"}
+FILES = {"results.csv": "csv", "table.md": "markdown", "table.tex": "latex", "report.html": "html"}
+RUN_FIGURES = (*SPEEDUPS, "clock", "exits")
+SETTINGS_HEADER = "# The settings of this folder's results. accelbench replaces this file: edit a copy.\n"
+SUBMISSIONS = "submissions"
 TIMING_FILES = {"timings.md": "markdown", "timings.tex": "latex"}
 R = TypeVar("R", bound=Record)
 
@@ -29,18 +41,56 @@ def check_writable(folder: Path, flag: str) -> None:
 
 def write_run(folder: Path, results: Results, timings: Timings, local: Local) -> None:
     """Write the results, their tables, the raw timing samples, and this machine's paths."""
-    _write(folder / "results.json", results.model_dump_json(indent=1) + "\n")
-    _write(folder / "timings.json", timings.model_dump_json() + "\n")
-    _write(folder / "local.json", local.model_dump_json(indent=1) + "\n")
-    merged = merge({folder.name: results})
+    write_file(folder / "results.json", results.model_dump_json(indent=1) + "\n")
+    write_file(folder / "timings.json", timings.model_dump_json() + "\n")
+    write_file(folder / "local.json", local.model_dump_json(indent=1) + "\n")
+    write_file(folder / SETTINGS_FILE, SETTINGS_HEADER + settings_text(results.config))
+    # An earlier run's figure of the clock would pass for that of an untimed one.
+    for (task, split), kind, form in product({(row.task, row.split) for row in results.rows}, RUN_FIGURES, FORMATS):
+        (folder / "figures" / f"{task}_{split}_{kind}.{form}").unlink(missing_ok=True)
+    write_report(folder, merge({folder.name: results}))
+
+
+def write_report(folder: Path, merged: Merged, tables: Sequence[Table] | None = None) -> None:
+    """Every format of the runs' tables, or of these, and the figures."""
     for name, form in FILES.items():
-        _write(folder / name, render(merged, form))
+        write_file(folder / name, render(merged, form, tables))
+    _write_figures(folder, run_figures(merged))
+
+
+def write_analysis(folder: Path, analysis: Analysis) -> None:
+    write_file(folder / "analysis.json", analysis.model_dump_json(indent=1) + "\n")
+    write_file(folder / SETTINGS_FILE, SETTINGS_HEADER + settings_text(analysis.results.config))
+    report = AnalysisReport(analysis)
+    tables, pictures = report.tables(), list(report.pictures())
+    write_file(folder / "analysis.md", written(tables, "markdown"))
+    write_file(folder / "analysis.tex", written(tables, "latex"))
+    depths = sorted({probe.depth for probe in analysis.probes if probe.family in FAMILIES})
+    command = f"analyze --depths {','.join(map(str, depths))}" if depths else "analyze"
+    write_file(folder / "analysis.html", page([analysis.results], tables, pictures, command))
+    _write_figures(folder, pictures)
+
+
+def write_submission(folder: Path, submission: Submission) -> None:
+    write_file(folder / f"{submission.stem}.json", submission.model_dump_json(indent=1) + "\n")
+
+
+def check_settings_file(folder: Path) -> None:
+    """Fail now if the folder's settings file is the user's own."""
+    if (file := folder / SETTINGS_FILE).exists() and not file.read_bytes().startswith(SETTINGS_HEADER.encode()):
+        raise InputError(f"{file} was not written by accelbench, and would be replaced. Give another --out.")
+
+
+def _write_figures(folder: Path, pictures: Sequence[Picture]) -> None:
+    for picture, form in product(pictures, FORMATS):
+        (folder / "figures").mkdir(exist_ok=True)
+        write_file(folder / "figures" / f"{picture.name}.{form}", picture.image(form))
 
 
 def write_timings(folder: Path, timings: Timings) -> None:
-    _write(folder / "timings.json", timings.model_dump_json() + "\n")
+    write_file(folder / "timings.json", timings.model_dump_json() + "\n")
     for name, form in TIMING_FILES.items():
-        _write(folder / name, render_timings(timings, form))
+        write_file(folder / name, render_timings(timings, form))
 
 
 def read_results(run: Path | str) -> Results:
@@ -53,12 +103,27 @@ def read_timings(folder: Path | str) -> Timings:
     return _read_versioned(Timings, Path(folder), "timings.json")
 
 
+def read_analysis(folder: Path | str) -> Analysis:
+    """What `bench analyze` measured, given its folder or its `analysis.json`."""
+    return _read_versioned(Analysis, Path(folder), "analysis.json")
+
+
+def read_submissions(runs: Sequence[Path | str]) -> list[Submission]:
+    folders = dict.fromkeys(run_folder(run).resolve() / SUBMISSIONS for run in runs)
+    return [_read_versioned(Submission, file, file.name) for at in folders for file in sorted(at.glob("*.json"))]
+
+
+def run_folder(run: Path | str) -> Path:
+    """Given it or its `results.json`."""
+    return Path(run).parent if Path(run).is_file() else Path(run)
+
+
 def read_local(folder: Path) -> Local:
     file = folder / "local.json"
     if not file.exists():
         raise InputError(
             f"{folder} has no local.json, which says where its models are. A published run has only its results: "
-            "repeat `bench run` to get one that can be timed."
+            "repeat `bench run` to get one with models."
         )
     return _validated(Local, _json(file), file)
 
@@ -86,11 +151,12 @@ def _validated(kind: type[R], values: Any, file: Path) -> R:
         return kind.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
+        where = ".".join(map(str, first["loc"])) or "the top"
         raise InputError(f"{file} is damaged at {where}: {first['msg']}. Run the sweep again to rewrite it.") from error
 
 
-def _write(file: Path, text: str) -> None:
+def write_file(file: Path, content: str | bytes) -> None:
+    """Whole or not at all."""
     draft = file.with_name(file.name + ".draft")
-    draft.write_text(text, "utf-8", newline="\n")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
     draft.replace(file)

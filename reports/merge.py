@@ -4,17 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from reports.errors import InputError
-from reports.records import TABLE1, Results, Row, TaskRecord
+from reports.records import TABLE1, Curve, Results, Row, TaskRecord
 
 WAY_OUT = "Report them apart, or run them again with the same settings."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Merged:
-    """The tasks and rows of one or more runs."""
+    """The tasks, rows and curves of one or more runs."""
 
     tasks: dict[str, TaskRecord]
     rows: list[Row]
+    curves: list[Curve]
+    runs: list[Results]
+    figures: bool
+    """Whether to draw any."""
 
 
 def chosen_methods(asked: Sequence[str], present: Sequence[str]) -> list[str]:
@@ -43,7 +47,16 @@ def merge(runs: Mapping[str, Results], methods: Sequence[str] = ()) -> Merged:
                 key = row.task, row.split, row.method, row.target, row.seed
                 rows[key] = _same_row(rows.get(key, row), row)
     _check_columns(list(rows.values()))
-    return Merged({task: record for task, (_, record) in tasks.items()}, list(rows.values()))
+    curves = {(c.task, c.split, c.method, c.seed): c for results in runs.values() for c in results.curves}
+    for place in curves.copy():  # a curve is of one model and rule
+        if (
+            len({repr(row.options) for row in rows.values() if (row.task, row.split, row.method, row.seed) == place})
+            != 1
+        ):
+            del curves[place]
+    records = {task: record for task, (_, record) in tasks.items()}
+    figures = any(results.config.get("figures", True) for results in runs.values())
+    return Merged(records, list(rows.values()), list(curves.values()), list(runs.values()), figures)
 
 
 def _same_task(first_name: str, first: TaskRecord, name: str, record: TaskRecord) -> tuple[str, TaskRecord]:

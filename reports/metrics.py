@@ -5,7 +5,9 @@ from typing import Literal
 import numpy as np
 
 Metric = Literal["accuracy", "f1", "matthews", "spearman"]
+LOWEST = {"accuracy": 0, "f1": 0, "matthews": -100, "spearman": -100}
 
+TARGET_TOLERANCE = 0.01
 COLLAPSED_SHARE = 0.98
 COLLAPSED_EXCESS = 0.10
 

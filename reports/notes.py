@@ -17,14 +17,23 @@ SAW_GLUE = re.compile(r"all-MiniLM")
 
 def score_notes(merged: Merged) -> list[str]:
     rows = merged.rows
-    notes = ["Bold is the best score at a target, among the methods that are at least that fast and not collapsed."]
-    if any(row.status == "missed" for row in rows):
-        notes.append(f"{MISSED_MARK} More than 1% from the target.")
-    if any(row.collapsed for row in rows):
-        notes.append("Collapsed: one class takes at least 98% of the predictions. Such a score is not ranked.")
+    notes = [
+        "Bold is the best score at a target, and each that a paired test can't tell from it (two-sided, 5%, "
+        "Holm-corrected), among the methods that are at least that fast and not collapsed.",
+        *seed_notes(merged),
+    ]
+    notes += mark_notes(rows)
     notes += [f"{_name(merged, row)} {row.status}: {row.reason.rstrip('.')}." for row in rows if row.score is None]
-    notes += _width_notes([row for row in rows if row.match == "layers"])
-    return list(dict.fromkeys(notes + _footing_notes(merged)))
+    notes += width_notes([row for row in rows if row.match == "layers"])
+    return list(dict.fromkeys(notes + footing_notes(merged)))
+
+
+def interval_notes(merged: Merged) -> list[str]:
+    method = (
+        "Differences are in points, and paired by example and seed. The intervals are not corrected for their number. "
+        "Kept is the score as a share of the baseline's."
+    )
+    return list(dict.fromkeys([method, *mark_notes(merged.rows), *seed_notes(merged), *footing_notes(merged)]))
 
 
 def cost_notes(merged: Merged) -> list[str]:
@@ -34,7 +43,7 @@ def cost_notes(merged: Merged) -> list[str]:
         "model run. Training time includes all that a method needs, such as its teacher.",
         *_per_task(merged, {task: _clock_note(merged, task) for task in merged.tasks}),
         *(note for record in merged.tasks.values() for note in runtime_notes(record.conditions.runtime)),
-        *_width_notes(rows),
+        *width_notes(rows),
     ]
     notes += [
         f"{_name(merged, row)} ({row.split}): rounding changed the exit or prediction of {row.disagreements} of the "
@@ -46,7 +55,17 @@ def cost_notes(merged: Merged) -> list[str]:
         notes.append(f"Trained, at least in part, on other hardware or threads: {', '.join(elsewhere)}.")
     if _timed_apart(rows):
         notes.append("Some rows were timed beside another pass of the baseline than that shown: compare their ratios.")
-    return list(dict.fromkeys(notes + _footing_notes(merged)))
+    return list(dict.fromkeys(notes + footing_notes(merged)))
+
+
+def mark_notes(rows: list[Row]) -> list[str]:
+    missed = [f"{MISSED_MARK} More than 1% from the target."] * any(row.status == "missed" for row in rows)
+    collapsed = "Collapsed: one class takes at least 98% of the predictions. Such a score is not ranked."
+    return missed + [collapsed] * any(row.collapsed for row in rows)
+
+
+def metric_label(metric: str) -> str:
+    return f"{METRICS[metric][0].upper()}{METRICS[metric][1:]}, %"
 
 
 def noise_note(noise: float) -> str:
@@ -69,19 +88,38 @@ def _name(merged: Merged, row: Row) -> str:
     return f"{row.title} at {row.target:g}x on {merged.tasks[row.task].title}"
 
 
-def _footing_notes(merged: Merged) -> list[str]:
+def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
     """What every table states: data, seeds, preset, models, device and hyper-parameters."""
     notes = [
-        _task_note(record, [row for row in merged.rows if row.task == task]) for task, record in merged.tasks.items()
+        _task_note(record, [row for row in merged.rows if row.task == task], dev)
+        for task, record in merged.tasks.items()
     ]
     notes += _per_task(merged, {task: _settings_note(record) for task, record in merged.tasks.items()})
+    notes += _per_task(merged, {task: _tuning_note(merged, task) for task in merged.tasks})
     for row in merged.rows:
+        notes += [f"{row.title}: {row.note}"] * bool(row.note)
         others = [name for name in row.checkpoints if not PAPER_CHECKPOINT.fullmatch(name)]
         notes += [f"{row.title} uses {name}, which is not the paper's checkpoint." for name in others]
         record = merged.tasks[row.task]
         if record.source != "generated" and any(map(SAW_GLUE.search, (record.backbone, *row.checkpoints))):
             notes.append("The MiniLM sentence encoders were trained on NLI and Quora pairs: publish no such score.")
     return notes
+
+
+def seed_notes(merged: Merged) -> list[str]:
+    one = "With one seed, intervals and tests cover the sampling of examples only, not the variation between trainings."
+    many = "± is the standard deviation over seeds. Intervals and tests cover the sampling of examples and of seeds."
+    seeds = {task: {row.seed for row in merged.rows if row.task == task} for task in merged.tasks}
+    return _per_task(merged, {task: many if len(found) > 1 else one for task, found in seeds.items()})
+
+
+def _tuning_note(merged: Merged, task: str) -> str:
+    budgets: dict[int, dict[str, None]] = {}
+    for row in (row for row in merged.rows if row.task == task and row.score is not None):
+        budgets.setdefault(row.tuning_trials, {})[row.title] = None
+    if len(budgets) > 1:
+        return f"Unequal tuning, in trials: {'; '.join(f'{n} for ' + ', '.join(who) for n, who in budgets.items())}."
+    return "".join(f"Every method was tuned on the holdout, with a budget of {n} trials." for n in budgets if n)
 
 
 def _timed_apart(rows: list[Row]) -> bool:
@@ -100,18 +138,17 @@ def _per_task(merged: Merged, notes: dict[str, str]) -> list[str]:
     titles: dict[str, list[str]] = {}
     for task, note in notes.items():
         titles.setdefault(note, []).append(merged.tasks[task].title)
-    return [note if len(titles) == 1 else f"{', '.join(names)}. {note}" for note, names in titles.items()]
+    return [note if len(titles) == 1 else f"{', '.join(names)}. {note}" for note, names in titles.items() if note]
 
 
-def _task_note(record: TaskRecord, rows: list[Row]) -> str:
+def _task_note(record: TaskRecord, rows: list[Row], dev: bool) -> str:
     used, available = record.conditions.rows, record.rows_available
     scored = " and ".join(f"{used[split]:,} of {available[split]:,} {split}" for split in available if split != "train")
     seeds = sorted({row.seed for row in rows})
     over = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean of seeds {', '.join(map(str, seeds))}"
-    return (
-        f"{record.title}: {METRICS[record.metric]} on {scored} rows (development set, not test); trained on "
-        f"{used['train']:,} of {available['train']:,} rows ({record.source}); {over}. {record.note}"
-    ).strip()
+    trained = f"trained on {used['train']:,} of {available['train']:,} rows ({record.source})"
+    how = f" on {scored} rows (development set, not test); {trained}; {over}" if dev else f"; {trained}"
+    return f"{record.title}: {METRICS[record.metric]}{how}. {record.note}".strip()
 
 
 def _settings_note(record: TaskRecord) -> str:
@@ -143,7 +180,7 @@ def _clock_note(merged: Merged, task: str) -> str:
     )
 
 
-def _width_notes(rows: list[Row]) -> list[str]:
+def width_notes(rows: list[Row]) -> list[str]:
     return [
         f"{row.title} runs a model that is not as wide as the backbone, so its layer count misleads: compare FLOPs."
         for row in rows

@@ -1,9 +1,9 @@
 """What `results.json` holds. Every table can be made from these records alone."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from reports.metrics import Metric
 
@@ -14,6 +14,19 @@ TABLE1 = ("baseline", "bert-nl", "bert-small", "pkd", "theseus", "deebert", "pab
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+
+
+class Ratio(Record):
+    """The baseline's total time over a method's, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def margin(self) -> float:
+        """The interval's longer side, as a share of the value."""
+        return self.high / self.value - 1
 
 
 class Row(Record):
@@ -54,6 +67,8 @@ class Row(Record):
     throughput_per_s: float | None = None
     clock_noise: float | None = None
     """The baseline's standard deviation on the same work, round to round, as a share of its mean."""
+    matmul_ratios: dict[str, Ratio] = {}
+    """In the baseline's row, for `latency` and `throughput`: the time of a fixed matrix product over an example's."""
     n_timed: int | None = None
     disagreements: int | None = None
     """Examples whose prediction or exit, in a real run, was not the scored one."""
@@ -67,6 +82,12 @@ class Row(Record):
     trained_elsewhere: bool = False
     """Whether some of `train_seconds` was spent on other hardware than this run's."""
     model_key: str | None = None
+    predictions: str = ""
+    """Each example's class or value, packed."""
+    tuning_trials: int = 0
+    """How many settings `bench tune` tried for it."""
+    note: str = ""
+    """What the method says that a reader must know."""
     title: str
     kind: Literal["baseline", "static", "dynamic"]
     options: dict[str, Any]
@@ -77,6 +98,20 @@ class Row(Record):
     def trace_file(self) -> str:
         """Where a run folder keeps this row's examples."""
         return f"traces/{self.task}_{self.split}_{self.method}_{self.target:.10g}x_seed{self.seed}.npz"
+
+
+class Curve(Record):
+    """A dynamic method at settings all along its knob, slowest first."""
+
+    task: str
+    split: str
+    method: str
+    seed: int
+    knob: list[float]
+    score: list[float]
+    collapsed: list[bool]
+    speedup_layers: list[float]
+    speedup_flops: list[float]
 
 
 class Conditions(Record):
@@ -110,6 +145,8 @@ class TaskRecord(Record):
     changed_options: list[str]
     backbone: str
     conditions: Conditions
+    gold: dict[str, str]
+    """Each scored split's labels, packed."""
 
 
 class Provenance(Record):
@@ -126,6 +163,14 @@ class Results(Record):
     provenance: Provenance
     tasks: dict[str, TaskRecord]
     rows: list[Row]
+    curves: list[Curve] = []
+
+    @model_validator(mode="after")
+    def _rows_have_their_tasks(self) -> Self:
+        for row in self.rows:
+            if row.task not in self.tasks or row.split not in self.tasks[row.task].gold:
+                raise ValueError(f"`tasks` lacks {row.task}'s split {row.split}")
+        return self
 
     @property
     def failed(self) -> list[Row]:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from reports.timings import Latency, Ratio
+from reports.records import Ratio
+from reports.timings import Latency
 
 DRIFT_LEVEL = 0.9
 

@@ -1,52 +1,17 @@
-"""The two tables, as cells: scores at equal cost (the paper's Table 1), and what each method costs."""
+"""A run's tables, as cells: scores at equal cost (the paper's Table 1), their intervals, and what each method costs."""
 
 from dataclasses import dataclass
 from statistics import fmean, harmonic_mean
 
+from reports.grid import PAPER_COLUMNS, Column, Grid, Line, grid_of, mean
+from reports.markup import ABSENT, Cell, Group, Table, figure, shown
 from reports.merge import Merged
-from reports.notes import MISSED_MARK, clock_margin, cost_notes, score_notes
-from reports.records import TABLE1, Row
+from reports.metrics import LOWEST, Metric
+from reports.notes import MISSED_MARK, clock_margin, cost_notes, interval_notes, score_notes
+from reports.records import Row
+from reports.uncertainty import Scores, level_with_best
 
-Column = tuple[str, str]
-"""A task and a split."""
-PAPER_COLUMNS = [("mnli", "matched"), ("mnli", "mismatched")] + [
-    (task, "dev") for task in ("mrpc", "qnli", "qqp", "rte", "sst2")
-]
-SPLIT_SUFFIXES = {"dev": "", "matched": "-m", "mismatched": "-mm"}
-KINDS = ("baseline", "static", "dynamic")
-ABSENT, COLLAPSED_MARK = "-", " collapsed"
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    bold: bool = False
-
-
-@dataclass(frozen=True)
-class Group:
-    """Rows under one heading, which may be empty."""
-
-    heading: str
-    rows: list[list[Cell]]
-
-
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    header: list[str]
-    groups: list[Group]
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class Line:
-    """A method at a target: a line of either table."""
-
-    target: float
-    kind: str
-    method: str
-    title: str
+COLLAPSED_MARK = " collapsed"
 
 
 @dataclass(frozen=True)
@@ -54,106 +19,146 @@ class Standing:
     """A cell of Table 1 before it is ranked."""
 
     text: str
-    score: float | None = None
+    scores: Scores | None = None
     ranked: bool = False
     marks: frozenset[str] = frozenset()
 
     @property
     def marked_text(self) -> str:
-        return self.text + "".join(mark for mark in (MISSED_MARK, COLLAPSED_MARK) if mark in self.marks)
+        return self.text + _marked(self.marks)
 
 
-class Grid:
-    """Rows by line and column. Each place holds one row per seed."""
-
-    def __init__(self, merged: Merged) -> None:
-        self.places: dict[tuple[Line, Column], list[Row]] = {}
-        for row in merged.rows:
-            line = Line(row.target, row.kind, row.method, row.title)
-            self.places.setdefault((line, (row.task, row.split)), []).append(row)
-        methods = [*TABLE1, *sorted({row.method for row in merged.rows})]
-        self.lines = sorted(
-            {line for line, _ in self.places},
-            key=lambda line: (line.target, KINDS.index(line.kind), methods.index(line.method)),
-        )
-        columns = {column for _, column in self.places}
-        self.columns = sorted(columns, key=(PAPER_COLUMNS + sorted(columns)).index)
-        self.names = {(task, split): merged.tasks[task].title + SPLIT_SUFFIXES[split] for task, split in columns}
-
-    def rows(self, line: Line, column: Column) -> list[Row]:
-        return self.places.get((line, column), [])
+def run_tables(merged: Merged) -> list[Table]:
+    return [score_table(merged), interval_table(merged), cost_table(merged)]
 
 
 def score_table(merged: Merged) -> Table:
     """Table 1 of Li et al. (2020): the baseline, then each target's static and dynamic methods."""
-    grid = Grid(merged)
-    header = ["Method", *(grid.names[column] for column in grid.columns)]
-    standings = {line: [_standing(grid.rows(line, column)) for column in grid.columns] for line in grid.lines}
+    grid = grid_of(merged)
+    columns = {grid.names[c]: {line: _standing(grid, line, c) for line in grid.lines} for c in grid.columns}
     if set(PAPER_COLUMNS) <= set(grid.columns):
-        header.append("Average")
-        for line_standings in standings.values():
-            line_standings.append(_average(line_standings[: len(PAPER_COLUMNS)]))
+        seven = list(columns.values())[: len(PAPER_COLUMNS)]
+        columns["Average"] = {line: _average([column[line] for column in seven]) for line in grid.lines}
+    leaders = {name: _leaders(standings) for name, standings in columns.items()}
     groups: dict[str, list[list[Cell]]] = {}
     for line in grid.lines:
-        rivals = [standings[other] for other in grid.lines if other.target == line.target and line.kind != "baseline"]
-        cells = [
-            Cell(standing.marked_text, _is_best(standing, [rival[index] for rival in rivals]))
-            for index, standing in enumerate(standings[line])
-        ]
-        heading = "" if line.kind == "baseline" else f"~{line.target:g}x, {line.kind}"
-        groups.setdefault(heading, []).append([Cell(line.title), *cells])
+        cells = [Cell(standings[line].marked_text, line in leaders[name]) for name, standings in columns.items()]
+        groups.setdefault(line.heading, []).append([Cell(line.title), *cells])
     caption = "Score in percent (speed-up reached) at each target"
-    return Table(caption, header, [Group(*group) for group in groups.items()], score_notes(merged))
+    return Table(caption, ["Method", *columns], [Group(*group) for group in groups.items()], score_notes(merged))
+
+
+def interval_table(merged: Merged) -> Table:
+    """Each score, and its paired difference from the baseline's."""
+    grid = grid_of(merged)
+    groups = [
+        Group.plain(grid.names[column], (_interval_cells(grid, line, column) for line in grid.scored(column)))
+        for column in grid.columns
+    ]
+    header = ["Method", "Target", "Score", "Difference", "Kept"]
+    return Table("Score and difference from the baseline [95% interval]", header, groups, interval_notes(merged))
 
 
 def cost_table(merged: Merged) -> Table:
     """Counted and measured costs per example, each with its speed-up, and the training time."""
-    grid = Grid(merged)
-    groups = []
-    for column in grid.columns:
-        places = ((line, rows) for line in grid.lines if (rows := grid.rows(line, column)))
-        lines = [_cost_cells(line, rows) for line, rows in places if all(row.score is not None for row in rows)]
-        groups.append(Group(grid.names[column], lines))
+    grid = grid_of(merged)
+    groups = [Group.plain(grid.names[c], (_cost_cells(*at) for at in grid.scored(c).items())) for c in grid.columns]
     header = ["Method", "Target", "Layers", "GFLOPs", "Latency, ms", "p99, ms", "Examples/s", "Training, s"]
     return Table("Cost per example (speed-up), counted and on the clock", header, groups, cost_notes(merged))
 
 
-def _standing(rows: list[Row]) -> Standing:
-    score = _mean(rows, "score")
-    if score is None:
-        return Standing(next((row.status for row in rows if row.score is None), ABSENT))
-    reached = harmonic_mean([getattr(row, f"speedup_{row.match}") for row in rows])
+def score_interval(scores: Scores, metric: Metric) -> tuple[float, float]:
+    """Cut to the range of the metric."""
+    low, high = scores.estimate().interval
+    return max(low, LOWEST[metric]), min(high, 100)
+
+
+def interval_text(scores: Scores, metric: Metric) -> str:
+    return "{} [{:.1f}, {:.1f}]".format(_with_spread(scores), *score_interval(scores, metric))
+
+
+def difference_text(difference: Scores) -> str:
+    estimate = difference.estimate()
+    low, high = estimate.interval
+    return f"{estimate.value:+z.1f} [{low:+z.1f}, {high:+z.1f}]"
+
+
+def reached_text(rows: list[Row]) -> str:
+    """The speed-up that was reached, with the cell's marks."""
+    return f"({_reached(rows):.2f}x)" + _marked(_marks(rows))
+
+
+def target_text(rows: list[Row]) -> str:
+    return f"{rows[0].target:g}x" + f" {reached_text(rows)}" * bool(_marks(rows))
+
+
+def _reached(rows: list[Row]) -> float:
+    return harmonic_mean([getattr(row, f"speedup_{row.match}") for row in rows])
+
+
+def _marks(rows: list[Row]) -> frozenset[str]:
     missed, collapsed = any(row.status == "missed" for row in rows), any(row.collapsed for row in rows)
-    marks = frozenset([MISSED_MARK] * missed + [COLLAPSED_MARK] * collapsed)
+    return frozenset([MISSED_MARK] * missed + [COLLAPSED_MARK] * collapsed)
+
+
+def _marked(marks: frozenset[str]) -> str:
+    return "".join(mark for mark in (MISSED_MARK, COLLAPSED_MARK) if mark in marks)
+
+
+def _with_spread(scores: Scores) -> str:
+    return f"{fmean(scores.values):.1f}" + (f" ±{scores.values.std(ddof=1):.1f}" if len(scores.values) > 1 else "")
+
+
+def _standing(grid: Grid, line: Line, column: Column) -> Standing:
+    rows, scores = grid.rows(line, column), grid.scores(line, column)
+    if scores is None:
+        return Standing(next((row.status for row in rows if row.score is None), ABSENT))
+    reached, marks = _reached(rows), _marks(rows)
     # A method that is slower than its target has bought its score with more work than the others had.
-    ranked = not collapsed and not (missed and reached < rows[0].target)
-    return Standing(f"{score:.1f} ({reached:.2f}x)", score, ranked, marks)
+    ranked = (
+        line.kind != "baseline" and COLLAPSED_MARK not in marks and not (MISSED_MARK in marks and reached < line.target)
+    )
+    return Standing(f"{_with_spread(scores)} ({reached:.2f}x)", scores, ranked, marks)
 
 
 def _average(standings: list[Standing]) -> Standing:
-    scores = [standing.score for standing in standings if standing.score is not None]
-    if len(scores) < len(standings):
+    columns = [standing.scores for standing in standings if standing.scores]
+    if len(columns) < len(standings):
         return Standing(ABSENT)
     marks = frozenset(mark for standing in standings for mark in standing.marks)
-    return Standing(f"{fmean(scores):.1f}", fmean(scores), all(standing.ranked for standing in standings), marks)
+    if len({len(scores.values) for scores in columns}) > 1:
+        return Standing(f"{fmean(fmean(scores.values) for scores in columns):.1f}", marks=marks)
+    scores = Scores.average(columns)
+    return Standing(_with_spread(scores), scores, all(standing.ranked for standing in standings), marks)
 
 
-def _is_best(standing: Standing, rivals: list[Standing]) -> bool:
-    """As printed, so that two equal figures are both bold."""
-    shown = [round(rival.score, 1) for rival in rivals if rival.ranked and rival.score is not None]
-    return standing.ranked and standing.score is not None and round(standing.score, 1) == max(shown, default=None)
+def _leaders(standings: dict[Line, Standing]) -> set[Line]:
+    leaders: set[Line] = set()
+    for target in {line.target for line in standings}:
+        rivals = {line: s.scores for line, s in standings.items() if line.target == target and s.ranked and s.scores}
+        leaders |= {line for line, level in zip(rivals, level_with_best(list(rivals.values())), strict=True) if level}
+    return leaders
 
 
-def _cost_cells(line: Line, rows: list[Row]) -> list[Cell]:
+def _interval_cells(grid: Grid, line: Line, column: Column) -> list[str]:
+    scores, baseline = grid.scores(line, column), grid.scores(grid.baseline, column)
+    if scores is None:
+        raise ValueError(f"{line.title} has no score.")
+    score = interval_text(scores, grid.tasks[column[0]].metric)
+    difference = difference_text(scores - baseline) if baseline and line != grid.baseline else ABSENT
+    return [line.title, target_text(grid.rows(line, column)), score, difference, shown(grid.kept(line, column), ".1%")]
+
+
+def _cost_cells(line: Line, rows: list[Row]) -> list[str]:
     def cost(field: str, speedup: str, scale: float = 1) -> str:
-        if (value := _mean(rows, field)) is None:
+        if (value := mean(rows, field)) is None:
             return ABSENT
         margin = max(clock_margin(row, speedup) for row in rows)
         reached = f"{harmonic_mean([getattr(row, speedup) for row in rows]):.2f}x" + f" ±{margin:.1%}" * (margin > 0)
         return f"{figure(value * scale)} ({reached})"
 
-    p99 = _mean(rows, "latency_p99_ms")
-    texts = [
+    p99 = mean(rows, "latency_p99_ms")
+    return [
         line.title,
         f"{line.target:g}x",
         cost("mean_layers", "speedup_layers"),
@@ -161,17 +166,5 @@ def _cost_cells(line: Line, rows: list[Row]) -> list[Cell]:
         cost("latency_ms", "speedup_latency"),
         ABSENT if p99 is None else figure(p99),
         cost("throughput_per_s", "speedup_throughput"),
-        f"{_mean(rows, 'train_seconds') or 0:,.0f}",
+        f"{mean(rows, 'train_seconds') or 0:,.0f}",
     ]
-    return [Cell(text) for text in texts]
-
-
-def _mean(rows: list[Row], field: str) -> float | None:
-    """Over the seeds, and only if every seed has it."""
-    values = [getattr(row, field) for row in rows]
-    return fmean(values) if values and None not in values else None
-
-
-def figure(value: float) -> str:
-    """Three significant digits, or all the whole ones."""
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"

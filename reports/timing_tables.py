@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from itertools import groupby
 
+from reports.markup import ABSENT, Group, Table, figure
 from reports.notes import noise_note, runtime_notes
-from reports.tables import ABSENT, Cell, Group, Table, figure
-from reports.timings import CONTROL, TOLERANCE, Latency, Ratio, TimedModel, Timings
+from reports.records import Ratio
+from reports.timings import CONTROL, TOLERANCE, Latency, TimedModel, Timings
 
 UNSETTLED_MARK = "?"
 LATENCY_HEADER = ["Mean", "p50", "p90", "p99"]
@@ -20,7 +21,7 @@ def timing_tables(timings: Timings) -> list[Table]:
 
     def table(caption: str, header: list[str], cells: Callable[[TimedModel], list[str]], notes: list[str]) -> Table:
         groups = [
-            Group(heading, [[Cell(text) for text in (m.title, f"{m.target:g}x", *cells(m))] for m in models])
+            Group.plain(heading, ((m.title, f"{m.target:g}x", *cells(m)) for m in models))
             for heading, models in groupby(timed, lambda model: _heading(model, timings))
         ]
         label = "Synthetic: random weights and texts. " if timings.synthetic else ""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reports.records import FORMAT_VERSION, Provenance, Record
+from reports.records import FORMAT_VERSION, Provenance, Ratio, Record
 
 TOLERANCE = 0.03
 """A ratio is settled when its 95% interval is this near it."""
@@ -10,19 +10,6 @@ NOISY = 0.05
 """A machine is noisy when the same work varies by more than this from round to round."""
 CONTROL = "baseline-again"
 """The `method` of the baseline's second copy."""
-
-
-class Ratio(Record):
-    """The baseline's total time over a method's, with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def margin(self) -> float:
-        """The interval's longer side, as a share of the value."""
-        return self.high / self.value - 1
 
 
 class Latency(Record):
@@ -39,6 +26,8 @@ class Pass(Record):
 
     batch_size: int
     speedup: Ratio
+    matmul_ratio: Ratio
+    """The time of a fixed matrix product, run in turns with it, over the model's for an example."""
     throughput_per_s: float
     tokenising_ms: float
     """Per example. No other figure includes it."""

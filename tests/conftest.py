@@ -77,6 +77,7 @@ def configure(models, tmp_path_factory):
         max_eval = 300
         timed_rows = 16
         timing = false
+        figures = false
         timing_seconds = 0
         cache_dir = "store"
         training = {{ learning_rate = 2e-3, epochs = 1 }}
@@ -95,7 +96,7 @@ def configure(models, tmp_path_factory):
 @pytest.fixture(scope="session")
 def sweep(configure):
     """Every method at 2x and 3x, timed."""
-    config = configure(timing=True)
+    config = configure(timing=True, figures=True)
     results = harness.run(config)
     plan = harness.plan(config)
     [entries] = plan.entries.values()

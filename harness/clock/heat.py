@@ -12,7 +12,7 @@ import numpy as np
 
 from harness.clock.entrants import Course, Entrant, heats, representative_rows
 from harness.clock.memory import peak_memory
-from harness.clock.race import Lane, Race, settle
+from harness.clock.race import Lane, Race, matmul_lane, settle
 from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 from harness.clock.settings import ClockSettings
 from harness.errors import describe
@@ -102,7 +102,9 @@ class Heat:
         for size in self.settings.batch_sizes:
             batches = token_batches(members[0].entrant.trace.lengths, self.rows, size)
             lanes = [Lane(partial(self._answer, member), batches) for member in members]
-            races[size] = Race(lanes, self.device, f"{self.course.title}, batch {size}")
+            races[size] = Race(
+                [*lanes, matmul_lane(self.device, batches)], self.device, f"{self.course.title}, batch {size}"
+            )
         settle(list(races.values()), self.settings.seconds)
         for index, member in enumerate(members):
             with member.or_fail():
@@ -129,6 +131,7 @@ class Heat:
         return Pass(
             batch_size=size,
             speedup=race.speedup(lane),
+            matmul_ratio=race.speedup(lane, over=race.lanes[-1]),
             throughput_per_s=1 / lane.seconds_per_example,
             tokenising_ms=1000 * self._tokenising_seconds(contender, lane.batches) / len(self.rows),
             noise=samples.noise(race.turn_seconds(race.lanes[0])),

@@ -11,16 +11,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from harness.device import Device
 from harness.progress import track
+from reports.records import Ratio
 from reports.samples import speedup_interval
-from reports.timings import TOLERANCE, Ratio
+from reports.timings import TOLERANCE
 
 log = logging.getLogger(__name__)
 MIN_ROUNDS = 2
 EXAMPLES_PER_TURN = 4
 """At least. A turn of one example would find each model's weights evicted from the caches by the last."""
+MATMUL_SHAPES = (256, 768), (768, 768)
+"""Stored runs are compared through this product, so it must never change."""
 
 
 @dataclass(eq=False)
@@ -35,11 +39,25 @@ class Lane:
     """What `run` gave for each batch in the latest round."""
     error: Exception | None = None
     """What put it out of the race."""
+    contends: bool = True
+    """Whether rounds go on until its ratio is sure."""
 
     @property
     def seconds_per_example(self) -> float:
         """From the totals. A median would hide the examples that a cascade passes on."""
         return float(np.sum(self.seconds) / (len(self.seconds) * sum(map(len, self.batches))))
+
+
+def matmul_lane(device: Device, batches: list[np.ndarray]) -> Lane:
+    """A yardstick that no change to a model or runtime moves: one plain product of a fixed size for each example."""
+    left, right = (torch.ones(size, device=device.where, dtype=device.dtype) for size in MATMUL_SHAPES)
+    out = left @ right
+
+    def run(rows: np.ndarray) -> None:
+        for _ in rows:
+            torch.mm(left, right, out=out)
+
+    return Lane(run, batches, contends=False)
 
 
 class Race:
@@ -71,7 +89,7 @@ class Race:
     @property
     def margin(self) -> float:
         """The widest interval, as a share of its ratio."""
-        return max((self.speedup(lane).margin for lane in self.running), default=0)
+        return max((self.speedup(lane).margin for lane in self.running if lane.contends), default=0)
 
     def run_round(self, *, warm_up: bool = False) -> None:
         """A random order spreads over all lanes both the machine's slow spells and the effect of following another."""

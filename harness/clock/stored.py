@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,11 @@ from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
 from harness.config import Config
 from harness.errors import describe, unknown
-from harness.planning import Entry, Plan, plan
+from harness.planning import Entry
+from harness.reopening import StoredRun
 from harness.tasks.catalog import task_names
 from harness.trace import Trace
 from reports.errors import InputError
-from reports.folder import read_local, read_results
 from reports.merge import chosen_methods
 from reports.records import Results, Row
 from reports.timings import Timings
@@ -50,23 +49,10 @@ def time_run(
     Raises:
         InputError: Before any timing, for a bad setting, or a run whose models, data or rules can't be had.
     """
-    folder = Path(run).parent if Path(run).is_file() else Path(run)
-    results, local = read_results(run), read_local(folder)
-    paths = {"cache_dir": cache_dir or local.store, "data_dir": data_dir or local.data_dir}
-    paths = {name: path and Path(path).expanduser().resolve() for name, path in paths.items()}
-    config = Config.parse(local.config | paths, f"{folder / 'local.json'} setting")
-    clock = _settings(config, {name: value for name, value in settings.items() if value is not None})
-    rows = _chosen_rows(results, methods, tasks, splits, seeds)
-    wanted = {
-        f"{name}s": tuple(dict.fromkeys(getattr(row, name) for row in rows)) for name in ("method", "task", "seed")
-    }
-    try:
-        with chdir(local.working_folder if local.working_folder.is_dir() else Path.cwd()):
-            work = plan(config.model_copy(update=wanted))
-    except InputError as error:
-        raise InputError(f"Timing reads the data and checkpoints named in {folder / 'local.json'}. {error}") from error
-    courses = list(_courses(work, results, rows, folder))
-    return time_and_write(courses, clock, Path(out) if out else None, folder / "timed")
+    stored = StoredRun(run, cache_dir, data_dir)
+    clock = _settings(stored.config, {name: value for name, value in settings.items() if value is not None})
+    courses = list(_courses(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
+    return time_and_write(courses, clock, Path(out) if out else None, stored.folder / "timed")
 
 
 def _settings(config: Config, asked: dict[str, Any]) -> ClockSettings:
@@ -110,28 +96,24 @@ def _chosen_rows(
     return chosen
 
 
-def _courses(work: Plan, results: Results, rows: list[Row], folder: Path) -> Iterator[Course]:
-    for footing, entries in work.entries.items():
+def _courses(run: StoredRun, rows: list[Row]) -> Iterator[Course]:
+    for footing, entries in run.plan(rows).entries.items():
         task = footing.data.task.name
         by_line = {(entry.method.name, entry.target): entry for entry in entries}
         for name, split in footing.data.scored.items():
             members = [row for row in rows if (row.task, row.split, row.seed) == (task, name, footing.seed)]
             if not members:
                 continue
-            if split.fingerprint != results.tasks[task].conditions.data[name]:
+            if split.fingerprint != run.results.tasks[task].conditions.data[name]:
                 raise InputError(f"The {name} rows of {task} are not those that were scored. Check --data-dir.")
-            entrants = [_entrant(row, by_line.get((row.method, row.target)), work, folder) for row in members]
+            entrants = [_entrant(row, by_line.get((row.method, row.target)), run) for row in members]
             yield Course(
                 task=task, split=name, seed=footing.seed, inputs=split.inputs, ids=split.ids, entrants=entrants
             )
 
 
-def _entrant(row: Row, entry: Entry | None, work: Plan, folder: Path) -> Entrant:
-    if not row.model_key or row.model_key not in work.store:
-        raise InputError(
-            f"The store {work.store.root} lacks the model of {row.title} at {row.target:g}x. Give the store that the "
-            "run used as --cache-dir, or repeat `bench run` to train it."
-        )
+def _entrant(row: Row, entry: Entry | None, run: StoredRun) -> Entrant:
+    model, folder = run.model_folder(row), run.folder
     try:
         with np.load(folder / row.trace_file) as arrays:
             trace, scored_exits = Trace.of(arrays, prefix="trace_"), arrays["exits"]
@@ -141,11 +123,11 @@ def _entrant(row: Row, entry: Entry | None, work: Plan, folder: Path) -> Entrant
         method=row.method,
         title=row.title,
         target=row.target,
-        folder=work.store.folder(row.model_key),
+        folder=model,
         parameters=row.parameters or 0,
         policy=trace.policy(entry.rule if entry else None, row.knob),
         trace=trace,
-        traced_precision=work.config.precision,
+        traced_precision=run.config.precision,
     )
     if (entrant.exits != scored_exits).any():
         raise InputError(f"The exit rule of {row.method} is no longer the one that was scored. Repeat `bench run`.")

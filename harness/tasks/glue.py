@@ -4,6 +4,7 @@ import csv
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -97,17 +98,21 @@ TASKS = (
 )
 
 
-def read_hub(task: GlueTask) -> dict[str, Split]:
-    """The training split and the scored splits, through `datasets`."""
+def _from_hub(name: str) -> Any:
     import datasets
 
     try:
-        parts = datasets.load_dataset(HUB_NAME, task.name)
+        return datasets.load_dataset(HUB_NAME, name)
     except Exception as error:  # datasets, the Hub's client and its HTTP library share no base class
         raise InputError(
-            f"Can't get {task.name} from the data set {HUB_NAME!r} ({describe(error)}). Check the connection, "
+            f"Can't get {name} from the data set {HUB_NAME!r} ({describe(error)}). Check the connection, "
             "or point --data-dir or BENCH_DATA_DIR at GLUE's TSV folders."
         ) from error
+
+
+def read_hub(task: GlueTask) -> dict[str, Split]:
+    """The training split and the scored splits, through `datasets`."""
+    parts = _from_hub(task.name)
     splits = {}
     for split in ("train", *task.splits):
         name = {"train": "train", "dev": "validation"}.get(split, f"validation_{split}")
@@ -124,33 +129,65 @@ def read_hub(task: GlueTask) -> dict[str, Split]:
 
 def read_folder(task: GlueTask, data_dir: Path) -> dict[str, Split]:
     """The training split and the scored splits, from the task's folder in `data_dir`."""
-    folders = [path for path in sorted(data_dir.glob("*/")) if path.name.lower() in (task.title.lower(), task.name)]
-    if not folders:
-        raise InputError(f"No folder {task.title} in {data_dir}. --data-dir takes the folder that holds GLUE's tasks.")
+    folder = _folder(data_dir, task.title, task.name)
     return {
-        split: read_tsv(task, folders[0] / (f"{split}.tsv" if split in ("train", "dev") else f"dev_{split}.tsv"))
+        split: read_tsv(task, folder / (f"{split}.tsv" if split in ("train", "dev") else f"dev_{split}.tsv"))
         for split in ("train", *task.splits)
     }
 
 
+def test_files(task: GlueTask) -> dict[str, str]:
+    """The server's name for each of the task's test splits, and GLUE's. MNLI's model also answers the diagnostic."""
+    if task.name == "mnli":
+        return {"MNLI-m": "test_matched", "MNLI-mm": "test_mismatched", "AX": "diagnostic"}
+    return {task.title: "test"}
+
+
+def read_test(task: GlueTask, name: str, data_dir: Path | None) -> Inputs:
+    """The texts of one of `test_files`, in the order of their indices."""
+    split = test_files(task)[name]
+    if data_dir is None:
+        part = _from_hub("ax")["test"] if name == "AX" else _from_hub(task.name)[split]
+        where, rows = f"{HUB_NAME} {name}", [[str(row["idx"]), *(row[text] for text in task.hub_texts)] for row in part]
+    else:
+        folder = _folder(data_dir, "diagnostic", "ax") if name == "AX" else _folder(data_dir, task.title, task.name)
+        index = "id" if task.name == "qqp" else "index"
+        where, rows = (
+            str(file := folder / f"{split}.tsv"),
+            [cells for _, cells in _cells(file, (), (index, *task.tsv_texts))],
+        )
+    by_index = {index.strip(): tuple(texts) for index, *texts in rows}
+    if not rows or by_index.keys() != set(map(str, range(len(rows)))):
+        raise InputError(f"Can't use {where}: its rows must be numbered from 0, each number once.")
+    return Inputs([by_index[str(index)] for index in range(len(rows))])
+
+
 def read_tsv(task: GlueTask, path: Path) -> Split:
-    """One of GLUE's files. Quotation marks are text: with CSV quoting on, an unmatched one swallows rows."""
+    rows = _cells(path, task.tsv_header, (*task.tsv_texts, task.tsv_label))
+    return _split(str(path), [tuple(c[:-1]) for _, c in rows], [_label(task, c[-1], where) for where, c in rows])
+
+
+def _folder(data_dir: Path, title: str, name: str) -> Path:
+    for path in sorted(data_dir.glob("*/")):
+        if path.name.lower() in (title.lower(), name):
+            return path
+    raise InputError(f"No folder {title} in {data_dir}. --data-dir takes the folder that holds GLUE's tasks.")
+
+
+def _cells(path: Path, known_header: tuple[str, ...], wanted: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    """Each row's place and wanted cells. Quotation marks are text: with quoting on, an unmatched one swallows rows."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = enumerate(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE), 1)
-            rows = [(number, cells) for number, cells in lines if any(cell.strip() for cell in cells)]
+            rows = [(f"{path}, line {number}", cells) for number, cells in lines if any(cell.strip() for cell in cells)]
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"Can't read {path} ({describe(error)}). GLUE's files are tab-separated UTF-8.") from error
-    header = list(task.tsv_header) or (rows.pop(0)[1] if rows else [])
-    *text_columns, label_column = _columns(str(path), header, (*task.tsv_texts, task.tsv_label))
-    texts, labels = [], []
-    for number, cells in rows:
-        where = f"{path}, line {number}"
+    header = list(known_header) or (rows.pop(0)[1] if rows else [])
+    columns = _columns(str(path), header, wanted)
+    for where, cells in rows:
         if len(cells) != len(header):
             raise InputError(f"{where} has {len(cells)} tab-separated fields, not {len(header)}. Mend or remove it.")
-        texts.append(tuple(cells[column] for column in text_columns))
-        labels.append(_label(task, cells[label_column], where))
-    return _split(str(path), texts, labels)
+    return [(where, [cells[column] for column in columns]) for where, cells in rows]
 
 
 def _columns(where: str, header: list[str], wanted: tuple[str, ...]) -> list[int]:

@@ -2,12 +2,14 @@ import csv
 import io
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import harness
+from reports.grid import PAPER_COLUMNS
 from reports.merge import merge
 from reports.render import render
-from reports.tables import PAPER_COLUMNS, cost_table, score_table
+from reports.tables import cost_table, interval_table, score_table
 
 ROOT = Path(__file__).parents[2]
 
@@ -63,9 +65,30 @@ def test_the_average_is_of_the_seven_columns_and_only_where_all_exist(row, lines
     assert "Average" not in lines(*partial, row("pkd", 2, 99, "cola"))[0]
 
 
-def test_seeds_give_the_mean_score_and_the_ratio_of_totals(row, lines):
+def test_bold_is_the_best_and_all_that_a_paired_test_cannot_tell_from_it(row, lines):
+    def scored(method, wrong):
+        right = ~np.isin(np.arange(1000), wrong)
+        return row(method, 2, 100 * right.mean(), right=right)
+
+    # PKD and DeeBERT are equally far behind, but PKD loses 20 examples and gains none.
+    rivals = scored("bert-nl", range(200)), scored("pkd", range(220)), scored("deebert", range(100, 320))
+    assert [line[1] for line in lines(*rivals)[1:]] == ["80.0 (2.00x)*", "78.0 (2.00x)", "78.0 (2.00x)*"]
+
+
+def test_each_score_and_difference_has_an_interval(row, results):
+    rows = [row(m, t, n / 10, right=np.arange(1000) < n) for m, t, n in (("baseline", 1, 800), ("pkd", 2, 760))]
+    merged = merge({"run": results(*rows)})
+    table = interval_table(merged)
+    assert [cell.text for cell in table.groups[0].rows[1]][-1] == "95.0%"
+    assert any("sampling of examples only" in note for note in table.notes)
+    pkd = list(csv.DictReader(io.StringIO(render(merged, "csv"))))[1]
+    figures = [float(pkd[name]) for name in ("score_low", "score_high", "difference_low", "difference_high")]
+    assert figures == pytest.approx([76 - 2.65, 76 + 2.65, -4 - 1.22, -4 + 1.22], abs=0.15)  # 1.96 sqrt(p q / n)
+
+
+def test_seeds_give_the_mean_score_its_deviation_and_the_ratio_of_totals(row, lines):
     seeds = [row("pabee", 3, 80, speedup_layers=2), row("pabee", 3, 83, seed=1, speedup_layers=6)]
-    assert lines(*seeds)[1] == ["PABEE", "81.5 (3.00x)*"]
+    assert lines(*seeds)[1] == ["PABEE", "81.5 ±2.1 (3.00x)*"]
     assert lines(seeds[0], row("pabee", 3, None, seed=1))[1] == ["PABEE", "failed"]
 
 
@@ -92,6 +115,7 @@ def test_an_untimed_run_shows_no_time(row, results):
         ({"latency_ms": 50}, "another pass of the baseline"),
         ({"clock_noise": 0.08}, "The machine was noisy"),
         ({"speedup_throughput_high": 2.1}, "The budget ended"),
+        ({"tuning_trials": 20}, "Unequal tuning, in trials: 0 for BASELINE; 20 for PKD"),
         ({"trained_elsewhere": True}, "on other hardware or threads: PKD"),
         ({"checkpoints": {"sentence-transformers/all-MiniLM-L6-v2": "1"}}, "publish no such score"),
     ],

@@ -1,0 +1,128 @@
+"""`bench analyze`: the paper's Figures 1 and 2, the margin loss's ablation, and the points of the ELUE score."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from harness.config import Config
+from harness.errors import unknown, verdict
+from harness.planning import Entry, Plan, entry_of, plan
+from harness.provenance import results_of, without_folders
+from harness.scoring import Point, score_entry
+from harness.sweep import prepare, train_jobs
+from reports import metrics
+from reports.analyses import auroc, calibration_error, difficulty_inversion_score
+from reports.analysis_records import FAMILIES, WITH_MARGIN, WITHOUT_MARGIN, Analysis, Probe
+from reports.errors import InputError
+from reports.folder import check_settings_file, write_analysis
+from reports.published import FIGURE2_DEPTHS
+from reports.records import Row
+from reports.vectors import pack
+
+Probes = list[tuple[str, int, Entry, int]]
+"""A family's name, a depth, the entry that trains it, and the stage to read."""
+
+
+def analysis_folder(config: Config) -> Path:
+    return config.out or config.run_folder / "analysis"
+
+
+def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
+    """Do what `bench analyze` does. It shares the store with `run`, and trains only what that has not.
+
+    Args:
+        config: Its methods and targets give the ELUE score's points. CascadeBERT is always among them.
+        depths: Of Figures 1 and 2. By default the paper's: 2, 4, 6 and 8.
+
+    Raises:
+        InputError: Before any training, for a regression task, a depth that the backbone lacks, or as `run` does.
+    """
+    check_settings_file(folder := analysis_folder(config))
+    config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})
+    work = plan(config)
+    if (folder / "results.json").exists():
+        raise InputError(f"{folder} holds a run. Give another --out.")
+    probes = [probe for entries in work.entries.values() for probe in _by_depth(entries[0], depths)]
+    cascades = [entry for entries in work.entries.values() for entry in entries if entry.method.name == "cascadebert"]
+    ablated = [entry_of(e.footing, e.method.model_copy(update={"margin_weight": 0.0}), e.target) for e in cascades]
+    left_out = []
+    if plain := [entry for entry in cascades if not entry.method.model_dump()["margin_weight"]]:
+        left_out += [
+            f"{e.footing.data.task.title}: cascadebert.margin_weight is 0, so there is no ablation." for e in plain
+        ]
+    for family, entries in ((WITH_MARGIN, cascades), (WITHOUT_MARGIN, ablated)):
+        probes += [(family, 0, entry, 0) for entry in entries if entry.target == config.speedups[0]]
+    extra = [*(entry for _, _, entry, _ in probes), *ablated]
+    whole = replace(work, entries={f: es + [e for e in extra if e.footing is f] for f, es in work.entries.items()})
+    prepare(whole, folder)
+    failures = train_jobs(whole)
+
+    def rows(entries: Sequence[Entry]) -> list[Row]:
+        scored = (result for entry in entries for result in score_entry(whole, entry, failures))
+        return [result.row if isinstance(result, Point) else result for result in scored]
+
+    measured: list[Probe] = []
+    failed = []
+    for family, depth, entry, stage in probes:
+        try:
+            if problem := entry.problem or (entry.node and failures.get(entry.node.key)):
+                raise problem
+            measured += _measure(whole, family, entry, stage)
+        except Exception as error:  # one model's fault must not cost the others' results
+            status, reason = verdict(error)
+            name = family + f" at {depth} layers" * bool(depth)
+            left_out.append(f"{entry.footing.data.task.title}: {name} is left out ({status}: {reason}).")
+            failed += [name] * (status == "failed")
+    results = results_of(config, list(work.entries), rows([e for es in work.entries.values() for e in es]), [])
+    failed += [row.method for row in results.failed]
+    analysis = Analysis(
+        results=results, probes=measured, ablated=rows(ablated), left_out=list(dict.fromkeys(left_out)), failed=failed
+    )
+    analysis = Analysis.model_validate(without_folders(analysis.model_dump(mode="json")))
+    write_analysis(folder, analysis)
+    return analysis
+
+
+def _by_depth(baseline: Entry, asked: Sequence[int]) -> Probes:
+    footing, setup = baseline.footing, baseline.footing.setup
+    full = setup.backbone.shape.depth
+    if setup.task.regression:
+        raise InputError(f"The analyses are of confidence, which the regression {setup.task.title} has none of.")
+    probes: Probes = []
+    for depth in sorted(set(asked)) or [depth for depth in FIGURE2_DEPTHS if depth < full]:
+        if not 1 <= depth < full:
+            raise unknown("depth", str(depth), map(str, range(1, full)))
+        for family, name in FAMILIES.items():
+            if name == "deebert":
+                probes.append((family, depth, entry_of(footing, setup.method(name), full / depth), depth - 1))
+            else:
+                method = setup.method(name).model_copy(update={"depth": depth})
+                probes.append((family, depth, entry_of(footing, method, full / depth), 0))
+    return probes
+
+
+def _measure(work: Plan, family: str, entry: Entry, stage: int) -> Iterator[Probe]:
+    """One stage of a model, made to answer every example."""
+    data = entry.footing.data
+    for name, split in data.scored.items():
+        evaluation = work.evaluation(entry, name)
+        trace = evaluation.trace()
+        logits = trace.logits[stage]
+        predicted, confidence = metrics.predictions(logits), np.exp(logits.max(-1) - np.logaddexp.reduce(logits, -1))
+        hard = predicted != split.labels
+        ranking = {"dis": difficulty_inversion_score(confidence, hard), "auroc": auroc(confidence, hard)}
+        yield Probe(
+            task=data.task.name,
+            split=name,
+            seed=entry.footing.seed,
+            family=family,
+            depth=int(trace.layers[stage, 0]),
+            checkpoint=next((model.name for model in evaluation.node.checkpoints.values()), ""),
+            mean_flops=float(trace.flops[stage].mean()),
+            score=metrics.score(data.task.metric, split.labels, predicted),
+            predictions=pack(predicted),
+            calibration_error=100 * calibration_error(confidence, hard),
+            **{measure: None if np.isnan(value) else 100 * value for measure, value in ranking.items()},
+        )

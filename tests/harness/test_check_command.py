@@ -1,0 +1,71 @@
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import harness
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def worse(sweep, tmp_path):
+    """The sweep, with PKD at 5% more FLOPs."""
+    values = json.loads((sweep.config.out / "results.json").read_text("utf-8"))
+    next(row for row in values["rows"] if row["method"] == "pkd")["mean_flops"] *= 1.05
+    (tmp_path / "worse.json").write_text(json.dumps(values))
+    return tmp_path / "worse.json"
+
+
+def test_a_run_passes_against_itself_clocks_and_all(sweep, bench, tmp_path):
+    done = bench("check", sweep.config.out, sweep.config.out, "--require-timing", "--junit", "out/junit.xml")
+    assert (done.exit_code, "of 14 rows, and the clocks of 14" in done.stdout) == (0, True)
+    assert 'failures="0"' in (tmp_path / "out" / "junit.xml").read_text()
+
+
+def test_a_regression_exits_with_1_unless_the_file_allows_it(sweep, bench, worse, tmp_path):
+    done = bench("check", sweep.config.out, worse)
+    assert (done.exit_code, "+5.0% per example" in done.stdout) == (1, True)
+    (tmp_path / "bench.toml").write_text("check.flops_percent = 6")
+    assert bench("check", sweep.config.out, worse).exit_code == 0
+    (tmp_path / "bench.toml").write_text("check.flop_percent = 6")
+    assert "Did you mean 'flops_percent'" in bench("check", sweep.config.out, worse).stderr
+
+
+def test_nothing_to_compare_exits_with_2(sweep, configure, bench):
+    harness.run(other := configure(methods=["baseline"], max_eval=50))
+    harness.run(untimed := configure())
+    assert bench("check", sweep.config.out, untimed.out).exit_code == 0
+    for words, cause in (
+        (["nowhere"], "Can't read"),
+        ([other.out], "differ in their scored rows"),
+        ([untimed.out, "--require-timing"], "not timed"),
+    ):
+        done = bench("check", sweep.config.out, *words)
+        assert (done.exit_code, cause in done.stderr) == (2, True)
+
+
+def test_a_runs_settings_file_repeats_it(sweep, models, bench, tmp_path):
+    settings = (sweep.config.out / "settings.toml").read_text("utf-8").replace("...", str(Path(models.base).parent))
+    (tmp_path / "settings.toml").write_text(settings)
+    assert harness.load_config("settings.toml").public() == sweep.config.public()
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint")
+def test_the_manuals_workflow_passes_actionlint():
+    workflow = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "ci.md").read_text("utf-8"), re.DOTALL)[1]
+    done = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_users_settings_and_figures_in_a_folder_stay(sweep, configure, bench, tmp_path):
+    (tmp_path / "figures").mkdir()
+    for name in ("settings.toml", "figures/our_model_latency.pdf"):
+        (tmp_path / name).write_text("# mine")
+    assert bench("report", sweep.config.out, "--methods", "pkd", "--out", ".").exit_code == 0
+    assert bench("run", "--config", configure.file, "--out", ".").exit_code == 2
+    assert (tmp_path / "settings.toml").read_text() == (tmp_path / "figures/our_model_latency.pdf").read_text()
+    assert (tmp_path / "figures" / "demo_dev_flops.pdf").exists()
