@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers.activations import get_activation
 
 from harness.cost import Shape
+from harness.models.dropout import dropout
 from harness.models.families import FAMILIES
 from harness.models.packing import Layout, attend
 from harness.models.tokens import Batch, Tokenizer, Tokens
@@ -73,12 +74,3 @@ def embed(embeddings: nn.Module, tokens: Tokens, layout: Layout, token_types: bo
     arrays = {"input_ids": tokens.ids} | ({"token_type_ids": tokens.types} if token_types else {})
     inputs = {name: layout.send(array)[None] for name, array in arrays.items()}
     return embeddings(**inputs, position_ids=layout.positions[None])[0]
-
-
-def dropout(values: Tensor, rate: float) -> Tensor:
-    """Dropout. On a CPU torch draws one number per value, on one thread; here one 64-bit draw serves four."""
-    if not rate or values.device.type != "cpu":
-        return nn.functional.dropout(values, rate)
-    draws = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-    kept = draws[: values.numel()].view(values.shape) >= round(rate * 2**16) - 2**15
-    return values * kept / (1 - rate)

@@ -11,10 +11,11 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from harness.models.dropout import keep_mask
 from harness.models.tokens import spans
 
 
@@ -119,9 +120,11 @@ def attend_unfused(query: Tensor, key: Tensor, value: Tensor, layout: Layout, he
         return by_head.split(lengths if len(packed) == len(key) else 1, dim=1)
 
     scaled = query.float() * (query.shape[1] // heads) ** -0.5
+    sizes = [heads * length * (length if len(query) == len(key) else 1) for length in lengths]
+    masks = keep_mask(sum(sizes), dropout, torch.float32).div_(1 - dropout).split(sizes)
     outputs = [
-        nn.functional.dropout(q.bmm(k.mT).softmax(-1), dropout).bmm(v).transpose(0, 1)
-        for q, k, v in zip(*map(by_example, (scaled, key, value)), strict=True)
+        (q.bmm(k.mT).softmax(-1) * mask.view(heads, q.shape[1], -1)).bmm(v).transpose(0, 1)
+        for q, k, v, mask in zip(*map(by_example, (scaled, key, value)), masks, strict=True)
     ]
     return torch.cat(outputs).flatten(1).to(query.dtype)
 

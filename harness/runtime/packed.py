@@ -16,7 +16,7 @@ from harness.models.packing import Layout, attend
 from harness.models.predictor import Head, Predictor
 from harness.models.tokens import Tokens
 
-FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", "")}
+FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", ""), "tanh": ("tanh", "")}
 """oneDNN's operation and algorithm, by transformers' name."""
 
 PASS_TOKENS = {"cpu": 24, "cuda": 4096}
@@ -30,6 +30,10 @@ def kernel_rows(tokens: int) -> int:
     oneDNN builds a kernel for each new shape and keeps it, at 0.5 ms and 0.6 MB apiece, so shapes have to be few.
     """
     return tokens + -tokens % min(max(2 ** (tokens.bit_length() - 5), 4), 32)
+
+
+def _power_of_two(examples: int) -> int:
+    return 2 ** (examples - 1).bit_length()
 
 
 def _filled(values: Tensor, rows: int) -> Tensor:
@@ -91,11 +95,24 @@ class PackedLayer:
         rows = kernel_rows(layout.tokens)
         if first_only:
             query, hidden = query.index_select(0, layout.first), hidden.index_select(0, layout.first)
-            rows = 2 ** (len(query) - 1).bit_length()
+            rows = _power_of_two(len(query))
         attended = _filled(attend(query, key, value, layout, self.heads), rows)
         hidden = self.attention_norm(self.attention_output.added_to(_filled(hidden, rows), attended))
         hidden = self.output_norm(self.contract.added_to(hidden, self.expand.activated(hidden, *self.activation)))
         return hidden[: len(query)] if first_only else hidden
+
+
+class PackedHead:
+    """A head in float32. At batch 1 an early exit pays for one at every layer, so its pooler is pre-packed too."""
+
+    def __init__(self, head: Head, pooler: Linear) -> None:
+        self.pooler, self.activation = pooler, (head.activation_name, head.activation)
+        self.weight, self.bias = head.linear.weight.detach(), head.linear.bias.detach()
+
+    def __call__(self, first: Tensor) -> Tensor:
+        """[B, D] to [B, outputs]."""
+        pooled = self.pooler.activated(_filled(first.float(), _power_of_two(len(first))), *self.activation)
+        return nn.functional.linear(pooled[: len(first)], self.weight, self.bias)
 
 
 @dataclass(frozen=True)
@@ -133,7 +150,7 @@ class PackedStage:
     """Layers `start + 1` to `stop`, and a head."""
 
     encoder: PackedEncoder
-    head: Head
+    head: PackedHead
     start: int
     stop: int
 
@@ -167,7 +184,9 @@ def first_tokens_pay(leaving: float, tokens: int, examples: int, pass_tokens: in
 
 def load(predictor: Predictor, device: Device) -> list[PackedStage]:
     encoders = {encoder: PackedEncoder(encoder, device) for encoder in predictor.encoders}
+    heads = predictor.copy_heads(device.where)
+    poolers = {pooler: Linear(Device(device.where), pooler) for pooler in {head.pooler for head in heads}}
     return [
-        PackedStage(encoders[stage.encoder], head, stage.start, stage.stop)
-        for stage, head in zip(predictor.stages, predictor.copy_heads(device.where), strict=True)
+        PackedStage(encoders[stage.encoder], PackedHead(head, poolers[head.pooler]), stage.start, stage.stop)
+        for stage, head in zip(predictor.stages, heads, strict=True)
     ]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import Batch, Checkpoint, Device, InputError, Inputs, Predictor, Stage
-from harness.models.encoder import dropout
+from harness.models.dropout import dropout
 from harness.models.packing import Layout, attend_by_length, attend_padded, attend_unfused
 from harness.models.saving import load_predictor, save_predictor
 from harness.models.tokens import Tokenizer
@@ -54,12 +54,13 @@ def test_the_cpus_attention_is_the_gpus(lengths, first_only):
     torch.testing.assert_close(attend_unfused(*arguments), attend_padded(*arguments))
 
 
-def test_attention_in_training_drops_what_torchs_does():
-    layout, parts, outputs = Layout(np.array([3, 9, 5]), CPU), torch.randn(3, 17, 8), []
-    for attention in (attend_unfused, attend_by_length):
-        torch.manual_seed(0)
-        outputs.append(attention(*parts, layout, 2, 0.5))
-    torch.testing.assert_close(*outputs)
+def test_attention_in_training_drops_as_much_as_torchs():
+    torch.manual_seed(0)
+    layout, parts = Layout(np.array([3, 5] * 3000), CPU), torch.randn(3, 8, 8).repeat(1, 3000, 1)
+    ours, theirs = (
+        attention(*parts, layout, 2, 0.3).view(3000, -1) for attention in (attend_unfused, attend_by_length)
+    )
+    torch.testing.assert_close(torch.std_mean(ours, 0), torch.std_mean(theirs, 0), atol=0.06, rtol=0.05)
 
 
 def test_dropout_drops_its_share_everywhere_and_keeps_the_mean():

@@ -51,7 +51,8 @@ def test_training_time_includes_each_prerequisite_once(sweep):
 def test_the_run_folder_can_be_scored_again_and_holds_no_text_or_path(sweep):
     folder = sweep.config.out
     files = {"results.json", "results.csv", "table.md", "table.tex", "timings.json", "local.json", "traces"}
-    assert {path.name for path in folder.iterdir()} == files | {"settings.toml", "report.html", "figures"}
+    files |= {"settings.toml", "report.html"}
+    assert {path.name for path in folder.iterdir()} == files | {"figures"}
     assert harness.read_results(folder) == sweep.results
     assert json.loads((folder / "local.json").read_text())["store"] == str(sweep.config.cache_dir)
     for name in files - {"local.json", "traces"}:
