@@ -17,6 +17,9 @@ CLOCKS: tuple[Kind, ...] = ("latency", "throughput")
 FAMILIES = (("score",), CLOCKS)
 """Each is Holm-corrected by itself, and they share the level equally."""
 LIKE_CLOCKS = ("hardware", "precision", "batch_size")
+UNLIKE_WORK = 1 / 3
+"""A busy machine slows a model and a bare product unequally, so their ratio moves from run to run by about this share
+of the clock's noise, beyond its interval. Measured over eleven runs on two shared cores."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +97,7 @@ def compare(
                 Finding(column=name, line=_name(line), kind=kind, text=text, exceeds=exceeds, p_value=p_value)
                 for kind, text, exceeds, p_value in judged
             ]
-    limits = f"{score_points:g} points of score, {clock_percent:g}% on the clock, {flops_percent:g}% in FLOPs"
+    limits = f"{score_points:g} in score, {clock_percent:g}% on the clock, {flops_percent:g}% in FLOPs"
     notes = [f"Tolerances: {limits}.", *_new_rows(before, after)]
     return Verdict(findings=_corrected(findings), clocks_left_out=list(dict.fromkeys(left_out)), notes=notes)
 
@@ -177,7 +180,9 @@ def _clock(was: list[Row], now: list[Row], clock: Kind, percent: float) -> tuple
     old, new = ([ratio for row in rows if (ratio := _ratio(row, clock))] for rows in (was, now))
     slowing = fmean(math.log(r.value) for r in old) - fmean(math.log(r.value) for r in new)
     # An interval spans at least 1.96 standard errors each way, so this errs on the wide side.
-    estimate = Estimate(slowing, math.hypot(*(math.log(r.high / r.low) / (2 * 1.96) for r in old + new)) / len(old))
+    errors = [math.log(ratio.high / ratio.low) / (2 * 1.96) for ratio in old + new]
+    errors += [UNLIKE_WORK * (row.clock_noise or 0) for row in was + now if row.kind == "baseline"]
+    estimate = Estimate(slowing, math.hypot(*errors) / len(old))
     rise, low, high = map(math.expm1, (slowing, *estimate.interval))
     against = "a fixed matrix product" if was[0].kind == "baseline" else "the baseline"
     text = f"{rise:+z.0%} [{low:+z.0%}, {high:+z.0%}] in time, against {against}"

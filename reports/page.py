@@ -17,7 +17,7 @@ STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #111; background: #fff; max-width: 70rem; margin: auto;
   padding: 1rem; overflow-wrap: anywhere }
 h2 { font-size: 1.15rem; margin-top: 2.2rem }
-.wide, pre { overflow-x: auto }
+.wide { overflow-x: auto }
 table { border-collapse: collapse; white-space: nowrap; font-variant-numeric: tabular-nums; border-block: 2px solid }
 th, td { padding: .15rem .7rem; text-align: left }
 tbody { border-top: 1px solid #999 }
@@ -28,7 +28,7 @@ ul, figcaption { font-size: .85rem; color: #444 }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)); gap: 1.5rem }
 figure { margin: 0 }
 img { width: 100% }
-pre { background: #f4f4f4; padding: .7rem }
+pre { background: #f4f4f4; padding: .7rem; white-space: pre-wrap }
 """
 
 

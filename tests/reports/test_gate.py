@@ -66,6 +66,13 @@ def test_a_slower_baseline_shows_against_the_matrix_product(run):
     assert regressed(run(), run(slower=1.2), clock_percent=25) == []
 
 
+def test_on_a_noisy_machine_the_baseline_must_slow_by_more(run, results):
+    def noisy(slower):
+        return results(run(slower=slower).rows[0].model_copy(update={"clock_noise": 0.15}))
+
+    assert (len(regressed(noisy(1), noisy(1.15))), len(regressed(noisy(1), noisy(1.4)))) == (0, 2)
+
+
 def test_rows_and_tasks_that_vanish_are_regressions_and_new_ones_are_not(run, results):
     both, alone = results(*run().rows, *run(task="sst2").rows), results(run().rows[0])
     assert regressed(run(), alone) == [("PKD at 2x", "row")]
