@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-import tomli_w
-
 from reports.drawing import Picture
 from reports.markup import Table, written
 from reports.records import Results
@@ -52,6 +50,7 @@ def page(runs: Sequence[Results], tables: Sequence[Table], pictures: Sequence[Pi
 
 def settings_text(config: Mapping[str, Any]) -> str:
     """Settings as a file that `--config` reads. TOML has no null, so what is unset is left out."""
+    import tomli_w  # `bench time --synthetic` runs where it is not installed
 
     def set_only(table: Mapping[str, Any]) -> dict[str, Any]:
         kept = {str(key): value for key, value in table.items() if value is not None and value != {}}

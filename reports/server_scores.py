@@ -72,14 +72,19 @@ def _line(where: str, columns: list[str], cells: list[str]) -> ServerScores:
 
     def number(name: str, text: str, low: float, high: float) -> float:
         if not (
-            re.fullmatch(r"-?\d+([.,]\d+)?", text := text.strip()) and low <= float(text.replace(",", ".")) <= high
+            re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?", text := text.strip())
+            and low <= float(text.replace(",", ".")) <= high
         ):
             raise InputError(f"{where}: the {name} {text!r} is not a number from {low:g} to {high:g}.")
         return float(text.replace(",", "."))
 
     def score(name: str) -> float:
         parts = values[name].split("/")
-        text = parts[PAIRS[name]] if name in PAIRS and len(parts) == 2 else values[name]
+        text = (
+            parts[PAIRS[name]]
+            if name in PAIRS and len(parts) == 2 and parts[0].lstrip("-")[:1].isdigit()
+            else values[name]
+        )
         return number(f"{name} score", text.removesuffix("%"), -100, 100)
 
     return ServerScores(

@@ -204,10 +204,10 @@ def test_synthetic_catches_a_runtime_that_mixes_up_examples(bench, monkeypatch):
     assert "from those of reference" in result.stderr
 
 
-def test_synthetic_needs_neither_datasets_nor_onnx(tmp_path):
+def test_synthetic_needs_none_of_the_other_commands_libraries(tmp_path):
     script = f"""
 import sys
-sys.modules.update(datasets=None, onnx=None, onnxruntime=None)
+sys.modules.update(datasets=None, onnx=None, onnxruntime=None, matplotlib=None, optuna=None, tomli_w=None)
 from harness.clock import synthetic
 synthetic.SHAPE = {SMALL}
 print(len(synthetic.time_synthetic(rows=8, seconds=0, memory=False, threads=1).models))

@@ -10,7 +10,6 @@ import tomllib
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from playwright.sync_api import sync_playwright
 
 import harness
 from reports.figures import mean_curve, pareto_front, run_figures
@@ -88,7 +87,7 @@ def test_names_stay_text_in_markdown_and_csv(awkward):
 @pytest.fixture
 def browse(tmp_path):
     """Opens a page from a folder that holds nothing else, with the network off. It must ask for nothing."""
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         flags = ["--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         page, asked = browser.new_context(offline=True, viewport={"width": 400, "height": 800}).new_page(), []

@@ -16,7 +16,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "method,target,MRPC,STS-B\npkd,2,88.9,85.8\n",
+        "method,target,MRPC,STS-B\npkd,2,8.89E+01,85.8\n",
         "\ufeffMethod;Target;mrpc;stsb\r\n\r\nPKD;2x;88,9;85,8\r\n;;;\r\n",
         "Scores by method and target\n\nSTS-B\tmethod\ttarget\tMRPC\t\n87.1/85.8\tpkd\t2.0\t88.9 / 84.8\t\n",
         'method, target, MRPC, STS-B, RTE\n"pkd",2,"88,9",85.8%,-\n',
@@ -36,6 +36,7 @@ def test_a_file_reads_as_people_save_it(read, text):
         ("method,target,RTE\npkd,2,0.664", "in percent"),
         ("title\nmethod,target,RTE\n\npkd,2,664", "line 4: the RTE score '664'"),
         ("method,target,RTE\npkd,2,66/67", "not a number"),
+        ("method,target,MRPC\npkd,2,n/a", "score 'n/a' is not"),
         ("method,target,RTE\n", "no scores"),
         ("method,target,RTE\npkd,2,66".encode("utf-16"), "UTF-8"),
         pytest.param("x" * 2**21, "over 1 MB", id="large"),
