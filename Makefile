@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/bench run --methods table1 --task demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -p no:benchmark
 
 GATE_RUN = rm -rf runs/gate && $(BIN)/bench run --config tests/gate/bench.toml --no-timing --out runs/gate --cache-dir runs/gate/store
 

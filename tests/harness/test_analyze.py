@@ -10,7 +10,7 @@ from reports.analysis_tables import AnalysisReport
 @pytest.fixture(scope="module")
 def analysed(sweep, configure):
     config = configure(figures=True)
-    return config.out, harness.analyze(config, [2, 4, 6])
+    return config.out, harness.analyze(config, [4, 5, 6])
 
 
 def test_auroc_counts_a_tie_as_half():
@@ -26,7 +26,7 @@ def test_calibration_error_weighs_each_bins_gap():
 def test_a_depth_without_a_complete_model_loses_that_cell_alone_and_is_named(analysed):
     folder, analysis = analysed
     cells = {(probe.family, probe.depth) for probe in analysis.probes if "BERT" in probe.family}
-    assert cells == {("BERT-Complete", 6), *((family, n) for family in ("BERT-nL", "DeeBERT") for n in (2, 4, 6))}
+    assert cells == {("BERT-Complete", 6), *((family, n) for family in ("BERT-nL", "DeeBERT") for n in (4, 5, 6))}
     assert (len(analysis.left_out), analysis.failed) == (2, [])
     assert "BERT-Complete at 4 layers is left out" in (folder / "analysis.md").read_text("utf-8")
     assert len(list((folder / "figures").iterdir())) == 6

@@ -108,7 +108,6 @@ def test_the_page_works_offline_and_its_settings_reproduce_the_run(sweep, browse
     page = browse((sweep.config.out / "report.html").read_text("utf-8"))
     assert page.locator("table").count() == 3
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
-    assert page.locator("td.best").first.evaluate("cell => getComputedStyle(cell).fontWeight") == "700"
     assert page.locator(".command").inner_text().endswith("--task demo --config settings.toml")
     shown = tomllib.loads(page.locator(".settings").inner_text())
     assert shown == tomllib.loads((sweep.config.out / "settings.toml").read_text("utf-8"))
@@ -119,6 +118,7 @@ def test_the_page_works_offline_and_its_settings_reproduce_the_run(sweep, browse
 def test_names_stay_text_in_the_page(awkward, browse):
     page = browse(render(awkward, "html"))
     assert set(NAMES) <= set(page.locator("td").all_inner_texts())
+    assert page.locator("td.best").first.evaluate("cell => getComputedStyle(cell).fontWeight") == "700"
     assert (page.locator("b").count(), page.locator("table").count()) == (0, 3)
 
 
