@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 os.environ["HF_HUB_OFFLINE"] = os.environ["HF_DATASETS_OFFLINE"] = "1"
 os.environ.pop("BENCH_CACHE_DIR", None)
-GLUE_DIR = Path(os.environ.pop("BENCH_DATA_DIR", "") or "no GLUE here").resolve()
+# The product must not see the variable, and pytest's workers must still learn its value.
+os.environ.setdefault("BENCH_TESTS_GLUE", os.environ.pop("BENCH_DATA_DIR", "") or "no GLUE here")
+GLUE_DIR = Path(os.environ["BENCH_TESTS_GLUE"]).resolve()
 
 import pytest
 import torch
