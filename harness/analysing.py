@@ -47,11 +47,11 @@ def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
     probes = [probe for entries in work.entries.values() for probe in _by_depth(entries[0], depths)]
     cascades = [entry for entries in work.entries.values() for entry in entries if entry.method.name == "cascadebert"]
     ablated = [entry_of(e.footing, e.method.model_copy(update={"margin_weight": 0.0}), e.target) for e in cascades]
-    left_out = []
-    if plain := [entry for entry in cascades if not entry.method.model_dump()["margin_weight"]]:
-        left_out += [
-            f"{e.footing.data.task.title}: cascadebert.margin_weight is 0, so there is no ablation." for e in plain
-        ]
+    left_out = [
+        f"{entry.footing.data.task.title}: cascadebert.margin_weight is 0, so there is no ablation."
+        for entry in cascades
+        if not entry.method.model_dump()["margin_weight"]
+    ]
     for family, entries in ((WITH_MARGIN, cascades), (WITHOUT_MARGIN, ablated)):
         probes += [(family, 0, entry, 0) for entry in entries if entry.target == config.speedups[0]]
     extra = [*(entry for _, _, entry, _ in probes), *ablated]

@@ -2,13 +2,13 @@
 
 import math
 from functools import lru_cache, partial
-from statistics import fmean, harmonic_mean
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from reports.drawing import Picture, heat_map, legend_below, looks
-from reports.grid import Column, Grid, Line, grid_of, mean
+from reports.grid import Column, Grid, Line, grid_of, mean, mean_speedup
 from reports.merge import Merged
 from reports.notes import clock_margin, metric_label
 from reports.records import Curve, Row
@@ -75,10 +75,6 @@ def _labels(lines: Lines) -> list[str]:
     return [f"{line.title}{'*' * bool(rows[0].note)} {line.target:g}x" for line, rows in lines.items()]
 
 
-def _speedup(rows: list[Row], kind: str) -> float:
-    return harmonic_mean([getattr(row, f"speedup_{kind}") for row in rows])
-
-
 def _on_axes(points: list[tuple[float, float]]) -> tuple[list[float], list[float]]:
     """A speed-up's place is the share of the cost that it saves, so that a curve to 200x leaves room for 2x."""
     return [1 - 1 / speedup for speedup, _ in points], [score for _, score in points]
@@ -86,7 +82,7 @@ def _on_axes(points: list[tuple[float, float]]) -> tuple[list[float], list[float
 
 def _trade_off(grid: Grid, column: Column, kind: str, curves: list[Curve], axes: Any) -> None:
     lines, task = _having(grid.scored(column), kind), grid.tasks[column[0]]
-    points = {line: (_speedup(rows, kind), mean(rows, "score") or 0.0) for line, rows in lines.items()}
+    points = {line: (mean_speedup(rows, kind), mean(rows, "score") or 0.0) for line, rows in lines.items()}
     candidates = [points[line] for line, rows in lines.items() if not any(row.collapsed for row in rows)]
     styles = looks([line.method for line in grid.lines if line.kind == "dynamic"])
     styles |= looks([line.method for line in grid.lines if line.kind == "static"], fill="none")
@@ -120,7 +116,7 @@ def _clock(name: str, lines: Lines, axes: Any) -> None:
         ("latency", "o", -0.2),
         ("throughput", "s", 0.2),
     ):
-        values = np.array([_speedup(rows, kind) for rows in lines.values()])
+        values = np.array([mean_speedup(rows, kind) for rows in lines.values()])
         margins = np.array([max(clock_margin(row, f"speedup_{kind}") for row in rows) for rows in lines.values()])
         style = {"ms": {"flops": 11, "layers": 4}.get(kind, 3), "mfc": "white" if kind == "latency" else "black"}
         label = f"{'Counted' if kind in COUNTED else 'Clock'}, {SPEEDUPS[kind]}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 
 from reports.merge import Merged
 from reports.records import TABLE1, Record, Row
@@ -94,3 +94,8 @@ def mean(rows: Sequence[Record], field: str) -> float | None:
     """Over the seeds, and only if every seed has it."""
     values = [getattr(row, field) for row in rows]
     return fmean(values) if values and None not in values else None
+
+
+def mean_speedup(rows: Sequence[Row], kind: str) -> float:
+    """In `layers`, `flops`, `latency` or `throughput`. The harmonic mean over the seeds is the ratio of the totals."""
+    return harmonic_mean([getattr(row, f"speedup_{kind}") for row in rows])

@@ -1,9 +1,9 @@
 """A run's tables, as cells: scores at equal cost (the paper's Table 1), their intervals, and what each method costs."""
 
 from dataclasses import dataclass
-from statistics import fmean, harmonic_mean
+from statistics import fmean
 
-from reports.grid import PAPER_COLUMNS, Column, Grid, Line, grid_of, mean
+from reports.grid import PAPER_COLUMNS, Column, Grid, Line, grid_of, mean, mean_speedup
 from reports.markup import ABSENT, Cell, Group, Table, figure, shown
 from reports.merge import Merged
 from reports.metrics import LOWEST, Metric
@@ -93,7 +93,7 @@ def target_text(rows: list[Row]) -> str:
 
 
 def _reached(rows: list[Row]) -> float:
-    return harmonic_mean([getattr(row, f"speedup_{row.match}") for row in rows])
+    return mean_speedup(rows, rows[0].match)
 
 
 def _marks(rows: list[Row]) -> frozenset[str]:
@@ -150,21 +150,21 @@ def _interval_cells(grid: Grid, line: Line, column: Column) -> list[str]:
 
 
 def _cost_cells(line: Line, rows: list[Row]) -> list[str]:
-    def cost(field: str, speedup: str, scale: float = 1) -> str:
+    def cost(field: str, kind: str, scale: float = 1) -> str:
         if (value := mean(rows, field)) is None:
             return ABSENT
-        margin = max(clock_margin(row, speedup) for row in rows)
-        reached = f"{harmonic_mean([getattr(row, speedup) for row in rows]):.2f}x" + f" ±{margin:.1%}" * (margin > 0)
+        margin = max(clock_margin(row, f"speedup_{kind}") for row in rows)
+        reached = f"{mean_speedup(rows, kind):.2f}x" + f" ±{margin:.1%}" * (margin > 0)
         return f"{figure(value * scale)} ({reached})"
 
     p99 = mean(rows, "latency_p99_ms")
     return [
         line.title,
         f"{line.target:g}x",
-        cost("mean_layers", "speedup_layers"),
-        cost("mean_flops", "speedup_flops", 1e-9),
-        cost("latency_ms", "speedup_latency"),
+        cost("mean_layers", "layers"),
+        cost("mean_flops", "flops", 1e-9),
+        cost("latency_ms", "latency"),
         ABSENT if p99 is None else figure(p99),
-        cost("throughput_per_s", "speedup_throughput"),
+        cost("throughput_per_s", "throughput"),
         f"{mean(rows, 'train_seconds') or 0:,.0f}",
     ]
