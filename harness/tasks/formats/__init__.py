@@ -1,0 +1,1 @@
+"""One reader for each kind of source. Each yields the header and then the rows, and knows nothing of labels."""

@@ -1,0 +1,47 @@
+"""What the readers yield, and how a cell's value is spelled."""
+
+import math
+import reprlib
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, time
+from typing import Any
+
+Rows = Generator[tuple[int, Sequence[Any]], None, None]
+"""Each row's number and cells, without blank rows. The header comes first, and no row is shorter than it."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell without a usable value. It is an error only in a column that is used."""
+
+    problem: str
+
+
+def blank(cells: Sequence[Any]) -> bool:
+    return all(isinstance(text := spell(cell), str) and not text.strip() for cell in cells)
+
+
+def spell(value: Any) -> str | Unreadable:
+    """A cell as text. Whole numbers have no decimal point, as spreadsheets and data frames store them as floats."""
+    match value:
+        case str() | Unreadable():
+            return value
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float() if math.isnan(value):
+            return ""
+        case float() if value.is_integer() and abs(value) <= 2**53:
+            return str(int(value))
+        case datetime() if value.time() == time():
+            return str(value.date())
+        case list() | dict() | bytes():
+            return Unreadable(f"holds {reprlib.repr(value)}, not one text or number. Give each row a single value")
+    return str(value)
+
+
+def column_key(name: str) -> str:
+    """The same for names that differ only in case or in the space around them."""
+    return name.strip().casefold()

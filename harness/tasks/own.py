@@ -1,0 +1,188 @@
+"""A task from the user's own rows."""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.tasks import labels
+from harness.tasks.sources import open_table, source_name
+from harness.tasks.spec import MAX_CLASSES, MAX_ROWS, DataSpec
+from harness.tasks.splitting import stratified, text_key
+from harness.tasks.task import Inputs, Split, Task
+from reports.errors import InputError
+
+__all__ = ["Labelled", "class_names", "read_labelled", "read_own", "split_of", "stratified", "text_key"]
+log = logging.getLogger("harness")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelled:
+    """A source's rows, as written."""
+
+    texts: list[tuple[str, ...]]
+    labels: list[str]
+    numbers: list[int]
+    """Each row's number, as a spreadsheet or an editor shows it."""
+    text_columns: tuple[str, ...]
+    label_column: str
+    name: str
+    """The source, without its folder."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def empty_texts(self) -> list[int]:
+        """The numbers of the rows in which a text is empty or only white space."""
+        return [number for number, row in zip(self.numbers, self.texts, strict=True) if not all(map(str.strip, row))]
+
+
+def read_labelled(source: str, spec: DataSpec) -> Labelled:
+    """Every row of a source. One without a label is an error."""
+    counts: Counter[str] = Counter()
+    with open_table(source, spec) as table:
+        texts = table.header.texts(spec)
+        column = table.header.label(spec, texts)
+        rows = Labelled(
+            texts=[],
+            labels=[],
+            numbers=[],
+            text_columns=tuple(table.header.names[index] for index in texts),
+            label_column=table.header.names[column],
+            name=source_name(source),
+        )
+        classified = not spec.regression
+        for number, row, (written,) in table.select(texts, [column]):
+            if not (label := sys.intern(written.strip())):
+                raise InputError(
+                    f"{source}, row {number}: the label ({rows.label_column!r}) is empty. Fill it in or remove the row."
+                )
+            if label == rows.label_column and row == rows.text_columns:
+                raise InputError(f"{source}, row {number} repeats the header. Remove it.")
+            rows.texts.append(row)
+            rows.labels.append(label)
+            rows.numbers.append(number)
+            if classified:
+                counts[label] += 1
+            if len(counts) > MAX_CLASSES:
+                raise InputError(
+                    f"{source}, row {number}: the labels in {rows.label_column!r} pass the limit of "
+                    f"{MAX_CLASSES:,} classes. Check --label. {labels.REGRESSION_HINT}"
+                )
+            if len(rows.labels) > MAX_ROWS:
+                raise InputError(f"{source} is past the limit of {MAX_ROWS:,} rows. Use a sample of it.")
+    if not rows:
+        raise InputError(f"{source} has no rows below its header.")
+    if empty := rows.empty_texts():
+        log.warning("%s: rows with an empty text are kept: %d, the first in row %d.", rows.name, len(empty), empty[0])
+    labels.warn_of_lookalikes(rows.name, counts)
+    labels.warn_of_many(rows.name, rows.label_column, counts)
+    return rows
+
+
+def class_names(rows: Labelled, spec: DataSpec, more: Sequence[str] = ()) -> tuple[str, ...]:
+    """The classes in the order of the logits, or none for regression.
+
+    `more` are classes that a model has and the rows may lack. They come last, except that F1's class has index 1.
+    """
+    if spec.positive and spec.metric != "f1":
+        log.warning("The positive class %r has no effect: only --metric f1 has one.", spec.positive)
+    if spec.regression:
+        return ()
+    classes = tuple(dict.fromkeys([*labels.ordered(set(rows.labels)), *more]))
+    return labels.positive_last(rows.name, classes, spec.positive.strip()) if spec.metric == "f1" else classes
+
+
+def split_of(rows: Labelled, classes: tuple[str, ...]) -> Split:
+    """The rows with their labels as indices into `classes`, or as scores if there are none."""
+    if not classes:
+        values = np.array(labels.scores(rows.name, rows.labels, rows.numbers))
+    elif problem := unknown_labels(rows, classes):
+        raise InputError(problem)
+    else:
+        index = {name: position for position, name in enumerate(classes)}
+        values = np.array([index[label] for label in rows.labels])
+    return Split(Inputs(rows.texts), values, np.arange(len(rows)))
+
+
+def unknown_labels(rows: Labelled, classes: Sequence[str]) -> str:
+    """What to say of labels that are not among `classes`, if there are any."""
+    if not (unknown := set(rows.labels) - set(classes)):
+        return ""
+    number, label = next(pair for pair in zip(rows.numbers, rows.labels, strict=True) if pair[1] in unknown)
+    others = f" Nor are {labels.listing(labels.ordered(unknown - {label}))}." * (len(unknown) > 1)
+    return (
+        f"{rows.name}, row {number}: the label {label[:60]!r} is not among the classes trained on "
+        f"({labels.listing(classes)}).{others} Mend or remove such rows, or add training rows with their labels."
+    )
+
+
+def single_label(rows: Labelled, spec: DataSpec) -> str:
+    """What to say if every row has the same label."""
+    values = labels.scores(rows.name, rows.labels, rows.numbers) if spec.regression else rows.labels
+    if len(set(values)) > 1:
+        return ""
+    kind = "score" if spec.regression else "class"
+    return (
+        f"{rows.name} has a single {kind}: {rows.label_column!r} is {rows.labels[0][:60]!r} in every row. "
+        "Training needs at least two. Check --label."
+    )
+
+
+def read_eval(train: Labelled, spec: DataSpec) -> Labelled:
+    """The rows to score. They have as many texts as `train`, as `spec.text` names both's or each has one."""
+    rows = read_labelled(spec.eval, spec)
+    ours, theirs = (*rows.text_columns, rows.label_column), (*train.text_columns, train.label_column)
+    if [name.casefold() for name in ours] != [name.casefold() for name in theirs]:
+        log.warning("%s has the columns %s in place of %s.", rows.name, labels.listing(ours), labels.listing(theirs))
+    return rows
+
+
+def overlap(train: Labelled, scored: Labelled) -> int:
+    """The scored rows that are copies of a training row."""
+    keys = set(map(text_key, train.texts))
+    return sum(text_key(row) in keys for row in scored.texts)
+
+
+def read_own(name: str, spec: DataSpec) -> tuple[Task, dict[str, Split]]:
+    """The task, and its `train` and `dev` rows."""
+    if not spec.train:
+        raise InputError(f"The task {name!r} has no training data. Give --train, or `train` in its settings.")
+    rows = read_labelled(spec.train, spec)
+    if problem := single_label(rows, spec):
+        raise InputError(problem)
+    classes = class_names(rows, spec)
+    train, note = split_of(rows, classes), ""
+    if spec.eval:
+        scored = read_eval(rows, spec)
+        dev = split_of(scored, classes)
+        if copies := overlap(rows, scored):
+            note = f"{copies:,} of the {len(dev):,} rows of {scored.name} are copies of a text in {rows.name}."
+            log.warning("%s They flatter the scores.", note)
+    else:
+        aside = stratified(train, spec.eval_share, spec.regression)
+        if not aside.any():
+            raise InputError(
+                f"{rows.name} has too few different texts to set any aside for scoring, as each class keeps one. "
+                "Add rows, or give --eval."
+            )
+        train, dev = train.take(np.flatnonzero(~aside)), train.take(np.flatnonzero(aside))
+        note = (
+            f"Scored on {len(dev):,} of the {len(rows):,} rows of {rows.name}, set aside by a seeded stratified split "
+            "that keeps copies of a text on one side."
+        )
+    if len(np.unique(dev.labels)) == 1:
+        log.warning("%s: every scored row has the same label, so its scores say little.", name)
+    task = Task(
+        name=name,
+        title=name,
+        metric=spec.metric or "accuracy",
+        labels=classes,
+        note=note,
+        text_columns=rows.text_columns,
+        label_column=rows.label_column,
+    )
+    return task, {"train": train, "dev": dev}

@@ -1,0 +1,89 @@
+"""Streaming the chosen columns of a file or a Hub data set, as text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.tasks.columns import Header
+from harness.tasks.formats import arrow, delimited, records, workbook
+from harness.tasks.formats.cells import Rows, Unreadable, spell
+from harness.tasks.spec import HUB_PREFIX, MAX_CHARACTERS, DataSpec
+from reports.errors import InputError
+
+Reader = Callable[[Path, DataSpec], Rows]
+TEXT_READERS: dict[str, Reader] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), delimited.read),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), records.read),
+}
+READERS: dict[str, Reader] = {
+    **TEXT_READERS,
+    ".parquet": arrow.read_parquet,
+    **dict.fromkeys((".xlsx", ".xlsm"), workbook.read),
+}
+Row = tuple[int, tuple[str, ...], tuple[str, ...]]
+"""A row's number as a spreadsheet or an editor shows it, its one or two texts, and other cells."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """An open source, after its header."""
+
+    header: Header
+    rows: Rows
+
+    def select(self, texts: Sequence[int], others: Sequence[int]) -> Iterator[Row]:
+        columns = (*texts, *others)
+        for number, cells in self.rows:
+            chosen = []
+            for column in columns:
+                cell = spell(cells[column])
+                if isinstance(cell, Unreadable):
+                    raise self._error(number, column, cell.problem)
+                if len(cell) > MAX_CHARACTERS:
+                    problem = f"has {len(cell):,} characters, past the limit of {MAX_CHARACTERS:,}. Shorten it"
+                    raise self._error(number, column, problem)
+                chosen.append(cell)
+            yield number, tuple(chosen[: len(texts)]), tuple(chosen[len(texts) :])
+
+    def _error(self, number: int, column: int, problem: str) -> InputError:
+        return InputError(f"{self.header.source}, row {number}: {self.header.names[column]!r} {problem}.")
+
+
+@contextmanager
+def open_table(source: str, spec: DataSpec) -> Iterator[Table]:
+    with closing(_rows(source, spec)) as rows:
+        if (first := next(rows, None)) is None:
+            raise InputError(f"{source} has no rows.")
+        yield Table(Header(source, [name if isinstance(name := spell(cell), str) else "" for cell in first[1]]), rows)
+
+
+def stream_texts(source: str, spec: DataSpec, keep: Sequence[str] = ()) -> Iterator[Row]:
+    """Each row's number, texts and cells of the `keep` columns. It needs no labels and has no limit on rows."""
+    with open_table(source, spec) as table:
+        yield from table.select(table.header.texts(spec), [table.header.find(name) for name in keep])
+
+
+def source_name(source: str) -> str:
+    """The source without its folder, which a published result must not show."""
+    if not source.startswith(HUB_PREFIX):
+        return Path(source).name
+    name, *rest = source.removeprefix(HUB_PREFIX).split(":")
+    return HUB_PREFIX + ":".join([Path(name).name if Path(name).exists() else name, *rest])
+
+
+def _rows(source: str, spec: DataSpec) -> Rows:
+    if source.startswith(HUB_PREFIX):
+        return arrow.read_hub(source)
+    path = Path(source).expanduser()
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "is not a file" if path.exists() else "does not exist"
+        raise InputError(f"{source!r} {problem}. Give a file, or a Hub data set as {arrow.HUB_FORMS}.")
+    name = Path(path.name.lower())
+    reader = TEXT_READERS.get(Path(name.stem).suffix) if name.suffix == ".gz" else READERS.get(name.suffix)
+    if reader is None:
+        raise InputError(
+            f"Can't tell the format of {source} from its name. Save it as one of {', '.join(READERS)}; "
+            "a text file may add .gz."
+        )
+    return reader(path, spec)

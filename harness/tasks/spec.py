@@ -1,0 +1,77 @@
+"""Where a user's own data is, how to read it, and how much of it there may be."""
+
+import io
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from harness.options import Options
+from reports.metrics import Metric
+
+HUB_PREFIX = "hub:"
+MAX_ROWS, MAX_CHARACTERS, MAX_CLASSES = 5_000_000, 1_000_000, 10_000
+
+
+class DataSpec(Options):
+    """A task on the user's own data."""
+
+    train: str = ""
+    """A file's path, or `hub:NAME`, `hub:NAME:SPLIT` or `hub:NAME:CONFIG:SPLIT`."""
+    eval: str = ""
+    """The rows to score. Without it, they are cut from `train`."""
+    text: tuple[str, ...] = ()
+    """The column of the texts, or the two of a pair."""
+    label: str = ""
+    """The column of the labels."""
+    metric: Metric | None = None
+    """None means accuracy, and `spearman` means regression."""
+    positive: str = ""
+    """The class whose F1 is reported."""
+    encoding: str = "utf-8-sig"
+    """The encoding of a text file."""
+    separator: str = ""
+    """The character between cells, or `tab`. By default, the one in the header."""
+    quoting: Literal["auto", "csv", "none"] = "auto"
+    """Whether quotation marks enclose cells (`csv`) or are part of the text (`none`)."""
+    sheet: str = ""
+    """The sheet of a workbook that has several."""
+    eval_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of `train` that is scored where there is no `eval`."""
+
+    @property
+    def regression(self) -> bool:
+        return self.metric == "spearman"
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _lone_column(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else value
+
+    @field_validator("text")
+    @classmethod
+    def _one_or_two(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        if len(value) > 2:
+            raise ValueError("name one column, or two for pairs")
+        return value
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _any_spelling(cls, value: Any) -> Any:
+        return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=value)
+        except LookupError:
+            raise ValueError("name an encoding such as utf-8, utf-16 or cp1252") from None
+        return value
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, value: str) -> str:
+        value = "\t" if value.lower() in ("tab", r"\t") else value
+        if len(value) > 1 or value in ('"', "\n", "\r"):
+            raise ValueError("give one character such as ';', or the word tab")
+        return value

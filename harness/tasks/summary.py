@@ -1,0 +1,136 @@
+"""What was read from a user's data, so that it can be checked before training."""
+
+import logging
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from harness.tasks import labels, own
+from harness.tasks.spec import DataSpec
+from harness.tasks.splitting import text_key
+
+log = logging.getLogger("harness")
+SHOWN_CLASSES = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    min: float
+    median: float
+    p95: float
+    max: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        low, median, p95, high = np.percentile(values, [0, 50, 95, 100]).tolist()
+        return cls(min=low, median=median, p95=p95, max=high)
+
+    def __str__(self) -> str:
+        return f"min {self.min:g}, median {self.median:g}, 95th percentile {self.p95:g}, max {self.max:g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSummary:
+    """One source. `str` gives the text that `bench data` prints."""
+
+    source: str
+    text_columns: tuple[str, ...]
+    label_column: str
+    rows: int
+    labels: dict[str, int]
+    """The rows of each class. Empty for regression."""
+    scores: Spread | None
+    """The labels of a regression task."""
+    length_characters: dict[str, Spread]
+    """For each column of texts."""
+    empty_texts: int
+    """Rows in which a text is empty."""
+    duplicates: int
+    """Rows that are copies of an earlier one, but for letter case and white space."""
+    conflicts: int
+    """Texts whose copies have different labels."""
+    eval: "DataSummary | None" = None
+    overlap: int | None = None
+    """Rows of `eval` that are copies of one here."""
+    eval_only_labels: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        facts = [
+            ("rows", f"{self.rows:,}"),
+            ("text", ", ".join(map(repr, self.text_columns))),
+            ("label", repr(self.label_column)),
+            *self._label_facts(),
+            *(("length", f"{name!r}, in characters: {spread}") for name, spread in self.length_characters.items()),
+            ("empty texts", f"{self.empty_texts:,}"),
+            ("duplicates", f"{self.duplicates:,} (texts with conflicting labels: {self.conflicts:,})"),
+        ]
+        lines = [self.source, *(f"  {name:<13}{value}" for name, value in facts)]
+        if self.eval:
+            lines += ["", str(self.eval), ""]
+            lines.append(f"Overlap: {self.overlap:,} of {self.eval.rows:,} eval rows are copies of a training text.")
+        if self.eval_only_labels:
+            lines.append(f"Labels only in eval: {labels.listing(self.eval_only_labels)}.")
+        return "\n".join(lines)
+
+    def _label_facts(self) -> list[tuple[str, str]]:
+        if self.scores:
+            return [("scores", str(self.scores))]
+        shown = list(self.labels.items())[:SHOWN_CLASSES]
+        width = len(f"{max(self.labels.values()):,}")
+        facts = [("classes", f"{len(self.labels):,}")]
+        facts += [("", f"{count:>{width},}  {count / self.rows:6.1%}  {name[:60]!r}") for name, count in shown]
+        return facts + [("", "(--json lists the rest)")] * (len(self.labels) > SHOWN_CLASSES)
+
+
+def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fields: Any) -> DataSummary:
+    """Read data as a run would. A single class, or a label seen only in eval, is a warning here and an error there.
+
+    `spec_fields` are those of `DataSpec`, such as `text` and `label`.
+    """
+    spec = DataSpec.parse({**spec_fields, "train": str(train), "eval": str(eval or "")}, "data option")
+    rows = own.read_labelled(spec.train, spec)
+    if problem := own.single_label(rows, spec):
+        log.warning("%s", problem)
+    classes = (rows.labels[0],) if problem and not spec.regression else own.class_names(rows, spec)
+    if not spec.eval:
+        return _summary(rows, spec)
+    scored = own.read_eval(rows, spec)
+    if classes and (problem := own.unknown_labels(scored, classes)):
+        log.warning("%s", problem)
+    return replace(
+        _summary(rows, spec),
+        eval=_summary(scored, spec),
+        overlap=own.overlap(rows, scored),
+        eval_only_labels=tuple(labels.ordered(set(scored.labels) - set(classes))) if classes else (),
+    )
+
+
+def _summary(rows: own.Labelled, spec: DataSpec) -> DataSummary:
+    scores = labels.scores(rows.name, rows.labels, rows.numbers) if spec.regression else []
+    counts = Counter(() if scores else rows.labels)
+    first: dict[Hashable, float | str] = {}
+    conflicts = set()
+    for key, label in zip(map(text_key, rows.texts), scores or rows.labels, strict=True):
+        if first.setdefault(key, label) != label:
+            conflicts.add(key)
+    return DataSummary(
+        source=rows.name,
+        text_columns=rows.text_columns,
+        label_column=rows.label_column,
+        rows=len(rows),
+        labels={name: counts[name] for name in labels.ordered(counts)},
+        scores=Spread.of(scores) if scores else None,
+        length_characters={
+            name: Spread.of([len(row[index]) for row in rows.texts]) for index, name in enumerate(rows.text_columns)
+        },
+        empty_texts=len(rows.empty_texts()),
+        duplicates=len(rows) - len(first),
+        conflicts=len(conflicts),
+    )
