@@ -1,18 +1,19 @@
 """Which columns hold the texts and the labels."""
 
 import logging
+import re
 from collections.abc import Sequence
+from typing import Any
 
-from harness.tasks.formats.cells import column_key
-from harness.tasks.spec import DataSpec
+from harness.tasks.formats.cells import column_key, spell
+from harness.tasks.spec import LABEL_NAME, TEXT_NAMES, DataSpec
 from reports.errors import InputError
 
 log = logging.getLogger("harness")
-TEXT_NAMES, LABEL_NAMES = ("text", "sentence"), ("label",)
 PARTNER_NAMES = ("question", "hypothesis", "text2", "text_2", "text_b", "text_pair", "sentence2", "sentence_2")
 """Beside one of these, a column called `text` may be half of a pair."""
 INDEX_NAMES = ("", "id", "idx", "index", "unnamed: 0", "__index_level_0__")
-SHOWN_COLUMNS = 30
+SHOWN_COLUMNS, TITLE_ROWS = 30, 10
 
 
 class Header:
@@ -37,7 +38,7 @@ class Header:
             if len(set(found)) < len(found):
                 raise InputError(f"--text names the column {spec.text[0]!r} twice. Name it once, or two that differ.")
             return found
-        others = self._others([column_key(spec.label)] if spec.label else LABEL_NAMES)
+        others = self._others([column_key(spec.label or LABEL_NAME)])
         plain = [key for key in others if key in TEXT_NAMES] or others
         if len(set(plain)) != 1 or (len(others) > 1 and set(others) & set(PARTNER_NAMES)):
             raise self._error("has no plain column of texts. Name it with --text, twice for pairs.")
@@ -51,7 +52,7 @@ class Header:
                 raise InputError(f"--text and --label both name the column {spec.label!r}. They must differ.")
             return found
         others = self._others([self.keys[index] for index in texts])
-        plain = [key for key in others if key in LABEL_NAMES] or others
+        plain = [key for key in others if key == LABEL_NAME] or others
         if len(set(plain)) != 1:
             raise self._error("has no plain column of labels. Name it with --label.")
         return self.find(plain[0])
@@ -65,3 +66,18 @@ class Header:
             f"{self.source} {problem} Its columns are {shown}{', ...' * (len(self.names) > SHOWN_COLUMNS)}. "
             "If those are not its columns, start it with a header row, with no title above."
         )
+
+
+def find_header(source: str, start: Sequence[tuple[int, Sequence[Any]]], spec: DataSpec) -> Header:
+    """The first of a source's opening rows, unless a later one is plainly the header."""
+    rows = [
+        (number, [text if isinstance(text := spell(cell), str) else "" for cell in cells]) for number, cells in start
+    ]
+    header = Header(source, rows[0][1])
+    expected = set(map(column_key, spec.expected_columns))
+    for number, cells in rows[1:] if expected.isdisjoint(header.keys) else ():
+        # A title hides the separator, so the header may still be one cell.
+        names = re.split(r"[\t;|]", cells[0]) if len(cells) == 1 else cells
+        if len(expected.intersection(map(column_key, names))) > 1:
+            raise InputError(f"{source}: row {number} looks like the header. Remove the title or notes above it.")
+    return header

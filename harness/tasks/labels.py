@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
@@ -68,7 +69,8 @@ def scores(name: str, labels: Sequence[str], numbers: Sequence[int]) -> list[flo
 def warn_of_lookalikes(name: str, classes: Collection[str]) -> None:
     spellings: dict[Decimal | str, list[str]] = defaultdict(list)
     for label in ordered(classes):
-        spellings[" ".join(label.casefold().split()) if (value := number(label)) is None else value].append(label)
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        spellings[plain if (value := number(plain)) is None else value].append(label)
     if alike := [listing(group) for group in spellings.values() if len(group) > 1]:
         log.warning(
             "%s: labels that look alike are read as different classes: %s. If they are one, spell them one way.",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.tasks import labels
-from harness.tasks.sources import open_table, source_name
+from harness.tasks.sources import open_table, quick_count, source_name
 from harness.tasks.spec import MAX_CLASSES, MAX_ROWS, DataSpec
 from harness.tasks.splitting import stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
@@ -42,6 +42,9 @@ class Labelled:
 
 def read_labelled(source: str, spec: DataSpec) -> Labelled:
     """Every row of a source. One without a label is an error."""
+    too_long = InputError(f"{source} is past the limit of {MAX_ROWS:,} rows. Use a sample of it.")
+    if quick_count(source, spec) > MAX_ROWS:
+        raise too_long
     counts: Counter[str] = Counter()
     with open_table(source, spec) as table:
         texts = table.header.texts(spec)
@@ -73,7 +76,7 @@ def read_labelled(source: str, spec: DataSpec) -> Labelled:
                     f"{MAX_CLASSES:,} classes. Check --label. {labels.REGRESSION_HINT}"
                 )
             if len(rows.labels) > MAX_ROWS:
-                raise InputError(f"{source} is past the limit of {MAX_ROWS:,} rows. Use a sample of it.")
+                raise too_long
     if not rows:
         raise InputError(f"{source} has no rows below its header.")
     if empty := rows.empty_texts():
@@ -133,7 +136,7 @@ def single_label(rows: Labelled, spec: DataSpec) -> str:
 
 
 def read_eval(train: Labelled, spec: DataSpec) -> Labelled:
-    """The rows to score. They have as many texts as `train`, as `spec.text` names both's or each has one."""
+    """The rows to score, with a warning if other columns were inferred for them than for `train`."""
     rows = read_labelled(spec.eval, spec)
     ours, theirs = (*rows.text_columns, rows.label_column), (*train.text_columns, train.label_column)
     if [name.casefold() for name in ours] != [name.casefold() for name in theirs]:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from harness.tasks.columns import Header
+from harness.tasks.columns import TITLE_ROWS, Header, find_header
 from harness.tasks.formats import arrow, delimited, records, workbook
 from harness.tasks.formats.cells import Rows, Unreadable, spell
+from harness.tasks.formats.text import count_lines
 from harness.tasks.spec import HUB_PREFIX, MAX_CHARACTERS, DataSpec
 from reports.errors import InputError
 
@@ -30,7 +33,7 @@ class Table:
     """An open source, after its header."""
 
     header: Header
-    rows: Rows
+    rows: Iterator[tuple[int, Sequence[Any]]]
 
     def select(self, texts: Sequence[int], others: Sequence[int]) -> Iterator[Row]:
         columns = (*texts, *others)
@@ -53,9 +56,10 @@ class Table:
 @contextmanager
 def open_table(source: str, spec: DataSpec) -> Iterator[Table]:
     with closing(_rows(source, spec)) as rows:
-        if (first := next(rows, None)) is None:
+        start = list(islice(rows, TITLE_ROWS))
+        if not start:
             raise InputError(f"{source} has no rows.")
-        yield Table(Header(source, [name if isinstance(name := spell(cell), str) else "" for cell in first[1]]), rows)
+        yield Table(find_header(source, start, spec), chain(start[1:], rows))
 
 
 def stream_texts(source: str, spec: DataSpec, keep: Sequence[str] = ()) -> Iterator[Row]:
@@ -72,18 +76,37 @@ def source_name(source: str) -> str:
     return HUB_PREFIX + ":".join([Path(name).name if Path(name).exists() else name, *rest])
 
 
+def quick_count(source: str, spec: DataSpec) -> int:
+    """The rows, blank ones too, where they can be counted without parsing them. Otherwise 0."""
+    if source.startswith(HUB_PREFIX):
+        return 0
+    path, suffix = _file(source)
+    if suffix == ".parquet":
+        return arrow.count_parquet(path)
+    if suffix not in TEXT_READERS or suffix == ".json":
+        return 0
+    headed = TEXT_READERS[suffix] is delimited.read
+    return count_lines(path, spec.encoding, quoted=headed) - headed
+
+
 def _rows(source: str, spec: DataSpec) -> Rows:
     if source.startswith(HUB_PREFIX):
         return arrow.read_hub(source)
+    path, suffix = _file(source)
+    return READERS[suffix](path, spec)
+
+
+def _file(source: str) -> tuple[Path, str]:
+    """The file, and the suffix that gives its format."""
     path = Path(source).expanduser()
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "is not a file" if path.exists() else "does not exist"
         raise InputError(f"{source!r} {problem}. Give a file, or a Hub data set as {arrow.HUB_FORMS}.")
     name = Path(path.name.lower())
-    reader = TEXT_READERS.get(Path(name.stem).suffix) if name.suffix == ".gz" else READERS.get(name.suffix)
-    if reader is None:
+    suffix, known = (Path(name.stem).suffix, TEXT_READERS) if name.suffix == ".gz" else (name.suffix, READERS)
+    if suffix not in known:
         raise InputError(
             f"Can't tell the format of {source} from its name. Save it as one of {', '.join(READERS)}; "
             "a text file may add .gz."
         )
-    return reader(path, spec)
+    return path, suffix

@@ -9,7 +9,10 @@ from harness.options import Options
 from reports.metrics import Metric
 
 HUB_PREFIX = "hub:"
+TEXT_NAMES, LABEL_NAME = ("text", "sentence"), "label"
 MAX_ROWS, MAX_CHARACTERS, MAX_CLASSES = 5_000_000, 1_000_000, 10_000
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+"""TOML reads `positive = 1` as a number."""
 
 
 class DataSpec(Options):
@@ -25,7 +28,7 @@ class DataSpec(Options):
     """The column of the labels."""
     metric: Metric | None = None
     """None means accuracy, and `spearman` means regression."""
-    positive: str = ""
+    positive: Name = ""
     """The class whose F1 is reported."""
     encoding: str = "utf-8-sig"
     """The encoding of a text file."""
@@ -33,7 +36,7 @@ class DataSpec(Options):
     """The character between cells, or `tab`. By default, the one in the header."""
     quoting: Literal["auto", "csv", "none"] = "auto"
     """Whether quotation marks enclose cells (`csv`) or are part of the text (`none`)."""
-    sheet: str = ""
+    sheet: Name = ""
     """The sheet of a workbook that has several."""
     eval_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of `train` that is scored where there is no `eval`."""
@@ -41,6 +44,11 @@ class DataSpec(Options):
     @property
     def regression(self) -> bool:
         return self.metric == "spearman"
+
+    @property
+    def expected_columns(self) -> tuple[str, ...]:
+        """Names by which to know the header."""
+        return (*(self.text or TEXT_NAMES), self.label or LABEL_NAME)
 
     @field_validator("text", mode="before")
     @classmethod

@@ -115,7 +115,7 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
 def _summary(rows: own.Labelled, spec: DataSpec) -> DataSummary:
     scores = labels.scores(rows.name, rows.labels, rows.numbers) if spec.regression else []
     counts = Counter(() if scores else rows.labels)
-    first: dict[Hashable, float | str] = {}
+    first: dict[Hashable, object] = {}
     conflicts = set()
     for key, label in zip(map(text_key, rows.texts), scores or rows.labels, strict=True):
         if first.setdefault(key, label) != label:

@@ -20,8 +20,18 @@ def read_parquet(path: Path, spec: DataSpec) -> Rows:
     try:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
             yield from _rows(file.schema_arrow.names, file.iter_batches(BATCH_ROWS), {})
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"Can't read {path} ({describe(error)}). It must be a whole Parquet file.") from error
+
+
+def count_parquet(path: Path) -> int:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return int(pq.read_metadata(path).num_rows)
+    except (pa.ArrowException, OSError):
+        return 0  # `read_parquet` says what is wrong
 
 
 def read_hub(source: str) -> Rows:

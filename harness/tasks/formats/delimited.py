@@ -22,8 +22,8 @@ def read(path: Path, spec: DataSpec) -> Rows:
     csv.field_size_limit(2 * MAX_CHARACTERS)  # so that a text past its own limit gets that limit's message
     dialect = find_dialect(path, spec)
     columns, suspect, broken_texts = 0, 0, False
-    for number, cells in enumerate(_padded_rows(path, spec.encoding, dialect), dialect.header_row):
-        cells = [cell for cell in cells if isinstance(cell, str)]
+    for number, padded in enumerate(_padded_rows(path, spec.encoding, dialect), dialect.header_row):
+        cells = [cell for cell in padded if isinstance(cell, str)]
         if not (line := "".join(cells)).strip():
             continue
         columns = columns or width(cells)
@@ -58,6 +58,7 @@ def _padded_rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[list[s
                 file,
                 sep=dialect.separator,
                 quoting=dialect.quoting,
+                skipinitialspace=dialect.spaced,
                 engine="python",
                 header=None,
                 names=range(most),

@@ -33,3 +33,14 @@ def open_text(path: Path, encoding: str, first_line: int = 1) -> Iterator[TextIO
         raise InputError(f"{path} is not {name} text ({describe(error)}). {ENCODINGS}") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"Can't unpack {path} ({describe(error)}). It must be a whole gzip file.") from error
+
+
+def count_lines(path: Path, encoding: str, quoted: bool) -> int:
+    """The line ends, or with `quoted` those outside quotation marks. Far quicker than parsing."""
+    lines = inside = 0
+    with open_text(path, encoding) as file:
+        while block := file.read(2**20):
+            parts = block.split('"') if quoted else [block]
+            lines += "".join(parts[inside::2]).count("\n")
+            inside = (inside + len(parts) - 1) % 2
+    return lines

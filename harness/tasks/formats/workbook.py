@@ -1,5 +1,6 @@
 """Excel workbooks, through pandas' engine alone: `read_excel` can't stream, and reads `#N/A` and formulas as gaps."""
 
+import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,13 +13,14 @@ from harness.tasks.formats.cells import Rows, Unreadable, blank, column_key
 from harness.tasks.spec import DataSpec
 from reports.errors import InputError
 
+log = logging.getLogger("harness")
 UNCOMPUTED = Unreadable("is a formula without a stored value. Open the file in a spreadsheet and save it")
 
 
 def read(path: Path, spec: DataSpec) -> Rows:
     columns = 0
     try:
-        for number, cells in _rows(path, spec.sheet):
+        for number, cells in _rows(path, spec):
             if blank(cells):
                 continue
             if columns == 1 and not blank(cells[1:]):
@@ -34,9 +36,9 @@ def read(path: Path, spec: DataSpec) -> Rows:
         raise InputError(f"Can't read {path} ({describe(error)}). Save it as .xlsx, without a password.") from error
 
 
-def _rows(path: Path, name: str) -> Iterator[tuple[int, list[Any]]]:
+def _rows(path: Path, spec: DataSpec) -> Iterator[tuple[int, list[Any]]]:
     with ExitStack() as stack:
-        sheet = _sheet(path, _open(path, stack, values=False), name)
+        sheet = _sheet(path, _open(path, stack, values=False), spec)
         stored = None
         for number, cells in enumerate(sheet.iter_rows(), 1):
             values = [_value(cell) for cell in cells]
@@ -60,19 +62,28 @@ def _open(path: Path, stack: ExitStack, values: bool) -> Any:
     return book
 
 
-def _sheet(path: Path, book: Any, name: str) -> Any:
-    if name:
+def _sheet(path: Path, book: Any, spec: DataSpec) -> Any:
+    if spec.sheet:
         for sheet in book.worksheets:
-            if column_key(sheet.title) == column_key(name):
+            if column_key(sheet.title) == column_key(spec.sheet):
                 return sheet
-        raise unknown(f"sheet of {path}", name, book.sheetnames)
+        raise unknown(f"sheet of {path}", spec.sheet, book.sheetnames)
     filled = [
         sheet for sheet in book.worksheets if sheet.sheet_state == "visible" and not all(map(blank, sheet.values))
     ]
-    if len(filled) > 1:
-        titles = ", ".join(repr(sheet.title) for sheet in filled)
-        raise InputError(f"{path} has several sheets: {titles}. Choose one with --sheet.")
-    return filled[0] if filled else book.worksheets[0]
+    if len(filled) < 2:
+        return (filled or book.worksheets)[0]
+    problem = f"{path} has several sheets: {', '.join(repr(sheet.title) for sheet in filled)}."
+    expected = set(map(column_key, spec.expected_columns))
+    fitting = [sheet for sheet in filled if expected & {column_key(str(name)) for name in _header(sheet)}]
+    if len(fitting) != 1:
+        raise InputError(f"{problem} Choose one with --sheet.")
+    log.warning("%s Only %r was read, as its header fits. --sheet chooses another.", problem, fitting[0].title)
+    return fitting[0]
+
+
+def _header(sheet: Any) -> tuple[Any, ...]:
+    return next(row for row in sheet.values if not blank(row))
 
 
 def _value(cell: Any) -> Any:
