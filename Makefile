@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test gate gate-baseline benchmark lint install
+.PHONY: demo test test-real test-wheel gate gate-baseline benchmark lint install
 
 demo: install
 	$(BIN)/bench run --methods table1 --task demo
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -p no:benchmark
+
+test-real: install
+	$(BIN)/pytest --confcutdir tests/real -m "not large" tests/real/test_weights.py
+
+test-wheel: install
+	$(BIN)/pytest --confcutdir tests/real tests/real/test_wheel.py
 
 GATE_RUN = rm -rf runs/gate && $(BIN)/bench run --config tests/gate/bench.toml --no-timing --out runs/gate --cache-dir runs/gate/store
 

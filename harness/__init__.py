@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from harness.clock.stored import time_run as time_run
     from harness.clock.synthetic import time_synthetic as time_synthetic
     from harness.config import Config as Config
-    from harness.config import load_config as load_config
     from harness.context import Context as Context
+    from harness.contract.suite import verify_method as verify_method
     from harness.device import Device as Device
     from harness.errors import Declined as Declined
     from harness.errors import RuntimeMismatch as RuntimeMismatch
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from harness.exits import Knob as Knob
     from harness.jobs import BaselineOutputs as BaselineOutputs
     from harness.jobs import FineTune as FineTune
+    from harness.layers import load_config as load_config
+    from harness.method import EarlyExitMethod as EarlyExitMethod
     from harness.method import Job as Job
     from harness.method import Method as Method
     from harness.method import Needs as Needs
@@ -47,10 +49,20 @@ if TYPE_CHECKING:
     from harness.planning import Plan as Plan
     from harness.planning import plan as plan
     from harness.registry import registered_methods as registered_methods
+    from harness.shipping.exporting import export as export
+    from harness.shipping.guarding import evaluate_model as evaluate_model
+    from harness.shipping.predicting import predict_file as predict_file
+    from harness.shipping.recommending import recommend as recommend
+    from harness.shipping.serving import Model as Model
+    from harness.shipping.serving import Prediction as Prediction
+    from harness.shipping.serving import load_model as load_model
     from harness.submitting import submit as submit
     from harness.sweep import run as run
     from harness.tasks.catalog import TASKS as TASKS
     from harness.tasks.catalog import load_task as load_task
+    from harness.tasks.spec import DataSpec as DataSpec
+    from harness.tasks.summary import DataSummary as DataSummary
+    from harness.tasks.summary import describe_data as describe_data
     from harness.tasks.task import Inputs as Inputs
     from harness.tasks.task import Task as Task
     from harness.training import task_loss as task_loss
@@ -63,12 +75,15 @@ if TYPE_CHECKING:
     from reports.analysis_records import Analysis as Analysis
     from reports.analysis_tables import render_analysis as render_analysis
     from reports.errors import InputError as InputError
+    from reports.exported import Manifest as Manifest
     from reports.folder import read_analysis as read_analysis
+    from reports.folder import read_recommendation as read_recommendation
     from reports.folder import read_results as read_results
     from reports.folder import read_timings as read_timings
     from reports.gate import Verdict as Verdict
     from reports.gate_output import verdict_junit as verdict_junit
     from reports.gate_output import verdict_markdown as verdict_markdown
+    from reports.recommendation import Recommendation as Recommendation
     from reports.records import Results as Results
     from reports.records import Row as Row
     from reports.render import render_timings as render_timings
@@ -82,14 +97,16 @@ _MODULES = {
     "harness.clock.settings": ["ClockSettings"],
     "harness.clock.stored": ["time_run"],
     "harness.clock.synthetic": ["time_synthetic"],
-    "harness.config": ["Config", "load_config"],
+    "harness.config": ["Config"],
     "harness.context": ["Context"],
+    "harness.contract.suite": ["verify_method"],
     "harness.device": ["Device"],
     "harness.errors": ["Declined", "RuntimeMismatch"],
     "harness.evaluation": ["Evaluation", "Outcome"],
     "harness.exits": ["Evidence", "ExitRule", "Knob"],
     "harness.jobs": ["BaselineOutputs", "FineTune"],
-    "harness.method": ["Job", "Method", "Needs", "Setup", "StaticMethod", "Tensors"],
+    "harness.layers": ["load_config"],
+    "harness.method": ["EarlyExitMethod", "Job", "Method", "Needs", "Setup", "StaticMethod", "Tensors"],
     "harness.models.checkpoint": ["Checkpoint"],
     "harness.models.encoder": ["Encoder"],
     "harness.models.predictor": ["Classifier", "Head", "Predictor", "Stage"],
@@ -97,9 +114,16 @@ _MODULES = {
     "harness.options": ["Fraction", "Recipe", "SearchSpace", "Span"],
     "harness.planning": ["Plan", "plan"],
     "harness.registry": ["registered_methods"],
+    "harness.shipping.exporting": ["export"],
+    "harness.shipping.guarding": ["evaluate_model"],
+    "harness.shipping.predicting": ["predict_file"],
+    "harness.shipping.recommending": ["recommend"],
+    "harness.shipping.serving": ["Model", "Prediction", "load_model"],
     "harness.submitting": ["submit"],
     "harness.sweep": ["run"],
     "harness.tasks.catalog": ["TASKS", "load_task"],
+    "harness.tasks.spec": ["DataSpec"],
+    "harness.tasks.summary": ["DataSummary", "describe_data"],
     "harness.tasks.task": ["Inputs", "Task"],
     "harness.training": ["task_loss"],
     "harness.tuning": ["Tuning", "tune"],
@@ -107,9 +131,11 @@ _MODULES = {
     "reports.analysis_records": ["Analysis"],
     "reports.analysis_tables": ["render_analysis"],
     "reports.errors": ["InputError"],
-    "reports.folder": ["read_analysis", "read_results", "read_timings"],
+    "reports.exported": ["Manifest"],
+    "reports.folder": ["read_analysis", "read_recommendation", "read_results", "read_timings"],
     "reports.gate": ["Verdict"],
     "reports.gate_output": ["verdict_junit", "verdict_markdown"],
+    "reports.recommendation": ["Recommendation"],
     "reports.records": ["Results", "Row"],
     "reports.render": ["render_timings"],
     "reports.report": ["report"],

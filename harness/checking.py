@@ -37,7 +37,7 @@ def check(
         InputError: Where nothing can be compared.
     """
     if config:
-        from harness.config import read_settings  # it loads every method, and so torch
+        from harness.layers import read_settings  # it loads torch
 
         tolerances = read_settings(Path(config)).get("check", {}) | tolerances
     limits = Tolerances.parse(tolerances, "check key")

@@ -42,6 +42,13 @@ class Context:
         checkpoint = self.setup.backbone if need is None else self.checkpoints[need]
         return checkpoint.load(self.setup.task.outputs, depth)
 
+    def given(self) -> Classifier:
+        """The classifier that `--baseline` names, with its outputs in the task's order."""
+        model, order = self.setup.backbone.load_fine_tuned(), list(self.setup.given_outputs)
+        for weight in model.head.linear.parameters():
+            weight.data = weight.data[order]
+        return model
+
     def predictor(self, need: str) -> Predictor:
         """A needed job's predictor. Each call gives a new copy, which the caller may change."""
         return load_predictor(self.folders[need])

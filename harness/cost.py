@@ -16,9 +16,13 @@ class Shape:
     width: int
     feed_forward: int
     heads: int
+    projected_from: int = 0
+    """The embeddings' own width, where a linear layer brings them to `width`."""
+    shared: bool = False
+    """Whether all layers have the same weights."""
 
     def embedding_flops(self, lengths: np.ndarray) -> np.ndarray:
-        return 2 * (2 * lengths * self.width)
+        return 2 * lengths * (2 * (self.projected_from or self.width) + self.projected_from * self.width)
 
     def layer_flops(self, lengths: np.ndarray) -> np.ndarray:
         n, d, f = lengths, self.width, self.feed_forward

@@ -1,10 +1,8 @@
 """The graph of jobs: each job bound to its data and seed, its key, and how it is run."""
 
-import inspect
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ from harness.method import Job, Setup
 from harness.models.checkpoint import Checkpoint
 from harness.models.predictor import Predictor
 from harness.models.saving import save_predictor
+from harness.plugins import source_digest
 from harness.store import Store
 from harness.tasks.catalog import TaskData
 from harness.training import TRAINING_VERSION
@@ -62,12 +61,13 @@ class Node:
         footing, data = self.footing, self.footing.data
         return {
             "job": type(self.job).__name__,
-            "source": _source(type(self.job)),
+            "source": source_digest(type(self.job)),
             "options": self.job.model_dump(mode="json", exclude=set(self.job.rule_options)),
             "training_version": TRAINING_VERSION,
             "task": [data.task.name, data.task.metric, data.task.labels],
             "rows": [data.train.fingerprint, data.holdout.fingerprint],
             "backbone": _pinned(footing.setup.backbone),
+            "given": footing.setup.given_outputs,
             "checkpoints": {name: _pinned(checkpoint) for name, checkpoint in self.checkpoints.items()},
             "inputs": {name: node.key for name, node in self.inputs.items()},
             "seed": footing.seed,
@@ -125,10 +125,3 @@ class Node:
 
 def _pinned(checkpoint: Checkpoint) -> list[str]:
     return [checkpoint.revision, checkpoint.tokenizer.fingerprint]
-
-
-@cache
-def _source(kind: type) -> str:
-    """A hash of the files that define a job and the jobs it extends. TRAINING_VERSION stands for the harness's own."""
-    modules = dict.fromkeys(base.__module__ for base in kind.__mro__ if issubclass(base, Job))
-    return digest([inspect.getsource(sys.modules[name]) for name in modules if not name.startswith("harness.")])

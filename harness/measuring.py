@@ -49,7 +49,7 @@ def time_points(points: list[Point], config: Config) -> list[TimedModel]:
             if record.reason and record.reason != NO_BASELINE:
                 point.row = without_result(point.row, "failed", record.reason)
             elif not record.reason and point.row.status != "failed":
-                point.update(**_columns(record))
+                point.update(**clock_columns(record, point is baseline))
         records += timed
     return records
 
@@ -86,7 +86,8 @@ def _entrant(point: Point) -> Entrant:
     )
 
 
-def _columns(record: TimedModel) -> dict[str, Any]:
+def clock_columns(record: TimedModel, baseline: bool) -> dict[str, Any]:
+    """A row's figures from the clock."""
     single, batched = record.passes[0], record.passes[-1]
     columns: dict[str, Any] = {
         "throughput_per_s": batched.throughput_per_s,
@@ -94,7 +95,7 @@ def _columns(record: TimedModel) -> dict[str, Any]:
         "n_timed": len(single.ids),
         "disagreements": record.disagreements,
     }
-    if record.method == "baseline":
+    if baseline:
         columns["matmul_ratios"] = {"latency": single.matmul_ratio, "throughput": batched.matmul_ratio}
     for name, ratio in (("speedup_latency", single.speedup), ("speedup_throughput", batched.speedup)):
         columns |= {name: ratio.value, f"{name}_low": ratio.low, f"{name}_high": ratio.high}

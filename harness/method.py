@@ -35,6 +35,8 @@ class Setup:
     """Finds another pre-trained model by name or folder."""
     method: Callable[[str], Method]
     """Gives a registered method, with this run's options for it."""
+    given_outputs: tuple[int, ...] = ()
+    """Where the backbone is a classifier that is the baseline as it stands: its output for each of the task's."""
 
 
 class Job(Options, ABC):
@@ -121,6 +123,15 @@ class Method(Job, Recipe):
     def evaluate(self, evaluation: Evaluation) -> Outcome:
         """Each example's logits and cost. Override it only where stages and a rule can't express the method."""
         return evaluation.at_target()
+
+
+class EarlyExitMethod(Method):
+    """A method with exits between the backbone's layers."""
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        if setup.backbone.shape.depth == 1:
+            raise Declined("a backbone of one layer has no place for an early exit")
+        return self
 
 
 class StaticMethod(Method):

@@ -1,5 +1,6 @@
 """From a configuration to the work that it asks for. All bad input is found here, before any training."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,12 +17,14 @@ from harness.exits import ExitRule
 from harness.graph import Footing, Node
 from harness.method import Method, Setup
 from harness.models.checkpoint import Checkpoint
+from harness.models.labels import given_outputs
 from harness.progress import duration
 from harness.store import Store
-from harness.tasks.catalog import load_task
+from harness.tasks.catalog import TaskData, load_task
 from harness.tasks.task import Inputs
 from reports.errors import InputError
 
+log = logging.getLogger(__name__)
 MATMUL_SHARE = 0.75
 """Roughly how much of the machine's matrix-product rate a whole job gets."""
 
@@ -77,7 +80,7 @@ class Plan:
         waiting = [node for node in self.nodes() if node.key not in self.store]
         needed = (model for node in waiting for model in (node.footing.setup.backbone, *node.checkpoints.values()))
         for checkpoint in dict.fromkeys(needed):
-            checkpoint.load(outputs=1)
+            checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
 
     def steps(self) -> list[Step]:
         """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
@@ -138,18 +141,31 @@ class Planner:
     def __init__(self, config: Config) -> None:
         self.device = Device(torch.device(config.device), config.precision)
         self.checkpoint = cache(partial(Checkpoint.find, max_length=config.max_length))
-        self.data = cache(lambda task: load_task(task, config.data_dir, config.train_rows(task), config.max_eval))
+        self.task = cache(partial(self._task, config))
+
+    def _task(self, config: Config, name: str) -> tuple[TaskData, Checkpoint, tuple[int, ...]]:
+        rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
+        data = load_task(name, config.data_dir, *rows, own=config.data.get(name), unseen_only=given)
+        backbone = self.checkpoint(config.backbone, fine_tuned=True) if given else self.checkpoint(config.backbone)
+        if name in config.data:
+            counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
+            log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
+        if any((cut := rows_cut(data, backbone)).values()):
+            counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in cut.items())
+            log.warning("%s: %s rows are cut at %d tokens (--max-length).", name, ", ".join(counts), config.max_length)
+        return data, backbone, given_outputs(backbone.outputs, data.task, config.label_map) if given else ()
 
     def plan(self, config: Config) -> Plan:
         entries = {}
         for task in config.tasks:
-            data = self.data(task)
+            data, backbone, given = self.task(task)
             setup = Setup(
                 task=data.task,
                 train_rows=len(data.train),
-                backbone=self.checkpoint(config.backbone),
+                backbone=backbone,
                 checkpoint=self.checkpoint,
                 method=partial(config.method, task=task),
+                given_outputs=given,
             )
             for seed in config.seeds:
                 footing = Footing(setup=setup, data=data, seed=seed, device=self.device)
@@ -176,3 +192,8 @@ def entry_of(footing: Footing, method: Method, target: float) -> Entry:
 
 def _tokens(setup: Setup, inputs: Inputs) -> int:
     return int(setup.backbone.tokenizer.encode(inputs).lengths.sum())
+
+
+def rows_cut(data: TaskData, backbone: Checkpoint) -> dict[str, int]:
+    """By split, the rows that are too long for the backbone."""
+    return {name: int(backbone.tokenizer.encode(split.inputs).cut.sum()) for name, split in data.used.items()}

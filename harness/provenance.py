@@ -4,18 +4,22 @@ import platform
 import re
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from harness.config import Config
 from harness.graph import Footing
+from harness.planning import rows_cut
 from harness.runtime.choice import Runtime, libraries
 from harness.tasks.catalog import TaskData
 from reports.records import Conditions, Curve, Provenance, Results, Row, TaskRecord
 from reports.vectors import pack
 
 ABSOLUTE_FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?:[^/\\'"\s]+[/\\])+(?=[^/\\'"\s])""")
+USERS_WORDS = {"labels", "label", "label_column", "label_map", "positive", "text", "text_columns"}
+"""Keys whose values are no paths, whatever they look like."""
 
 
 def results_of(config: Config, footings: list[Footing], rows: list[Row], curves: list[Curve]) -> Results:
@@ -29,10 +33,13 @@ def results_of(config: Config, footings: list[Footing], rows: list[Row], curves:
 def without_folders(value: Any) -> Any:
     """Of an absolute path, such as a model's folder or a file in an error, only the name is kept."""
     if isinstance(value, dict):
-        return {without_folders(key): without_folders(item) for key, item in value.items()}
+        return {without_folders(k): item if k in USERS_WORDS else without_folders(item) for k, item in value.items()}
     if isinstance(value, list):
         return [without_folders(item) for item in value]
-    return ABSOLUTE_FOLDERS.sub(".../", value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    # Only where a path is the whole value is it clear that a space doesn't end it.
+    return f".../{Path(value).name}" if Path(value).is_absolute() else ABSOLUTE_FOLDERS.sub(".../", value)
 
 
 def provenance(runtime: Runtime) -> Provenance:
@@ -60,6 +67,9 @@ def _task_record(footing: Footing, config: Config) -> TaskRecord:
         changed_options=config.changed_options(data.task.name),
         backbone=backbone.name,
         gold={name: pack(split.labels) for name, split in data.scored.items()},
+        rows_cut=rows_cut(data, backbone),
+        own_data=data.task.name in config.data,
+        given_baseline=bool(config.baseline),
         conditions=Conditions(
             preset=config.preset or "",
             backbone_revision=backbone.revision,

@@ -1,50 +1,51 @@
-"""Finding methods. All of them, built-in ones too, come through one entry-point group."""
+"""Methods by name."""
 
-import logging
-from collections.abc import Iterable
-from functools import cache
-from importlib.metadata import entry_points
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from harness.errors import describe, unknown
+from harness.errors import unknown
 from harness.method import Method
+from harness.plugins import from_file, installed, origin
 from reports.errors import InputError
 from reports.records import TABLE1
 
-log = logging.getLogger(__name__)
-GROUP = "accelbench.methods"
+Plugins = Sequence[Path | str]
 
 
-@cache
-def registered_methods() -> dict[str, type[Method]]:
-    """Every method that loads, by name: Table 1's in its order, then the others. One that doesn't is named."""
-    found: dict[str, type[Method]] = {}
-    for point in entry_points(group=GROUP):
-        try:
-            kind = point.load()
-            if not issubclass(kind, Method) or kind.name != point.name:
-                raise TypeError(f"it must be a Method whose name is {point.name!r}")
-        except Exception as error:  # a plugin is anybody's code, and must not take the others with it
-            log.warning("The method %r (%s) can't be loaded: %s", point.name, point.value, describe(error))
-            continue
-        if found.setdefault(point.name, kind) is not kind:
-            raise InputError(f"Two packages register the method {point.name!r}. Uninstall that of {point.value}.")
+def registered_methods(plugins: Plugins = ()) -> dict[str, type[Method]]:
+    """The installed methods and those of the files, Table 1's first. One that doesn't load is named in the log."""
+    found = dict(installed().methods)
+    for file in plugins:
+        for name, kind in from_file(file).methods.items():
+            if found.setdefault(name, kind) is not kind:
+                owner = origin(found[name]) or "accelbench"
+                raise InputError(f"{file} defines the method {name!r}, and so does {owner}. Give it another name.")
     return {name: found[name] for name in (*TABLE1, *sorted(found)) if name in found}
 
 
-def method_class(name: str) -> type[Method]:
-    known = registered_methods()
-    if name not in known:
-        raise unknown("method", name, known)
+def broken_plugins(plugins: Plugins) -> list[str]:
+    return [plugin for loaded in (installed(), *map(from_file, plugins)) for plugin in loaded.broken]
+
+
+def method_class(name: str, plugins: Plugins = ()) -> type[Method]:
+    if name not in (known := registered_methods(plugins)):
+        raise _unknown(name, known, plugins)
     return known[name]
 
 
-def method_names(names: Iterable[str]) -> list[str]:
+def method_names(names: Iterable[str], plugins: Plugins = ()) -> list[str]:
     """Registered names, without repeats, from names and the groups `all` and `table1`. The baseline is always first."""
-    groups = {"all": tuple(registered_methods()), "table1": TABLE1}
+    known = tuple(registered_methods(plugins))
+    groups = {"all": known, "table1": TABLE1}
     found = ["baseline"]
     for written in names:
         name = written.strip().lower()
-        if name not in (*groups, *registered_methods()):
-            raise unknown("method", written, (*groups, *registered_methods()))
+        if name not in (*groups, *known):
+            raise _unknown(written, (*groups, *known), plugins)
         found += groups.get(name, [name])
     return list(dict.fromkeys(found))
+
+
+def _unknown(name: str, known: Iterable[str], plugins: Plugins) -> InputError:
+    broken = "".join(f" The plugin {plugin} did not load." for plugin in broken_plugins(plugins))
+    return InputError(f"{unknown('method', name, known)}{broken}")

@@ -4,9 +4,15 @@ from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
+
+from harness.clock.entrants import Entrant
 from harness.config import Config
-from harness.planning import Plan, plan
+from harness.errors import describe
+from harness.planning import Entry, Plan, plan
 from harness.store import Store
+from harness.tasks.catalog import task_names
+from harness.trace import Trace
 from reports.errors import InputError
 from reports.folder import read_local, read_results, run_folder
 from reports.records import Row
@@ -30,11 +36,33 @@ class StoredRun:
         working = self.local.working_folder
         try:
             with chdir(working if working.is_dir() else Path.cwd()):
-                return plan(self.config.model_copy(update=wanted))
+                work = plan(self.config.model_copy(update=wanted))
         except InputError as error:
             raise InputError(
                 f"This reads the data and checkpoints named in {self.folder / 'local.json'}. {error}"
             ) from error
+        for footing in work.entries:
+            record = self.results.tasks[footing.data.task.name]
+            for name, split in footing.data.scored.items():
+                if (split.fingerprint, footing.data.task.labels) != (record.conditions.data[name], record.labels):
+                    raise InputError(
+                        f"The {name} rows of {footing.data.task.name} are not those that were scored. Put back the "
+                        "data that the run used, or repeat `bench run`."
+                    )
+        return work
+
+    def entries(self, rows: Sequence[Row]) -> dict[tuple[str, float], Entry]:
+        """By method and target, for rows of one task and seed."""
+        [entries] = self.plan(rows).entries.values()
+        return {(entry.method.name, entry.target): entry for entry in entries}
+
+    def column(self, task: str | None, split: str | None, seed: int | None) -> list[Row]:
+        """The scored rows of one task, split and seed. The last two are by default the first that the run has."""
+        name = task and task_names([task], self.results.tasks)[0]
+        rows = narrowed([row for row in self.results.rows if row.score is not None], task=name)
+        return narrowed(
+            rows, split=split.lower() if split else rows[0].split, seed=rows[0].seed if seed is None else seed
+        )
 
     def model_folder(self, row: Row) -> Path:
         store = Store(self.config.store_folder)
@@ -44,3 +72,36 @@ class StoredRun:
                 "run used as --cache-dir, or repeat `bench run` to train it."
             )
         return store.folder(row.model_key)
+
+    def entrant(self, row: Row, entry: Entry | None) -> Entrant:
+        """A row's model at its knob, with its trace."""
+        model, file = self.model_folder(row), self.folder / row.trace_file
+        try:
+            with np.load(file) as arrays:
+                trace, scored_exits = Trace.of(arrays, prefix="trace_"), arrays["exits"]
+        except Exception as error:  # NumPy passes on the errors of the file, of zipfile and of zlib
+            raise InputError(f"Can't read {file} ({describe(error)}). Repeat `bench run`.") from error
+        entrant = Entrant(
+            method=row.method,
+            title=row.title,
+            target=row.target,
+            folder=model,
+            parameters=row.parameters or 0,
+            policy=trace.policy(entry.rule if entry else None, row.knob),
+            trace=trace,
+            traced_precision=self.config.precision,
+        )
+        if (entrant.exits != scored_exits).any():
+            raise InputError(f"The exit rule of {row.method} is no longer the one that was scored. Repeat `bench run`.")
+        return entrant
+
+
+def narrowed(rows: Sequence[Row], **wanted: object) -> list[Row]:
+    """Those with one value of each field, which is also a flag. None stands for the only value that there is."""
+    for field, value in wanted.items():
+        present = sorted({getattr(row, field) for row in rows})
+        if value not in present and (value is not None or len(present) != 1):
+            problem = f"Give --{field}" if value is None and present else f"No score at --{field} {value}"
+            raise InputError(f"{problem}. Choose from: {', '.join(map(str, present)) or 'nothing, as all failed'}.")
+        rows = [row for row in rows if value in (None, getattr(row, field))]
+    return list(rows)

@@ -11,7 +11,7 @@ import numpy as np
 from harness.device import Device
 from harness.evaluation import baseline_costs
 from harness.provenance import without_folders
-from harness.reopening import StoredRun
+from harness.reopening import StoredRun, narrowed
 from harness.tasks import glue
 from reports import metrics
 from reports.errors import InputError
@@ -77,12 +77,8 @@ def _chosen(runs: list[StoredRun], method: str, target: float | None, seed: int 
     found = [(run, row) for run in runs for row in run.results.rows if row.task in tasks and row.score is not None]
     if not found:
         raise InputError("These runs have no scored GLUE task.")
-    for field, wanted in (("method", method), ("target", target), ("seed", seed)):
-        present = sorted({getattr(row, field) for _, row in found})
-        if wanted not in present and (wanted is not None or len(present) > 1):
-            problem = f"Give --{field}" if wanted is None else f"No score at --{field} {wanted} in these runs"
-            raise InputError(f"{problem}. Choose from: {', '.join(map(str, present))}.")
-        found = [(run, row) for run, row in found if wanted in (None, getattr(row, field))]
+    kept = narrowed([row for _, row in found], method=method, target=target, seed=seed)
+    found = [(run, row) for run, row in found if row in kept]
     by_task = {row.task: (run, row) for run, row in found}
     for run, row in found:
         run.model_folder(row)

@@ -59,6 +59,9 @@ class Trace:
     def of(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> "Trace":
         return cls(**{field.name: arrays[prefix + field.name] for field in fields(cls)})
 
+    def take(self, rows: np.ndarray) -> "Trace":
+        return Trace(**{name: array[:, rows] if array.ndim > 1 else array[rows] for name, array in vars(self).items()})
+
     def exits(self, rule: ExitRule | None, knob: float) -> np.ndarray:
         """[examples] the stage that answers each, from 0."""
         return _exits(Evidence(self.logits, self.lengths, self.hashes), rule, knob)

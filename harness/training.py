@@ -17,7 +17,7 @@ from harness.options import Recipe
 from harness.progress import track
 from harness.tasks.task import Split
 
-TRAINING_VERSION = 3
+TRAINING_VERSION = 4
 """Part of every trained model's key. Raise it with any change in `harness` that changes what a job produces."""
 
 BETAS, EPSILON, MAX_GRADIENT_NORM = (0.9, 0.999), 1e-8, 1.0

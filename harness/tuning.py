@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import optuna
 
-from harness.config import Config, read_settings
+from harness.config import Config
 from harness.digest import digest
 from harness.errors import Declined, describe
 from harness.evaluation import baseline_costs
+from harness.layers import read_settings
 from harness.options import SearchSpace, Span
 from harness.planning import Entry, Plan, Planner
 from harness.scoring import curve_of
@@ -120,7 +121,7 @@ def _with(config: Config, task: str, name: str, options: Values) -> Config:
 
 
 def _search(planner: Planner, config: Config, task: str, name: str, trials: int) -> Search | None:
-    """None for a method that declines every target."""
+    """None for a method that declines every target, or that a given baseline leaves no way to tune."""
     space, search = config.method(name, task).search_space(), Search(task=task, method=name, options=[], scores=[])
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(
@@ -137,6 +138,10 @@ def _search(planner: Planner, config: Config, task: str, name: str, trials: int)
         ]
         if not entries and not number:
             log.info("%s declines %s at every target, so it is not tuned.", name, task)
+            return None
+        if config.baseline and (name == "baseline" or any(entry.rule for entry in entries)):
+            why = "is not trained" if name == "baseline" else "may have seen the holdout, on which knobs would be set"
+            log.info("%s is not tuned: the given baseline %s.", name, why)
             return None
         new = [entry.node.key for entry in entries if entry.node and entry.node.key not in work.store]
         search.scores.append(score := _score(work, entries))

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from harness import (
     BaselineOutputs,
     Context,
+    EarlyExitMethod,
     Evidence,
     ExitRule,
     Knob,
-    Method,
     Needs,
     Predictor,
     Setup,
@@ -46,7 +46,7 @@ class LowEntropy(ExitRule):
         return -(np.exp(log_p) * log_p).sum(-1)
 
 
-class DeeBert(Method):
+class DeeBert(EarlyExitMethod):
     """Early exit on low entropy. The recipe is that of stage 2."""
 
     name = "deebert"

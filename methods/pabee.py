@@ -12,7 +12,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from harness import Batch, Context, Evidence, ExitRule, Knob, Method, Predictor, Setup, task_loss
+from harness import Batch, Context, EarlyExitMethod, Evidence, ExitRule, Knob, Predictor, Setup, task_loss
 
 
 def weighted_loss(logits: Sequence[Tensor], labels: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ class MixedPatience(Patience):
         return super().measure(seen) + seen.hashes
 
 
-class Pabee(Method):
+class Pabee(EarlyExitMethod):
     """Early exit when consecutive layers agree."""
 
     name = "pabee"

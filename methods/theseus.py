@@ -7,7 +7,7 @@ holdout, and by default replacing ends half-way through the run, so that the rat
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from harness import (
     Classifier,
     Context,
+    Declined,
     Needs,
     Predictor,
     SearchSpace,
@@ -55,6 +56,11 @@ class Theseus(StaticMethod):
 
     def depths(self, backbone_depth: int) -> Sequence[int]:
         return [depth for depth in range(1, backbone_depth) if backbone_depth % depth == 0]
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        if setup.backbone.shape.shared:
+            raise Declined("the backbone's layers share their weights, so no module can be replaced by itself")
+        return super().for_target(setup, target)
 
     def search_space(self) -> SearchSpace:
         return super().search_space() | {"replacing_rate": Span(0.1, 0.9)}

@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +14,12 @@ from reports.analysis_records import FAMILIES, Analysis
 from reports.analysis_tables import AnalysisReport
 from reports.drawing import FORMATS, Picture
 from reports.errors import InputError
+from reports.exported import MANIFEST_FILE, Manifest
 from reports.figures import SPEEDUPS, run_figures
 from reports.markup import Table, written
 from reports.merge import Merged, merge
 from reports.page import SETTINGS_FILE, page, settings_text
+from reports.recommendation import Recommendation
 from reports.records import FORMAT_VERSION, Local, Record, Results
 from reports.render import render, render_timings
 from reports.submissions import Submission
@@ -39,12 +42,13 @@ def check_writable(folder: Path, flag: str) -> None:
         raise InputError(f"Can't write to {folder} ({error}). Give another {flag}.") from error
 
 
-def write_run(folder: Path, results: Results, timings: Timings, local: Local) -> None:
+def write_run(folder: Path, results: Results, timings: Timings, local: Local | None) -> None:
     """Write the results, their tables, the raw timing samples, and this machine's paths."""
     write_file(folder / "results.json", results.model_dump_json(indent=1) + "\n")
     write_file(folder / "timings.json", timings.model_dump_json() + "\n")
-    write_file(folder / "local.json", local.model_dump_json(indent=1) + "\n")
     write_file(folder / SETTINGS_FILE, SETTINGS_HEADER + settings_text(results.config))
+    if local:
+        write_file(folder / "local.json", local.model_dump_json(indent=1) + "\n")
     # An earlier run's figure of the clock would pass for that of an untimed one.
     for (task, split), kind, form in product({(row.task, row.split) for row in results.rows}, RUN_FIGURES, FORMATS):
         (folder / "figures" / f"{task}_{split}_{kind}.{form}").unlink(missing_ok=True)
@@ -69,6 +73,11 @@ def write_analysis(folder: Path, analysis: Analysis) -> None:
     command = f"analyze --depths {','.join(map(str, depths))}" if depths else "analyze"
     write_file(folder / "analysis.html", page([analysis.results], tables, pictures, command))
     _write_figures(folder, pictures)
+
+
+def write_recommendation(folder: Path, recommendation: Recommendation) -> None:
+    write_file(folder / "recommendation.json", recommendation.model_dump_json(indent=1) + "\n")
+    write_file(folder / "recommendation.md", recommendation.describe("markdown"))
 
 
 def write_submission(folder: Path, submission: Submission) -> None:
@@ -108,6 +117,15 @@ def read_analysis(folder: Path | str) -> Analysis:
     return _read_versioned(Analysis, Path(folder), "analysis.json")
 
 
+def read_recommendation(run: Path | str) -> Recommendation:
+    """What `bench recommend` last found, given the run's folder or its `recommendation.json`."""
+    return _read_versioned(Recommendation, Path(run), "recommendation.json")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return _read_versioned(Manifest, folder, MANIFEST_FILE)
+
+
 def read_submissions(runs: Sequence[Path | str]) -> list[Submission]:
     folders = dict.fromkeys(run_folder(run).resolve() / SUBMISSIONS for run in runs)
     return [_read_versioned(Submission, file, file.name) for at in folders for file in sorted(at.glob("*.json"))]
@@ -122,8 +140,8 @@ def read_local(folder: Path) -> Local:
     file = folder / "local.json"
     if not file.exists():
         raise InputError(
-            f"{folder} has no local.json, which says where its models are. A published run has only its results: "
-            "repeat `bench run` to get one with models."
+            f"{folder} has no local.json, which says where its models are. A published run has only its results, "
+            "as has one of `bench eval`: use `bench run` to get one with models."
         )
     return _validated(Local, _json(file), file)
 
@@ -134,7 +152,7 @@ def _read_versioned(kind: type[R], path: Path, name: str) -> R:
     if (found := values.get("format_version") if isinstance(values, dict) else None) != FORMAT_VERSION:
         raise InputError(
             f"{file} has format version {found}, and this accelbench reads {FORMAT_VERSION}. "
-            "Give a folder that `bench run` wrote, or upgrade accelbench."
+            "Give a folder that accelbench wrote, or upgrade accelbench."
         )
     return _validated(kind, values, file)
 
@@ -152,11 +170,20 @@ def _validated(kind: type[R], values: Any, file: Path) -> R:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top"
-        raise InputError(f"{file} is damaged at {where}: {first['msg']}. Run the sweep again to rewrite it.") from error
+        raise InputError(f"{file} is damaged at {where}: {first['msg']}. Repeat the command that wrote it.") from error
 
 
 def write_file(file: Path, content: str | bytes) -> None:
-    """Whole or not at all."""
+    with writing(file) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def writing(file: Path) -> Iterator[Path]:
+    """A draft to write, which becomes the file whole or not at all."""
     draft = file.with_name(file.name + ".draft")
-    draft.write_bytes(content.encode() if isinstance(content, str) else content)
-    draft.replace(file)
+    try:
+        yield draft
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -70,6 +70,13 @@ def shown(value: float | None, pattern: str) -> str:
     return ABSENT if value is None else format(value, pattern)
 
 
+def spreadsheet_text(value: object) -> object:
+    """For a CSV file. A spreadsheet would run text that starts like a formula; a plain number is none."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"'{value}" if isinstance(value, str) and re.match(r"(?![+-][\d.]+\Z)\s*[=+@-]", value) else value
+
+
 def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#$~])", r"\\\1", " ".join(text.split()))
 

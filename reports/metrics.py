@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-Metric = Literal["accuracy", "f1", "matthews", "spearman"]
-LOWEST = {"accuracy": 0, "f1": 0, "matthews": -100, "spearman": -100}
+Metric = Literal["accuracy", "f1", "macro-f1", "matthews", "spearman"]
+LOWEST = {"accuracy": 0, "f1": 0, "macro-f1": 0, "matthews": -100, "spearman": -100}
 
 TARGET_TOLERANCE = 0.01
 COLLAPSED_SHARE = 0.98
@@ -18,7 +18,11 @@ def predictions(logits: np.ndarray) -> np.ndarray:
 
 
 def score(metric: Metric, labels: np.ndarray, predicted: np.ndarray) -> float:
-    """The metric in percent. F1 is that of class 1, and the correlation with a constant is 0."""
+    """The metric in percent.
+
+    F1 is that of class 1, macro-F1 is the mean over the classes that are true or predicted of some example, and the
+    correlation with a constant is 0.
+    """
     from scipy.stats import spearmanr
     from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
@@ -27,6 +31,8 @@ def score(metric: Metric, labels: np.ndarray, predicted: np.ndarray) -> float:
             value = accuracy_score(labels, predicted)
         case "f1":
             value = f1_score(labels, predicted, zero_division=0)
+        case "macro-f1":
+            value = f1_score(labels, predicted, average="macro", zero_division=0)
         case "matthews":
             value = matthews_corrcoef(labels, predicted)
         case "spearman":

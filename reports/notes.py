@@ -8,7 +8,13 @@ from reports.records import Row, TaskRecord
 from reports.timings import NOISY, TOLERANCE
 
 MISSED_MARK = "†"
-METRICS = {"accuracy": "accuracy", "f1": "F1", "matthews": "Matthews correlation", "spearman": "Spearman correlation"}
+METRICS = {
+    "accuracy": "accuracy",
+    "f1": "F1",
+    "macro-f1": "macro-F1",
+    "matthews": "Matthews correlation",
+    "spearman": "Spearman correlation",
+}
 MATCHES = {"layers": "layers", "flops": "FLOPs"}
 PAPER_BACKBONE = re.compile(r"(google-bert/)?bert-base-uncased")
 PAPER_CHECKPOINT = re.compile(r"google/bert_uncased_L-\d+_H-768_A-12")
@@ -101,7 +107,8 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
         others = [name for name in row.checkpoints if not PAPER_CHECKPOINT.fullmatch(name)]
         notes += [f"{row.title} uses {name}, which is not the paper's checkpoint." for name in others]
         record = merged.tasks[row.task]
-        if record.source != "generated" and any(map(SAW_GLUE.search, (record.backbone, *row.checkpoints))):
+        glue = record.source != "generated" and not record.own_data
+        if glue and any(map(SAW_GLUE.search, (record.backbone, *row.checkpoints))):
             notes.append("The MiniLM sentence encoders were trained on NLI and Quora pairs: publish no such score.")
     return notes
 
@@ -146,20 +153,30 @@ def _task_note(record: TaskRecord, rows: list[Row], dev: bool) -> str:
     scored = " and ".join(f"{used[split]:,} of {available[split]:,} {split}" for split in available if split != "train")
     seeds = sorted({row.seed for row in rows})
     over = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean of seeds {', '.join(map(str, seeds))}"
-    trained = f"trained on {used['train']:,} of {available['train']:,} rows ({record.source})"
-    how = f" on {scored} rows (development set, not test); {trained}; {over}" if dev else f"; {trained}"
-    return f"{record.title}: {METRICS[record.metric]}{how}. {record.note}".strip()
+    if "train" not in used:
+        how = f" on {scored} rows ({record.source}); nothing was trained"
+    else:
+        trained = f"trained on {used['train']:,} of {available['train']:,} rows ({record.source})"
+        kind = "" if record.own_data else " (development set, not test)"
+        how = f" on {scored} rows{kind}; {trained}; {over}" if dev else f"; {trained}"
+    metric = METRICS[record.metric] + (f" of {record.labels[1]!r}" if record.own_data and record.metric == "f1" else "")
+    cut = " and ".join(f"{count:,} {split}" for split, count in record.rows_cut.items() if count)
+    cut = cut and f"; {cut} rows were cut at {record.conditions.max_length} tokens"
+    return f"{record.title}: {metric}{how}{cut}. {record.note}".strip()
 
 
 def _settings_note(record: TaskRecord) -> str:
     conditions = record.conditions
+    limits = f"at most {conditions.max_length} tokens; {conditions.precision} on {conditions.hardware}"
+    if "train" not in conditions.rows:
+        return f"Model {record.backbone}, as it stands; {limits}."
     backbone = record.backbone + ("" if PAPER_BACKBONE.fullmatch(record.backbone) else " (not the paper's)")
+    backbone += ", a fine-tuned classifier that is the baseline as it stands" * record.given_baseline
     inputs = "the holdout, beforehand" if conditions.calibrate == "holdout" else "the scored inputs, without labels"
     changed = f"; changed by the user: {', '.join(record.changed_options)}" if record.changed_options else ""
     return (
-        f"Preset {conditions.preset}; backbone {backbone}; at most {conditions.max_length} tokens; "
-        f"{conditions.precision} on {conditions.hardware}. Speed-ups are in {MATCHES[conditions.match]}; knobs are set "
-        f"on {inputs}. Hyper-parameters: {record.recipe_source}{changed}."
+        f"Preset {conditions.preset}; backbone {backbone}; {limits}. Speed-ups are in {MATCHES[conditions.match]}; "
+        f"knobs are set on {inputs}. Hyper-parameters: {record.recipe_source}{changed}."
     )
 
 

@@ -68,7 +68,9 @@ def _figure(picture: Picture) -> str:
 def _settings(run: Results, command: str) -> str:
     methods = dict.fromkeys(row.method for row in run.rows)
     words = ["--methods", ",".join(methods), "--task", ",".join(run.tasks), "--config", SETTINGS_FILE]
-    words += ["--data-dir", "GLUE_FOLDER"] * any("TSV" in task.source for task in run.tasks.values())
+    words += ["--data-dir", "GLUE_FOLDER"] * any("TSV" in t.source and not t.own_data for t in run.tasks.values())
+    if run.command == "eval":
+        command, words = run.command, [run.config["model"], "--eval", run.config["eval"]]
     made, settings = run.provenance, settings_text(run.config)
     versions = ", ".join(f"{name} {version}" for name, version in made.versions.items())
     cut = " Fill in the folders that are cut to their last part." * (".../" in settings)

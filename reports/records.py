@@ -28,6 +28,10 @@ class Ratio(Record):
         """The interval's longer side, as a share of the value."""
         return self.high / self.value - 1
 
+    @property
+    def inverse(self) -> "Ratio":
+        return Ratio(value=1 / self.value, low=1 / self.high, high=1 / self.low)
+
 
 class Row(Record):
     """One task, split, method, target and seed. A figure that was not measured is None."""
@@ -147,6 +151,11 @@ class TaskRecord(Record):
     conditions: Conditions
     gold: dict[str, str]
     """Each scored split's labels, packed."""
+    rows_cut: dict[str, int] = {}
+    """By split, the rows used that were longer than `max_length`."""
+    own_data: bool = False
+    given_baseline: bool = False
+    """Whether the backbone is a fine-tuned classifier that was not trained further."""
 
 
 class Provenance(Record):
@@ -159,6 +168,7 @@ class Results(Record):
     """A run."""
 
     format_version: int = FORMAT_VERSION
+    command: Literal["run", "eval"] = "run"
     config: dict[str, Any]
     provenance: Provenance
     tasks: dict[str, TaskRecord]

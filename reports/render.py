@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from reports.errors import InputError
 from reports.figures import run_figures
 from reports.grid import Grid, Line, grid_of
-from reports.markup import FORMS, Table, written
+from reports.markup import FORMS, Table, spreadsheet_text, written
 from reports.merge import Merged
 from reports.page import page
 from reports.records import Row
@@ -35,15 +35,11 @@ def render_timings(timings: Timings, format: str = "markdown") -> str:
 
 
 def _csv(merged: Merged) -> str:
-    def cell(value: object) -> object:
-        if isinstance(value, bool):
-            return str(value).lower()
-        # A spreadsheet would run text that starts like a formula.
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
     columns, grid = [name for name in Row.model_fields if name not in NOT_IN_CSV], grid_of(merged)
     text = io.StringIO()
-    lines = ([*(cell(getattr(row, name)) for name in columns), *_intervals(grid, row)] for row in merged.rows)
+    lines = (
+        [*(spreadsheet_text(getattr(row, name)) for name in columns), *_intervals(grid, row)] for row in merged.rows
+    )
     csv.writer(text, lineterminator="\n").writerows([columns + INTERVAL_COLUMNS, *lines])
     return text.getvalue()
 

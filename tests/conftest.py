@@ -1,5 +1,6 @@
 """Tiny random models in place of pre-trained ones, and one sweep of every method that many tests read."""
 
+import csv
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,13 +11,20 @@ os.environ.pop("BENCH_CACHE_DIR", None)
 os.environ.setdefault("BENCH_TESTS_GLUE", os.environ.pop("BENCH_DATA_DIR", "") or "no GLUE here")
 GLUE_DIR = Path(os.environ["BENCH_TESTS_GLUE"]).resolve()
 
+import numpy as np
 import pytest
+import tomli_w
 import torch
 import transformers
 from hypothesis import settings
+from typer.testing import CliRunner
 
 import harness
+from harness import plugins
+from harness.cli import app
+from harness.contract.stand_ins import StandIns
 from harness.graph import Node
+from harness.tasks import demo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -37,29 +45,7 @@ def glue_dir():
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    """Folders of a 12-layer BERT, a narrower 2-layer one, a 4-layer one and a 6-layer DistilBERT."""
-    root = tmp_path_factory.mktemp("models")
-    words = sorted({word for (text,) in harness.load_task("demo").train.inputs.texts for word in text.split()})
-
-    def save(name, config, words):
-        vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
-        config.vocab_size, config.initializer_range = len(vocabulary), 0.1
-        torch.manual_seed(0)
-        transformers.AutoModel.from_config(config).save_pretrained(root / name)
-        transformers.BertTokenizer(vocab={word: i for i, word in enumerate(vocabulary)}).save_pretrained(root / name)
-        return str(root / name)
-
-    def bert(depth, width):
-        return transformers.BertConfig(
-            num_hidden_layers=depth, hidden_size=width, intermediate_size=2 * width, num_attention_heads=2
-        )
-
-    return SimpleNamespace(
-        base=save("base", bert(12, 32), words),
-        small=save("small", bert(2, 16), words[::-1]),  # another vocabulary, so the cascade must tokenise twice
-        four=save("four", bert(4, 32), words),
-        distilled=save("six", transformers.DistilBertConfig(n_layers=6, dim=32, hidden_dim=64, n_heads=2), words),
-    )
+    return StandIns.save(tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture(scope="session")
@@ -67,26 +53,7 @@ def configure(models, tmp_path_factory):
     """Makes the configuration of a tiny run. All share one store, unless given another."""
     root = tmp_path_factory.mktemp("runs")
     file = root / "bench.toml"
-    file.write_text(
-        f"""
-        methods = ["all"]
-        tasks = ["demo"]
-        preset = "smoke"
-        backbone = '{models.base}'
-        device = "cpu"
-        precision = "fp32"
-        max_train = 256
-        max_eval = 300
-        timed_rows = 16
-        timing = false
-        figures = false
-        timing_seconds = 0
-        cache_dir = "store"
-        training = {{ learning_rate = 2e-3, epochs = 1 }}
-        options.bert-small.checkpoints = {{ 6 = '{models.distilled}' }}
-        options.cascadebert.small_model = '{models.small}'
-        """
-    )
+    file.write_text(tomli_w.dumps(models.settings() | {"methods": ["all"], "tasks": ["demo"], "cache_dir": "store"}))
 
     def make(**settings):
         return harness.load_config(file, **{"out": tmp_path_factory.mktemp("out")} | settings)
@@ -135,7 +102,7 @@ def register(monkeypatch):
     """Adds a method for the length of the test."""
 
     def add(kind):
-        monkeypatch.setitem(harness.registered_methods(), kind.name, kind)
+        monkeypatch.setitem(plugins.installed().methods, kind.name, kind)
         return kind
 
     return add
@@ -144,3 +111,44 @@ def register(monkeypatch):
 @pytest.fixture(scope="session")
 def same_weights():
     return lambda one, other: all(torch.equal(a, b) for a, b in zip(one.parameters(), other.parameters(), strict=True))
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def tickets(tmp_path_factory):
+    """The demo's rows as a user's two files."""
+    files = {}
+    for name, split in zip(("train", "eval"), demo.generate().values(), strict=True):
+        files[name] = tmp_path_factory.mktemp("my data") / f"{name}.csv"
+        rows = zip(split.ids, split.inputs.texts, split.labels, strict=True)
+        with files[name].open("w", newline="") as file:
+            lines = ((f"T{number}", text, ("refunds", "praise")[label]) for number, (text,), label in rows)
+            csv.writer(file).writerows([("id", "body", "queue"), *lines])
+    return SimpleNamespace(**files, settings=files | {"text": "body", "label": "queue", "tasks": ["tickets"]})
+
+
+@pytest.fixture(scope="session")
+def fine_tuned(models, tmp_path_factory):
+    """Saves, with transformers alone, a classifier whose first output is for the demo's negative texts."""
+
+    def save(labels, max_length=64):
+        folder = tmp_path_factory.mktemp("classifier")
+        torch.manual_seed(0)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            models.four, id2label=dict(enumerate(labels))
+        ).requires_grad_(False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(models.four, model_max_length=max_length)
+        rows = demo.generate()["train"].take(np.arange(300))
+        encoded = tokenizer([text for (text,) in rows.inputs.texts], padding=True, return_tensors="pt")
+        signs = torch.tensor(1.0 - 2 * rows.labels, dtype=torch.float32)
+        model.classifier.weight[0] = torch.linalg.lstsq(model.bert(**encoded).pooler_output, signs[:, None])[0][:, 0]
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return str(folder)
+
+    return save

@@ -1,37 +1,83 @@
-"""The manual's Python examples run."""
+"""The manual's examples and the guides' commands run."""
 
-import importlib.util
+import csv
 import re
-import sys
+import shlex
+import shutil
+import tomllib
 from functools import partial
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 import harness
+from reports.vectors import unpack
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def example(page):
-    return re.search(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+
+
+def follow(bench, page):
+    """Runs each command, and gives the results."""
+    results = {}
+    for line in "".join(blocks(page, "sh")).splitlines():
+        results[line] = result = bench(*shlex.split(line)[1:])
+        assert result.exit_code == 0, (line, result.stderr, result.stdout)
+    return results
 
 
 @pytest.mark.parametrize("page", ["running.md", "timing.md"])
 def test_the_python_examples(sweep, configure, monkeypatch, tmp_path, capsys, page):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(harness, "load_config", partial(harness.load_config, configure.file))
-    exec(example(page), {})
+    exec(blocks(page, "python")[0], {})
     assert "| DeeBERT" in capsys.readouterr().out
 
 
-def test_the_example_method(sweep, configure, register, trained, monkeypatch, tmp_path):
-    (tmp_path / "my_package.py").write_text(example("developing.md"))
-    spec = importlib.util.spec_from_file_location("my_package", tmp_path / "my_package.py")
-    monkeypatch.setitem(sys.modules, "my_package", module := importlib.util.module_from_spec(spec))
-    spec.loader.exec_module(module)
-    register(module.Margin)
-    rows = harness.run(configure(methods=["margin"], timing=True)).rows
-    assert trained == ["margin"]
-    assert [row.speedup_layers for row in rows] == pytest.approx([1, 2, 3], rel=0.01)
+def test_your_own_data(bench, models, tickets, fine_tuned, capsys):
+    for name, source in (("tickets", tickets.train), ("unseen", tickets.eval), ("new", tickets.eval)):
+        shutil.copy(source, f"{name}.csv")
+    shutil.copytree(fine_tuned(["Refunds", "Praise"]), "my-classifier")
+    tiny = models.settings() | {
+        "methods": ["bert-nl", "deebert"],
+        "cache_dir": "store",
+        "check": {"clock_percent": 1e6},
+    }
+    Path("bench.toml").write_text(tomli_w.dumps(tiny))
+    follow(bench, "own-data.md")
+    assert [row["row"] for row in csv.DictReader(Path("answers.csv").read_text().splitlines())] == list(
+        map(str, range(2, 402))
+    )
+
+    config = harness.load_config("bench.toml", train="tickets.csv", text="body", label="queue")
+    data = harness.load_task("tickets", max_eval=300, own=config.data["tickets"])
+    scored = unpack(harness.recommend("runs/tickets", max_drop=15, export="model").predictions, 300)
+    for gone in ("store", "runs"):
+        shutil.rmtree(gone)
+    answers = harness.load_model("model").predict(data.scored["dev"].inputs.texts)
+    assert [answer.label for answer in answers] == [data.task.labels[int(index)] for index in scored]
+    assert set(scored) == {0, 1}
+
+    exec(blocks("own-data.md", "python")[0], {})
+    assert re.fullmatch(r"((refunds|praise) 0\.\d+ \d+\n){2}", capsys.readouterr().out)
+    Path("bench.toml").write_text(tomli_w.dumps(tiny | tomllib.loads(blocks("own-data.md", "toml")[0])))
+    assert "tickets, seed 0: deebert" in bench("run", "--dry-run").stdout
+
+
+def test_add_a_method(bench, sweep, models):
+    Path("margin.py").write_text(blocks("plugins.md", "python")[0])
+    Path("texts.csv").write_text("text\nthe film was great\n")
+    settings = models.settings() | {"cache_dir": str(sweep.config.cache_dir), "timing": True}
+    Path("bench.toml").write_text(tomli_w.dumps(settings))
+    listed, verified, run, _, predicted = follow(bench, "plugins.md").values()
+    assert "margin: Early exit when the best class" in listed.stdout
+    assert verified.stdout.count("ok  ") == 7
+    assert ": deebert\n" not in run.stderr
+    rows = [row for row in harness.read_results("runs/margin").rows if row.method == "margin"]
+    assert [row.speedup_layers for row in rows] == pytest.approx([2, 3], rel=0.01)
     assert all(row.latency_ms for row in rows)
+    assert re.fullmatch(r"row,label,confidence,exit,cut\n2,positive,0\.\d+,\d+,false\n", predicted.stdout)

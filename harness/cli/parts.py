@@ -1,6 +1,8 @@
 """What all commands share: flags' forms, logging, errors and exit codes."""
 
 import logging
+import re
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from harness.errors import RuntimeMismatch
 from reports.errors import InputError
 
 REGRESSION, BAD_INPUT, FAILED_JOBS, INTERRUPTED = 1, 2, 3, 130
@@ -20,6 +23,12 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
 
 ConfigFile = Annotated[Path | None, option("Settings. Default: ./bench.toml, if there is one.", "FILE")]
 Verbose = Annotated[bool, option("Show the traceback of a method that fails.", None, "--verbose")]
+Device = Annotated[str | None, option("Default: auto.", "auto|cpu|cuda|cuda:N")]
+Plugins = Annotated[list[Path] | None, option("A Python file that defines methods.", "FILE", "--plugin")]
+LabelMap = Annotated[list[str] | None, option("Which label an output of the model stands for.", "OUTPUT=LABEL")]
+Options = Annotated[
+    list[str] | None, option("Set an option; METHOD `training` sets it for all.", "METHOD.OPTION=VALUE", "--set")
+]
 
 
 def settings_file(given: Path | None) -> Path | None:
@@ -42,9 +51,14 @@ def command(verbose: bool = False) -> Iterator[None]:
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
     try:
         yield
+    except BrokenPipeError:
+        raise  # as in `bench predict ... | head`, which Typer ends quietly
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
+    except (RuntimeMismatch, FloatingPointError) as error:
+        typer.echo(f"Failed: {error}", err=True)
+        raise typer.Exit(FAILED_JOBS) from None
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished jobs are stored: the same command goes on from them.", err=True)
         raise typer.Exit(INTERRUPTED) from None
@@ -60,3 +74,27 @@ def exit_if_failed(methods: list[str]) -> None:
 
 def listed(text: str | None) -> list[str] | None:
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
+
+
+def label_pairs(texts: list[str] | None) -> dict[str, str] | None:
+    """`--label-map` flags, each with one pair or with several and commas between them."""
+    pairs = [pair.partition("=") for text in texts or () for pair in re.split(r",(?=[^,]*=)", text)]
+    if not all(output.strip() and label.strip() for output, _, label in pairs):
+        raise InputError(f"Bad --label-map {' '.join(texts or ())!r}. Write OUTPUT=LABEL, as in LABEL_0=negative.")
+    return {output.strip(): label.strip() for output, _, label in pairs} or None
+
+
+def assignments(texts: list[str]) -> dict[str, dict[str, Any]]:
+    """`--set` flags, by method. A value is read as TOML where it is that, and as plain text where it isn't."""
+    found: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        name, equals, written = text.partition("=")
+        method, dot, key = name.strip().partition(".")
+        if not (equals and dot):
+            raise InputError(f"Bad --set {text!r}. Write METHOD.OPTION=VALUE, as in pkd.layer_map=last.")
+        try:
+            value = tomllib.loads(f"value = {written}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = written
+        found.setdefault(method.lower(), {})[key] = value
+    return found

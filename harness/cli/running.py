@@ -1,17 +1,32 @@
 """The commands that train, and the flags that they share."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import harness
-from harness.cli.parts import ConfigFile, Verbose, command, exit_if_failed, listed, log, option, settings_file
+from harness.cli import data
+from harness.cli.parts import (
+    ConfigFile,
+    Device,
+    LabelMap,
+    Options,
+    Plugins,
+    Verbose,
+    assignments,
+    command,
+    exit_if_failed,
+    label_pairs,
+    listed,
+    log,
+    option,
+    settings_file,
+)
 from reports.errors import InputError
 
 Methods = Annotated[str | None, option("all, table1 (the default), or names.", "NAME,...")]
-Task = Annotated[str | None, option("glue, demo, or names: see `bench tasks`.", "NAME,...")]
+Task = Annotated[str | None, option("glue, demo, or names: see `bench tasks`. With --train, its name.", "NAME,...")]
 Speedups = Annotated[str | None, option("Target speed-ups, each above 1. Default: 2,3.", "X,...")]
 Match = Annotated[str | None, option("The speed-up that targets refer to.", "layers|flops")]
 Calibrate = Annotated[str | None, option("Whose inputs the knobs are set on.", "scored|holdout")]
@@ -22,10 +37,8 @@ DataDir = Annotated[Path | None, option("GLUE's TSV folders. Default: $BENCH_DAT
 MaxTrain = Annotated[int | None, option("Train on a sample of this many rows.", "N")]
 MaxEval = Annotated[int | None, option("Score a sample of this many rows a split.", "N")]
 MaxLength = Annotated[int | None, option("Cut inputs at this many tokens. Default: 128.", "N")]
-Options = Annotated[
-    list[str] | None, option("Set an option; METHOD `training` sets it for all.", "METHOD.OPTION=VALUE", "--set")
-]
-Device = Annotated[str | None, option("Default: auto.", "auto|cpu|cuda|cuda:N")]
+Baseline = Annotated[str | None, option("A fine-tuned classifier, to be the baseline as it stands.", "NAME|DIR")]
+Train = Annotated[str | None, option("Your own training rows: a file, or hub:NAME.", "FILE")]
 Precision = Annotated[str | None, option("auto takes bf16 where the hardware has it.", "auto|fp32|bf16|fp16")]
 Runtime = Annotated[str | None, option("Default: packed.", "packed|reference|onnx")]
 CacheDir = Annotated[Path | None, option("The store. Default: $BENCH_CACHE_DIR, else the user's cache.", "DIR")]
@@ -33,13 +46,26 @@ CacheDir = Annotated[Path | None, option("The store. Default: $BENCH_CACHE_DIR, 
 
 def run(
     methods: Methods = None,
+    plugins: Plugins = None,
     task: Task = None,
+    train: Train = None,
+    eval: data.EvalSource = None,
+    text: data.Text = None,
+    label: data.Label = None,
+    metric: data.MetricName = None,
+    positive: data.Positive = None,
+    encoding: data.Encoding = None,
+    separator: data.Separator = None,
+    quoting: data.Quoting = None,
+    sheet: data.Sheet = None,
     speedups: Speedups = None,
     match: Match = None,
     calibrate: Calibrate = None,
     seeds: Seeds = None,
     preset: Preset = None,
     backbone: Backbone = None,
+    baseline: Baseline = None,
+    label_map: LabelMap = None,
     data_dir: DataDir = None,
     max_train: MaxTrain = None,
     max_eval: MaxEval = None,
@@ -69,12 +95,25 @@ def run(
 
 def tune(
     methods: Methods = None,
+    plugins: Plugins = None,
     task: Task = None,
+    train: Train = None,
+    eval: data.EvalSource = None,
+    text: data.Text = None,
+    label: data.Label = None,
+    metric: data.MetricName = None,
+    positive: data.Positive = None,
+    encoding: data.Encoding = None,
+    separator: data.Separator = None,
+    quoting: data.Quoting = None,
+    sheet: data.Sheet = None,
     speedups: Speedups = None,
     match: Match = None,
     seeds: Seeds = None,
     preset: Preset = None,
     backbone: Backbone = None,
+    baseline: Baseline = None,
+    label_map: LabelMap = None,
     data_dir: DataDir = None,
     max_train: MaxTrain = None,
     max_eval: MaxEval = None,
@@ -99,13 +138,26 @@ def tune(
 
 def analyze(
     methods: Methods = None,
+    plugins: Plugins = None,
     task: Task = None,
+    train: Train = None,
+    eval: data.EvalSource = None,
+    text: data.Text = None,
+    label: data.Label = None,
+    metric: data.MetricName = None,
+    positive: data.Positive = None,
+    encoding: data.Encoding = None,
+    separator: data.Separator = None,
+    quoting: data.Quoting = None,
+    sheet: data.Sheet = None,
     speedups: Speedups = None,
     match: Match = None,
     calibrate: Calibrate = None,
     seeds: Seeds = None,
     preset: Preset = None,
     backbone: Backbone = None,
+    baseline: Baseline = None,
+    label_map: LabelMap = None,
     data_dir: DataDir = None,
     max_train: MaxTrain = None,
     max_eval: MaxEval = None,
@@ -133,8 +185,10 @@ def analyze(
 
 def _settings(flags: dict[str, Any]) -> "harness.Config":
     """From a command's arguments, which are named as the settings are."""
-    file, options = settings_file(flags["config"]), _assignments(flags["options"] or [])
-    values = {name: value for name, value in flags.items() if name in harness.Config.model_fields} | {
+    file, options = settings_file(flags["config"]), assignments(flags["options"] or [])
+    known = {*harness.Config.model_fields, *harness.DataSpec.model_fields}
+    values = {name: value for name, value in flags.items() if name in known and value != []} | {
+        "label_map": label_pairs(flags["label_map"]),
         "methods": listed(flags["methods"]),
         "tasks": listed(flags["task"]),
         "speedups": listed(flags["speedups"] and flags["speedups"].lower().replace("x", "")),
@@ -146,22 +200,6 @@ def _settings(flags: dict[str, Any]) -> "harness.Config":
     source = f"Settings from {file}" if file else "No bench.toml"
     log.info("%s; preset %s; %s on %s.", source, settings.preset, settings.precision, settings.device)
     return settings
-
-
-def _assignments(texts: list[str]) -> dict[str, dict[str, Any]]:
-    """`--set` flags, by method. A value is read as TOML where it is that, and as plain text where it isn't."""
-    found: dict[str, dict[str, Any]] = {}
-    for text in texts:
-        name, equals, written = text.partition("=")
-        method, dot, key = name.strip().partition(".")
-        if not (equals and dot):
-            raise InputError(f"Bad --set {text!r}. Write METHOD.OPTION=VALUE, as in pkd.layer_map=last.")
-        try:
-            value = tomllib.loads(f"value = {written}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = written
-        found.setdefault(method.lower(), {})[key] = value
-    return found
 
 
 COMMANDS = run, tune, analyze

@@ -7,9 +7,9 @@ import typer
 
 import harness
 from harness.cli.parts import (
-    FAILED_JOBS,
     REGRESSION,
     ConfigFile,
+    Device,
     Verbose,
     command,
     exit_if_failed,
@@ -31,7 +31,7 @@ def time(
     task: Annotated[str | None, option("Only these tasks.", "NAME,...")] = None,
     split: Annotated[str | None, option("Only these splits.", "NAME,...")] = None,
     seeds: Annotated[str | None, option("Only these seeds.", "N,...")] = None,
-    device: Annotated[str | None, option("Default: auto.", "auto|cpu|cuda|cuda:N")] = None,
+    device: Device = None,
     precision: Annotated[str | None, option("Default: the run's, on a like device.", "auto|fp32|bf16|fp16")] = None,
     runtime: Annotated[str | None, option("Default: the run's.", "packed|reference|onnx")] = None,
     threads: Annotated[int | None, option("CPU threads. Default: torch's choice.", "N")] = None,
@@ -62,11 +62,7 @@ def time(
             raise InputError("Give either a run folder or --synthetic.")
         if synthetic and any(of_run.values()):
             raise InputError("--methods, --task, --split, --seeds, --cache-dir and --data-dir need a run folder.")
-        try:
-            timings = harness.time_run(run, **of_run, **settings) if run else harness.time_synthetic(**settings)
-        except harness.RuntimeMismatch as error:
-            log.error("Failed: %s", error)
-            raise typer.Exit(FAILED_JOBS) from None
+        timings = harness.time_run(run, **of_run, **settings) if run else harness.time_synthetic(**settings)
         typer.echo(harness.render_timings(timings, "terminal"), nl=False)
         exit_if_failed([model.method for model in timings.failed])
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from harness.exits import Policy
+from harness.runtime.choice import Peer, Runtime
 from harness.tasks.task import Inputs
 from harness.trace import Trace
+from reports.metrics import predictions
 
 SAMPLES_TRIED = 5000
 HEAT_BYTES = 4 * 2**30
@@ -27,10 +29,17 @@ class Entrant:
     policy: Policy | None
     trace: Trace
     traced_precision: str
+    runtime: Runtime | Peer | None = None
+    precision: str | None = None
+    """Like `runtime`, where it is not that of the race."""
 
     @cached_property
     def exits(self) -> np.ndarray:
         return self.trace.exits(self.policy.rule, self.policy.knob) if self.policy else self.trace.exits(None, 0)
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return predictions(self.trace.logits[self.exits, np.arange(len(self.exits))])
 
     @property
     def costs(self) -> np.ndarray:
@@ -73,7 +82,9 @@ def heats(entrants: list[Entrant], bytes_per_weight: int) -> list[list[Entrant]]
     baseline, *others = entrants
     groups: list[list[Entrant]] = [[]]
     for entrant in others:
-        sizes = {member.folder: member.parameters for member in (*groups[-1], entrant)}
+        sizes = {
+            (member.folder, member.runtime, member.precision): member.parameters for member in (*groups[-1], entrant)
+        }
         if len(sizes) > 1 and sum(sizes.values()) * bytes_per_weight > HEAT_BYTES:
             groups.append([])
         groups[-1].append(entrant)

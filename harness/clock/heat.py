@@ -70,11 +70,13 @@ class Heat:
         self.runners: dict[Contender, Runner] = {}
         loaded: dict[object, Runner] = {}
         for contender in contenders:
-            folder = contender.entrant.folder
-            key = CONTROL if contender.entrant.method == CONTROL else folder
+            entrant = contender.entrant
+            device = replace(self.device, precision=entrant.precision or self.device.precision)
+            runtime = entrant.runtime or settings.runtime
+            key = CONTROL if entrant.method == CONTROL else (entrant.folder, device, runtime)
             with contender.or_fail():
                 if key not in loaded:
-                    loaded[key] = Runner(load_predictor(folder), self.device, settings.runtime)
+                    loaded[key] = Runner(load_predictor(entrant.folder), device, runtime)
                 self.runners[contender] = loaded[key]
 
     @property
@@ -94,7 +96,7 @@ class Heat:
 
     def _confirm(self, contender: Contender, answers: list[Answers]) -> int:
         entrant = contender.entrant
-        exact = self.device.precision == entrant.traced_precision == "fp32"
+        exact = (entrant.precision or self.device.precision) == entrant.traced_precision == "fp32"
         return entrant.trace.confirm(Answers.join(answers), entrant.policy, exact)
 
     def _race(self) -> None:

@@ -61,8 +61,9 @@ def _measure(folder: str, texts: list[list[str]], where: str, precision: str, ru
     torch.set_num_threads(threads)
     device, inputs = Device(torch.device(where), precision), Inputs([tuple(row) for row in texts])
     # Code that is imported on first use is no part of a model.
-    for module in (f"harness.runtime.{runtime}", *(f"transformers.models.{name}.modeling_{name}" for name in FAMILIES)):
-        import_module(module)
+    import_module(f"harness.runtime.{runtime}")
+    for name in (name.replace("-", "_") for name in FAMILIES):
+        import_module(f"transformers.models.{name}.modeling_{name}")
     before = psutil.Process().memory_info().rss
     runner = Runner(load_predictor(Path(folder)), device, runtime)
     gc.collect()

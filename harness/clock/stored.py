@@ -5,17 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from harness.clock.entrants import Course, Entrant
+from harness.clock.entrants import Course
 from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
 from harness.config import Config
-from harness.errors import describe, unknown
-from harness.planning import Entry
+from harness.errors import unknown
 from harness.reopening import StoredRun
 from harness.tasks.catalog import task_names
-from harness.trace import Trace
 from reports.errors import InputError
 from reports.merge import chosen_methods
 from reports.records import Results, Row
@@ -73,7 +69,7 @@ def _chosen_rows(
     names = chosen_methods(methods, [row.method for row in rows])
     filters: dict[str, Sequence[object]] = {
         "method": names and ["baseline", *names],
-        "task": task_names(tasks),
+        "task": task_names(tasks, results.tasks),
         "split": [split.lower() for split in splits],
         "seed": seeds,
     }
@@ -104,31 +100,7 @@ def _courses(run: StoredRun, rows: list[Row]) -> Iterator[Course]:
             members = [row for row in rows if (row.task, row.split, row.seed) == (task, name, footing.seed)]
             if not members:
                 continue
-            if split.fingerprint != run.results.tasks[task].conditions.data[name]:
-                raise InputError(f"The {name} rows of {task} are not those that were scored. Check --data-dir.")
-            entrants = [_entrant(row, by_line.get((row.method, row.target)), run) for row in members]
+            entrants = [run.entrant(row, by_line.get((row.method, row.target))) for row in members]
             yield Course(
                 task=task, split=name, seed=footing.seed, inputs=split.inputs, ids=split.ids, entrants=entrants
             )
-
-
-def _entrant(row: Row, entry: Entry | None, run: StoredRun) -> Entrant:
-    model, folder = run.model_folder(row), run.folder
-    try:
-        with np.load(folder / row.trace_file) as arrays:
-            trace, scored_exits = Trace.of(arrays, prefix="trace_"), arrays["exits"]
-    except Exception as error:  # NumPy passes on the errors of the file, of zipfile and of zlib
-        raise InputError(f"Can't read {folder / row.trace_file} ({describe(error)}). Repeat `bench run`.") from error
-    entrant = Entrant(
-        method=row.method,
-        title=row.title,
-        target=row.target,
-        folder=model,
-        parameters=row.parameters or 0,
-        policy=trace.policy(entry.rule if entry else None, row.knob),
-        trace=trace,
-        traced_precision=run.config.precision,
-    )
-    if (entrant.exits != scored_exits).any():
-        raise InputError(f"The exit rule of {row.method} is no longer the one that was scored. Repeat `bench run`.")
-    return entrant

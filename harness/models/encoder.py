@@ -32,7 +32,7 @@ class Encoder(nn.Module):
 
     @property
     def layers(self) -> nn.ModuleList:
-        return self.model.get_submodule(self.family.layers)
+        return self.family.layers_of(self.model)
 
     @property
     def shape(self) -> Shape:
@@ -50,7 +50,7 @@ class Encoder(nn.Module):
         *lower, top = self.layers if layers is None else layers
         tokens = batch.tokens(self.tokenizer)
         layout = Layout(tokens.lengths, self.model.device)
-        hidden = embed(self.model.embeddings, tokens, layout, self.family.token_types)
+        hidden = Embedder(self).packed(tokens, layout)
         states = []
         for layer in lower:
             hidden = self._layer(layer, hidden, hidden, layout)
@@ -66,11 +66,25 @@ class Encoder(nn.Module):
         query, key, value = parts.query(wanted), parts.key(hidden), parts.value(hidden)
         attended = parts.attention_output(attend(query, key, value, layout, config.num_attention_heads, attention_rate))
         mixed = parts.attention_norm(wanted + dropout(attended, rate * family.drops_attention_output))
-        return parts.output_norm(mixed + dropout(parts.contract(self.activation(parts.expand(mixed))), rate))
+        output = parts.contract(self.activation(parts.expand(mixed)))
+        return parts.output_norm(mixed + dropout(output, rate * family.drops_output))
 
 
-def embed(embeddings: nn.Module, tokens: Tokens, layout: Layout, token_types: bool) -> Tensor:
-    """[T, D] from transformers' embedding module, given all tokens as one row with their own positions."""
-    arrays = {"input_ids": tokens.ids} | ({"token_type_ids": tokens.types} if token_types else {})
-    inputs = {name: layout.send(array)[None] for name, array in arrays.items()}
-    return embeddings(**inputs, position_ids=layout.positions[None])[0]
+class Embedder(nn.Module):
+    """All of an encoder that comes before its first layer. It shares the encoder's weights."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.family, self.config = encoder.family, encoder.model.config
+        self.tables = encoder.model.embeddings
+        self.projection = encoder.family.projection_of(encoder.model) or nn.Identity()
+
+    def forward(self, ids: Tensor, types: Tensor, positions: Tensor | None = None) -> Tensor:
+        """[B, S, D] from padded ids [B, S]."""
+        more = {"token_type_ids": types} if self.family.token_types else {}
+        return self.projection(self.tables(input_ids=ids, position_ids=positions, **more))
+
+    def packed(self, tokens: Tokens, layout: Layout) -> Tensor:
+        """[T, D]. transformers is given all tokens as one row, each with its own position."""
+        arrays = tokens.ids, tokens.types, self.family.positions(self.config, tokens.ids, layout)
+        return self(*(layout.send(array)[None] for array in arrays))[0]

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import nn
 
 from harness.cost import Shape
+from harness.models.packing import Layout
 
 
 class LayerParts(NamedTuple):
@@ -21,56 +23,83 @@ class LayerParts(NamedTuple):
     output_norm: Any
 
 
+BERT_PARTS = LayerParts(
+    query="attention.self.query",
+    key="attention.self.key",
+    value="attention.self.value",
+    attention_output="attention.output.dense",
+    attention_norm="attention.output.LayerNorm",
+    expand="intermediate.dense",
+    contract="output.dense",
+    output_norm="output.LayerNorm",
+)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """Paths of modules, and names in the configuration."""
+    """Paths of modules, and names in the configuration. The defaults are BERT's."""
 
-    layers: str
-    parts: LayerParts
-    pooler: str | None
+    layers: str = "encoder.layer"
+    shared: bool = False
+    """Whether `layers` holds one layer, which runs at every depth."""
+    parts: LayerParts = BERT_PARTS
+    projection: str | None = None
+    """The linear layer that brings narrow embeddings to the layers' width."""
+    pooler: str | None = "pooler.dense"
     """The pre-trained pooler's linear layer, where the family has one."""
-    pooler_activation: str
-    token_types: bool
-    feed_forward: str
-    activation: str
-    hidden_dropout: str
-    attention_dropout: str
-    drops_attention_output: bool
+    head: tuple[str, str] = ("bert.pooler.dense", "classifier")
+    """The two linear layers of the head of transformers' sequence classifier."""
+    pooler_activation: str = "tanh"
+    token_types: bool = True
+    positions_follow_padding: bool = False
+    """Whether positions are counted on from the padding token's id."""
+    feed_forward: str = "intermediate_size"
+    activation: str = "hidden_act"
+    hidden_dropout: str = "hidden_dropout_prob"
+    attention_dropout: str = "attention_probs_dropout_prob"
+    drops_attention_output: bool = True
+    drops_output: bool = True
 
     def shape(self, config: Any) -> Shape:
+        projected = self.projection and (self.shared or config.embedding_size != config.hidden_size)
         return Shape(
             depth=config.num_hidden_layers,
             width=config.hidden_size,
             feed_forward=getattr(config, self.feed_forward),
             heads=config.num_attention_heads,
+            projected_from=config.embedding_size if projected else 0,
+            shared=self.shared,
         )
+
+    def longest(self, config: Any) -> int:
+        """The most tokens that have a position."""
+        return config.max_position_embeddings - (config.pad_token_id + 1 if self.positions_follow_padding else 0)
+
+    def positions(self, config: Any, ids: np.ndarray, layout: Layout) -> np.ndarray:
+        """[tokens] each token's row in the table of positions."""
+        if not self.positions_follow_padding:
+            return layout.positions
+        # As in transformers, a text's own "<pad>" is not counted.
+        counted = ids != config.pad_token_id
+        so_far = counted.cumsum()
+        return (so_far - np.repeat((so_far - counted)[layout.starts], layout.lengths)) * counted + config.pad_token_id
+
+    def layers_of(self, model: Any) -> nn.ModuleList:
+        layers = model.get_submodule(self.layers)
+        return nn.ModuleList([layers[0]] * model.config.num_hidden_layers) if self.shared else layers
+
+    def projection_of(self, model: Any) -> nn.Linear | None:
+        return model.get_submodule(self.projection) if self.shape(model.config).projected_from else None
 
     def parts_of(self, layer: nn.Module) -> LayerParts:
         return LayerParts(*(layer.get_submodule(path) for path in self.parts))
 
 
+ROBERTA = Family(pooler=None, head=("classifier.dense", "classifier.out_proj"), positions_follow_padding=True)
 FAMILIES = {
-    "bert": Family(
-        layers="encoder.layer",
-        parts=LayerParts(
-            query="attention.self.query",
-            key="attention.self.key",
-            value="attention.self.value",
-            attention_output="attention.output.dense",
-            attention_norm="attention.output.LayerNorm",
-            expand="intermediate.dense",
-            contract="output.dense",
-            output_norm="output.LayerNorm",
-        ),
-        pooler="pooler.dense",
-        pooler_activation="tanh",
-        token_types=True,
-        feed_forward="intermediate_size",
-        activation="hidden_act",
-        hidden_dropout="hidden_dropout_prob",
-        attention_dropout="attention_probs_dropout_prob",
-        drops_attention_output=True,
-    ),
+    "bert": Family(),
+    "roberta": ROBERTA,
+    "xlm-roberta": ROBERTA,
     "distilbert": Family(
         layers="transformer.layer",
         parts=LayerParts(
@@ -84,6 +113,7 @@ FAMILIES = {
             output_norm="output_layer_norm",
         ),
         pooler=None,
+        head=("pre_classifier", "classifier"),
         pooler_activation="relu",
         token_types=False,
         feed_forward="hidden_dim",
@@ -92,4 +122,30 @@ FAMILIES = {
         attention_dropout="attention_dropout",
         drops_attention_output=False,
     ),
+    "electra": Family(projection="embeddings_project", pooler=None, head=ROBERTA.head, pooler_activation="gelu"),
+    "albert": Family(
+        layers="encoder.albert_layer_groups.0.albert_layers",
+        shared=True,
+        parts=LayerParts(
+            query="attention.query",
+            key="attention.key",
+            value="attention.value",
+            attention_output="attention.dense",
+            attention_norm="attention.LayerNorm",
+            expand="ffn",
+            contract="ffn_output",
+            output_norm="full_layer_layer_norm",
+        ),
+        projection="encoder.embedding_hidden_mapping_in",
+        pooler="pooler",
+        head=("albert.pooler", "classifier"),
+        drops_output=False,
+    ),
 }
+USUAL_SETTINGS = {
+    "is_decoder": False,
+    "num_hidden_groups": 1,
+    "inner_group_num": 1,
+    "position_embedding_type": "absolute",
+}
+"""What every adapter takes for granted, of a configuration that has the setting at all."""

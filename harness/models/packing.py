@@ -44,9 +44,9 @@ class Layout:
         return self.send(self.starts)
 
     @cached_property
-    def positions(self) -> Tensor:
+    def positions(self) -> np.ndarray:
         """[T] each token's position in its example."""
-        return self.send(spans(np.zeros_like(self.lengths), self.lengths))
+        return spans(np.zeros_like(self.lengths), self.lengths)
 
     @cached_property
     def runs(self) -> list[tuple[int, int]]:

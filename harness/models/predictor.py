@@ -11,7 +11,7 @@ from harness.models.encoder import Encoder
 from harness.models.tokens import Batch
 from harness.tasks.task import Inputs
 
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
 def new_linear(inputs: int, outputs: int) -> nn.Linear:

@@ -26,6 +26,7 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
             {
                 "config": encoder.model.config.to_dict() | {"_name_or_path": ""},
                 "max_length": encoder.tokenizer.max_length,
+                "types": encoder.tokenizer.types,
             }
             for encoder in encoders
         ],
@@ -65,8 +66,10 @@ def load_predictor(folder: Path) -> Predictor:
     encoders, stages = [], []
     with no_init_weights():
         for index, entry in enumerate(structure["encoders"]):
-            tokenizer = Tokenizer((folder / f"tokenizer-{index}.json").read_text("utf-8"), entry["max_length"])
-            encoders.append(Encoder(AutoModel.from_config(AutoConfig.for_model(**entry["config"])), tokenizer))
+            description = (folder / f"tokenizer-{index}.json").read_text("utf-8")
+            tokenizer = Tokenizer(description, entry["max_length"], types=entry["types"])
+            model = AutoModel.from_config(AutoConfig.for_model(**entry["config"]), trust_remote_code=False)
+            encoders.append(Encoder(model, tokenizer))
     for entry in structure["stages"]:
         encoder = encoders[entry["encoder"]]
         head = Head(nn.Linear(encoder.shape.width, encoder.shape.width), entry["outputs"], entry["activation"])

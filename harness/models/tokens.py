@@ -12,7 +12,7 @@ import torch
 from harness.digest import digest
 from harness.tasks.task import Inputs
 
-CHUNK_ROWS = 10_000
+CHUNK_ROWS = 1000
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -30,6 +30,8 @@ class Tokens:
     """[tokens] 0 in the first text, 1 in the second."""
     lengths: np.ndarray
     """[examples]"""
+    cut: np.ndarray
+    """[examples] whether each lost tokens to the maximum length."""
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -37,7 +39,14 @@ class Tokens:
 
     def take(self, rows: np.ndarray) -> "Tokens":
         index = spans(self.starts[rows], self.lengths[rows])
-        return Tokens(self.ids[index], self.types[index], self.lengths[rows])
+        return Tokens(self.ids[index], self.types[index], self.lengths[rows], self.cut[rows])
+
+    def padded(self) -> np.ndarray:
+        """[3, examples, longest] the ids, the types and the attention mask, filled up with zeros."""
+        real = np.arange(self.lengths.max()) < self.lengths[:, None]
+        arrays = np.zeros((3, *real.shape), np.int64)
+        arrays[:, real] = self.ids, self.types, np.ones_like(self.ids)
+        return arrays
 
 
 # Every model with the same vocabulary shares one encoding of a split, for as long as the split lives.
@@ -47,14 +56,20 @@ _encoded: WeakKeyDictionary[Inputs, dict[str, Tokens]] = WeakKeyDictionary()
 class Tokenizer:
     """A checkpoint's tokenizer, cutting at a fixed length."""
 
-    def __init__(self, description: str, max_length: int) -> None:
-        """`description` is the text of a `tokenizer.json`. Any padding or truncation that it asks for is replaced."""
+    def __init__(self, description: str, max_length: int, *, types: bool = True) -> None:
+        """`description` is the text of a `tokenizer.json`, of whose padding and truncation only the side is kept.
+
+        Without `types`, the second text's tokens have the type of the first's.
+        """
         self._backend = tokenizers.Tokenizer.from_str(description)
+        self.side: str = (self._backend.truncation or {}).get("direction", "right")
         self._backend.no_padding()
-        self._backend.enable_truncation(max_length)
+        self._backend.enable_truncation(max_length, direction=self.side)
         self.description: str = self._backend.to_str()
-        self.max_length = max_length
-        self.fingerprint = digest(self.description)
+        # The library also returns all that it cuts off, for a pair in every combination: gigabytes, for long pairs.
+        self._backend.no_truncation()
+        self.max_length, self.types = max_length, types
+        self.fingerprint = digest([self.description, types])
 
     def encode(self, inputs: Inputs) -> Tokens:
         known = _encoded.setdefault(inputs, {})
@@ -63,13 +78,23 @@ class Tokenizer:
             known[self.fingerprint] = Tokens(*map(np.concatenate, zip(*chunks, strict=True)))
         return known[self.fingerprint]
 
-    def _encode(self, texts: list[tuple[str, ...]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        encodings = self._backend.encode_batch([row if len(row) == 2 else row[0] for row in texts])
-        return (
-            np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int64),
-            np.fromiter(chain.from_iterable(encoding.type_ids for encoding in encodings), np.int64),
-            np.array([len(encoding) for encoding in encodings], np.int64),
-        )
+    def _encode(self, texts: list[tuple[str, ...]]) -> tuple[np.ndarray, ...]:
+        encodings = self._backend.encode_batch_fast([row if len(row) == 2 else row[0] for row in texts])
+        ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int64)
+        types = np.fromiter(chain.from_iterable(encoding.type_ids for encoding in encodings), np.int64) * self.types
+        lengths = np.array([len(encoding) for encoding in encodings], np.int64)
+        kept, starts, cut = np.ones(len(ids), bool), lengths.cumsum() - lengths, lengths > self.max_length
+        for row in np.flatnonzero(cut):
+            kept[starts[row] + self._surplus(encodings[row])] = False
+        return ids[kept], types[kept], lengths.clip(max=self.max_length), cut
+
+    def _surplus(self, encoding: tokenizers.Encoding) -> np.ndarray:
+        """The places of the tokens to cut. As in transformers, the longer text loses them first."""
+        owners = np.array(encoding.sequence_ids)
+        shorter, longer = sorted((np.flatnonzero(owners == text) for text in (0, 1)), key=len)
+        room = self.max_length - (len(owners) - len(shorter) - len(longer))
+        few, step = min(len(shorter), room // 2), 1 if self.side == "right" else -1
+        return np.concatenate([shorter[::step][few:], longer[::step][room - few :]])
 
 
 @dataclass(frozen=True, eq=False)

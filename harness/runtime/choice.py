@@ -7,6 +7,8 @@ from harness.device import Device
 from reports.errors import InputError
 
 Runtime = Literal["packed", "reference", "onnx"]
+Peer = Literal["transformers"]
+"""What is only ever timed, for comparison."""
 
 
 def libraries(runtime: Runtime) -> tuple[str, ...]:
@@ -14,12 +16,20 @@ def libraries(runtime: Runtime) -> tuple[str, ...]:
     return ("torch", "transformers", "tokenizers", *["onnxruntime"] * (runtime == "onnx"))
 
 
+def has_onnx() -> bool:
+    return bool(find_spec("onnx") and find_spec("onnxruntime"))
+
+
+def require_onnx() -> None:
+    if not has_onnx():
+        raise InputError('ONNX needs an extra. In a clone of accelbench, run: pip install ".[onnx]"')
+
+
 def device_for(runtime: Runtime, name: str, precision: str) -> Device:
     """Resolve `auto`, and refuse what this machine or the runtime doesn't have."""
     if runtime != "onnx":
         return Device.choose(name, precision)
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError('The onnx runtime needs an extra. In a clone of accelbench, run: pip install ".[onnx]"')
+    require_onnx()
     device = Device.choose(name, "fp32")
     if device.where.type != "cpu" or precision not in ("auto", "fp32"):
         raise InputError(

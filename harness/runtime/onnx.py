@@ -2,7 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +45,12 @@ class OnnxStage:
             self.session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         self.inputs = [value.name for value in self.session.get_inputs()]
         self.heads = stage.encoder.shape.heads
+        self.positions = partial(stage.encoder.family.positions, stage.encoder.model.config)
 
     def begin(self, tokens: Tokens) -> OnnxState:
         layout = Layout(tokens.lengths, torch.device("cpu"))
-        return OnnxState({"ids": tokens.ids, "types": tokens.types, "positions": layout.positions.numpy()}, layout)
+        positions = self.positions(tokens.ids, layout)
+        return OnnxState({"ids": tokens.ids, "types": tokens.types, "positions": positions}, layout)
 
     def run(self, state: OnnxState, leaving: float) -> tuple[Tensor, OnnxState]:
         layout, heads = state.layout, self.heads

@@ -3,6 +3,7 @@
 Shapes: T tokens in all, B examples, the longest of S tokens, A heads of size E, width D = A * E.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from harness.models.predictor import Stage
 
 OPSET, IR_VERSION = 20, 9
 PROJECTIONS = ("queries", "keys", "values")
-Signature = tuple[int, list[int | str]]
+Signature = tuple[int, Sequence[int | str]]
 INPUTS: dict[str, Signature] = {
     **dict.fromkeys(["ids", "types", "positions"], (TensorProto.INT64, ["T"])),
     **dict.fromkeys(PROJECTIONS, (TensorProto.INT64, ["B", "A", "S"])),
@@ -94,16 +95,17 @@ class Graph:
         operator, attributes = ACTIVATIONS[name]
         return self.node(operator, value, **attributes)
 
-    def embeddings(self, encoder: Encoder) -> str:
-        tables = encoder.model.embeddings
+    def embeddings(self, encoder: Encoder, ids: str, types: str, positions: str) -> str:
+        tables, projection = encoder.model.embeddings, encoder.family.projection_of(encoder.model)
 
         def look_up(table: nn.Embedding, index: str) -> str:
             return self.node("Gather", self.constant(table.weight), index)
 
-        total = look_up(tables.word_embeddings, "ids")
+        total = look_up(tables.word_embeddings, ids)
         if encoder.family.token_types:
-            total = self.node("Add", total, look_up(tables.token_type_embeddings, "types"))
-        return self.norm(tables.LayerNorm, self.node("Add", total, look_up(tables.position_embeddings, "positions")))
+            total = self.node("Add", total, look_up(tables.token_type_embeddings, types))
+        total = self.norm(tables.LayerNorm, self.node("Add", total, look_up(tables.position_embeddings, positions)))
+        return self.linear(projection, total) if projection else total
 
     def layer(self, encoder: Encoder, layer: nn.Module, hidden: str, *, first_only: bool) -> str:
         """[T, D], or [B, D] for the first tokens alone."""
@@ -115,7 +117,10 @@ class Graph:
         # Softmax is blind to the keys' bias. The values' passes through it whole, and so joins the next bias.
         bias = parts.attention_output(parts.value.bias)
         output = self.linear(parts.attention_output, self.reshape(attended, -1, shape.width), bias)
-        mixed = self.norm(parts.attention_norm, self.node("Add", output, wanted))
+        return self.rest_of_layer(encoder, parts, output, wanted)
+
+    def rest_of_layer(self, encoder: Encoder, parts: LayerParts, attended: str, hidden: str) -> str:
+        mixed = self.norm(parts.attention_norm, self.node("Add", attended, hidden))
         expanded = self.activation(encoder.activation_name, self.linear(parts.expand, mixed))
         return self.norm(parts.output_norm, self.node("Add", self.linear(parts.contract, expanded), mixed))
 
@@ -126,7 +131,7 @@ class Graph:
         projected = self.reshape(self.product(hidden, fused.T), -1, size)
         query, key, value = (self.node("Gather", projected, index) for index in PROJECTIONS)  # [B, A, S, E]
         query = self.node("Add", query, self.constant(parts.query.bias.view(-1, 1, size)))
-        return self.node("Gather", self.reshape(self._weigh(query, key, value, size), -1, size), "unpad")
+        return self.node("Gather", self.reshape(self.weigh(query, key, value, size), -1, size), "unpad")
 
     def _attend_first(self, parts: LayerParts, shape: Shape, first: str, hidden: str) -> str:
         """[B, A, E]. A lone query can take on the keys' weights, and its result the values', sparing the rest."""
@@ -138,32 +143,37 @@ class Graph:
         query = self.reshape(self.linear(parts.query, first), -1, heads, size)
         query = self.reshape(by_head(query, parts.key.weight.view(heads, size, width)), -1, 1, heads, width)
         states = self.node("Unsqueeze", self.node("Gather", hidden, "grid"), self.constant(np.array([1])))
-        mean = self.reshape(self._weigh(query, states, states, size), -1, heads, width)
+        mean = self.reshape(self.weigh(query, states, states, size), -1, heads, width)
         return by_head(mean, parts.value.weight.view(heads, size, width).mT)
 
-    def _weigh(self, query: str, key: str, value: str, size: int) -> str:
+    def weigh(self, query: str, key: str, value: str, size: int) -> str:
         scores = self.node("MatMul", query, self.transpose(key, 0, 1, 3, 2))
         scaled = self.node("Mul", scores, self.constant(np.array(size**-0.5, np.float32)))
         return self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
 
+    def finish(
+        self, stage: Stage, first: str, hidden: str | None, inputs: Mapping[str, Signature], tokens: list[str]
+    ) -> ModelProto:
+        """Add the head, and declare the outputs and those of the inputs that are used. `tokens` are a state's axes."""
+        head, built = stage.head, self.model.graph
+        pooled = self.activation(head.activation_name, self.linear(head.pooler, first))
+        self.node("Identity", self.linear(head.linear, pooled), output="logits")
+        state: Signature = TensorProto.FLOAT, [*tokens, stage.encoder.shape.width]
+        built.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["B", head.linear.out_features]))
+        if hidden:
+            built.output.append(helper.make_tensor_value_info(self.node("Identity", hidden, output="state"), *state))
+        used, inputs = {name for node in built.node for name in node.input}, {**inputs, "hidden": state}
+        built.input.extend(helper.make_tensor_value_info(name, *inputs[name]) for name in inputs if name in used)
+        return self.model
+
 
 def stage_model(stage: Stage, continued: bool) -> ModelProto:
     """Gives `logits` [B, outputs], and if another stage continues from it `state`, which that takes as `hidden`."""
-    graph, encoder, head = Graph(), stage.encoder, stage.head
-    hidden = "hidden" if stage.start else graph.embeddings(encoder)
+    graph, encoder = Graph(), stage.encoder
+    hidden = "hidden" if stage.start else graph.embeddings(encoder, "ids", "types", "positions")
     for index in range(stage.start, stage.stop):
         hidden = graph.layer(
             encoder, encoder.layers[index], hidden, first_only=index == stage.stop - 1 and not continued
         )
     first = graph.node("Gather", hidden, "first") if continued else hidden
-    pooled = graph.activation(head.activation_name, graph.linear(head.pooler, first))
-    graph.node("Identity", graph.linear(head.linear, pooled), output="logits")
-    state: Signature = TensorProto.FLOAT, ["T", encoder.shape.width]
-    built = graph.model.graph
-    built.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["B", head.linear.out_features]))
-    if continued:
-        built.output.append(helper.make_tensor_value_info(graph.node("Identity", hidden, output="state"), *state))
-    used = {name for node in built.node for name in node.input}
-    inputs = INPUTS | {"hidden": state}
-    built.input.extend(helper.make_tensor_value_info(name, *inputs[name]) for name in inputs if name in used)
-    return graph.model
+    return graph.finish(stage, first, hidden if continued else None, INPUTS, ["T"])

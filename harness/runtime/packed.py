@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.device import Device, has_bf16
-from harness.models.encoder import Encoder, embed
+from harness.models.encoder import Embedder, Encoder
 from harness.models.packing import Layout, attend
 from harness.models.predictor import Head, Predictor
 from harness.models.tokens import Tokens
@@ -136,13 +136,13 @@ class PackedEncoder:
 
     def __init__(self, encoder: Encoder, device: Device) -> None:
         self.device = device
-        self.token_types = encoder.family.token_types
-        self.embeddings = deepcopy(encoder.model.embeddings).to(device.where, device.dtype).eval()
-        self.layers = [PackedLayer(encoder, layer, device) for layer in encoder.layers]
+        self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
+        distinct = {layer: PackedLayer(encoder, layer, device) for layer in dict.fromkeys(encoder.layers)}
+        self.layers = [distinct[layer] for layer in encoder.layers]
 
     def embed(self, tokens: Tokens) -> PackedState:
         layout = Layout(tokens.lengths, self.device.where)
-        return PackedState(embed(self.embeddings, tokens, layout, self.token_types), layout)
+        return PackedState(self.embedder.packed(tokens, layout), layout)
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from transformers.masking_utils import create_bidirectional_mask
 
 from harness.device import Device
-from harness.models.encoder import Encoder
+from harness.models.encoder import Embedder, Encoder
 from harness.models.predictor import Head, Predictor
 from harness.models.tokens import Tokens
 
@@ -36,23 +35,19 @@ class ReferenceEncoder:
 
     def __init__(self, encoder: Encoder, device: Device) -> None:
         self.device = device
-        self.token_types = encoder.family.token_types
-        self.model = deepcopy(encoder.model).to(device.where, device.dtype).eval()
-        self.layers = list(self.model.get_submodule(encoder.family.layers))
+        self.config = encoder.model.config
+        self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
+        self.layers = list(deepcopy(encoder.layers).to(device.where, device.dtype).eval())
 
     def embed(self, tokens: Tokens) -> PaddedState:
-        def padded(values: np.ndarray) -> Tensor:
-            rows = torch.from_numpy(values).split(tokens.lengths.tolist())
-            return pad_sequence(list(rows), batch_first=True).to(self.device.where)
-
-        types = {"token_type_ids": padded(tokens.types)} if self.token_types else {}
-        return PaddedState(self.model.embeddings(input_ids=padded(tokens.ids), **types), tokens.lengths)
+        ids, types, _ = (torch.from_numpy(array).to(self.device.where) for array in tokens.padded())
+        return PaddedState(self.embedder(ids, types), tokens.lengths)
 
     def advance(self, state: PaddedState, start: int, stop: int) -> PaddedState:
         """Run layers `start + 1` to `stop`."""
         hidden = state.hidden
         real = torch.from_numpy(np.arange(hidden.shape[1]) < state.lengths[:, None]).to(self.device.where)
-        mask = create_bidirectional_mask(self.model.config, hidden, real)
+        mask = create_bidirectional_mask(self.config, hidden, real)
         for layer in self.layers[start:stop]:
             hidden = layer(hidden, mask)
         return PaddedState(hidden, state.lengths)

@@ -15,7 +15,7 @@ from harness.models.packing import fused_attention
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 from harness.progress import track
-from harness.runtime.choice import Runtime
+from harness.runtime.choice import Peer, Runtime
 from harness.tasks.task import Inputs
 
 RUNTIME_VERSION = 3
@@ -76,7 +76,7 @@ def token_batches(lengths: np.ndarray, rows: np.ndarray, batch_size: int) -> lis
 class Runner:
     """A predictor, ready to run on a device. It keeps its own copy of the weights; heads stay in float32."""
 
-    def __init__(self, predictor: Predictor, device: Device, runtime: Runtime = "packed") -> None:
+    def __init__(self, predictor: Predictor, device: Device, runtime: Runtime | Peer = "packed") -> None:
         self.stages: Sequence[LoadedStage] = import_module(f"harness.runtime.{runtime}").load(predictor, device)
         self.tokenizers = [stage.encoder.tokenizer for stage in predictor.stages]
         self.continued = predictor.continued

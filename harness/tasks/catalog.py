@@ -1,15 +1,18 @@
 """Finding tasks by name, and choosing the rows that a run uses."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from harness.errors import unknown
 from harness.tasks import demo, glue
-from harness.tasks.task import Split, Task
+from harness.tasks.own import read_own
+from harness.tasks.spec import HUB_PREFIX, DataSpec
+from harness.tasks.splitting import stratified, text_key
+from harness.tasks.task import Inputs, Split, Task
 from reports.errors import InputError
 
 TASKS: dict[str, Task] = {task.name: task for task in (*glue.TASKS, demo.TASK)}
@@ -29,43 +32,106 @@ class TaskData:
     scored: dict[str, Split]
     available: dict[str, int]
     """The rows that the source has, by split."""
+    whole_train: Inputs
+    """All the source's training rows, used or not."""
+
+    @property
+    def used(self) -> dict[str, Split]:
+        """The rows that are trained on or scored, by split."""
+        return {"train": self.train, **self.scored}
+
+    def independent(self, split: str) -> np.ndarray:
+        """The scored rows that tell something new: no copy of a training text, and of other copies the first."""
+        keys = list(map(text_key, self.scored[split].inputs.texts))
+        first = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
+        for text in self.whole_train.texts:
+            first.pop(text_key(text), None)
+        return np.array(sorted(first.values()), int)
 
 
-def task_names(names: Iterable[str]) -> list[str]:
-    """Canonical names, without repeats, from spellings such as `SST-2` and the group `glue`."""
+def task_names(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
+    """Canonical names, without repeats, from spellings such as `SST-2` and the groups `glue` and `own`."""
+    groups = {"glue": GLUE, "own": tuple(own)}
     found: list[str] = []
     for written in names:
-        name = re.sub(r"[-_\s]", "", written.lower())
-        if name not in (*TASKS, "glue"):
-            raise unknown("task", written, (*TASKS, "glue"))
-        found += GLUE if name == "glue" else [name]
+        name = written.lower() if written.lower() in own else _squeezed(written)
+        if name not in (*TASKS, *own, *groups):
+            raise unknown("task", written, (*TASKS, *own, "glue"))
+        found += groups.get(name, [name])
     return list(dict.fromkeys(found))
 
 
+def own_name(source: str) -> str:
+    """A task's name from that of its file or data set."""
+    stem = source.split(":")[1] if source.startswith(HUB_PREFIX) else source
+    name = re.sub(r"[^a-z0-9_]+", "-", Path(stem).name.lower().partition(".")[0])[:40].strip("-_") or "data"
+    return f"my-{name}" if _squeezed(name) in (*TASKS, "glue", "own") else name
+
+
+def check_own_name(name: str) -> None:
+    if _squeezed(name) in (*TASKS, "glue", "own"):
+        raise InputError(f"The task name {name!r} is taken. Give a task on your own data another.")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,49}", name):
+        raise InputError(f"{name!r} is no name for a task. Use up to 50 letters, digits, - and _.")
+
+
 def load_task(
-    name: str, data_dir: Path | None = None, max_train: int | None = None, max_eval: int | None = None
+    name: str,
+    data_dir: Path | None = None,
+    max_train: int | None = None,
+    max_eval: int | None = None,
+    *,
+    own: DataSpec | None = None,
+    unseen_only: bool = False,
 ) -> TaskData:
-    """Read a task and sample its rows. The samples depend on the rows' positions alone, not on a run's seed."""
-    task = TASKS[name]
-    if not isinstance(task, glue.GlueTask):
+    """Read a task and sample its rows. The samples depend on the rows alone, not on a run's seed.
+
+    Args:
+        own: Where the rows of a task on your own data are.
+        unseen_only: Whether such a task leaves out the scored rows whose text is in its training rows too.
+    """
+    if own:
+        task, splits = read_own(name, own)
+        source = " and ".join(s if s.startswith(HUB_PREFIX) else Path(s).name for s in (own.train, own.eval) if s)
+        if unseen_only:
+            task, splits["dev"] = _unseen(task, splits["train"], splits["dev"])
+    elif not isinstance(task := TASKS[name], glue.GlueTask):
         source, splits = "generated", demo.generate()
-    elif data_dir is None:
-        source, splits = glue.HUB_NAME, glue.read_hub(task)
     else:
-        source, splits = "GLUE's TSV files", glue.read_folder(task, data_dir)
+        source = "GLUE's TSV files" if data_dir else glue.HUB_NAME
+        splits = glue.read_folder(task, data_dir) if data_dir else glue.read_hub(task)
+        task = replace(task, text_columns=task.hub_texts)
     train = splits["train"]
-    if len(train) < 2:
-        raise InputError(f"{task.title} has one training row. It needs at least two, as one is held out.")
-    order = _shuffled(train)
-    cut = len(train) - int(np.clip(HOLDOUT_SHARE * len(train), 1, MAX_HOLDOUT))
+    order, count = _shuffled(train), int(np.clip(HOLDOUT_SHARE * len(train), 1, MAX_HOLDOUT))
+    held = stratified(train, count / len(train), task.regression)[order] if own else np.arange(len(train))[::-1] < count
+    if held.all() or not held.any():
+        raise InputError(f"{task.title} has too few training rows ({len(train)}): some are held out. Give more.")
     return TaskData(
         task=task,
         source=source,
-        train=train.take(np.sort(order[:cut][:max_train])),
-        holdout=train.take(np.sort(order[cut:])),
-        scored={split: splits[split].take(np.sort(_shuffled(splits[split])[:max_eval])) for split in task.splits},
+        train=train.take(np.sort(order[~held][:max_train])),
+        holdout=train.take(np.sort(order[held])),
+        scored={split: sample(splits[split], max_eval) for split in task.splits},
         available={split: len(rows) for split, rows in splits.items()},
+        whole_train=train.inputs,
     )
+
+
+def sample(split: Split, rows: int | None) -> Split:
+    """A smaller sample is part of a larger one."""
+    return split.take(np.sort(_shuffled(split)[:rows]))
+
+
+def _unseen(task: Task, train: Split, scored: Split) -> tuple[Task, Split]:
+    seen = set(map(text_key, train.inputs.texts))
+    if not len(kept := np.flatnonzero([text_key(row) not in seen for row in scored.inputs.texts])):
+        raise InputError("Every --eval text is in the training rows, which the baseline may have seen. Give others.")
+    note = " They are left out, as the baseline may have seen them." * (len(kept) < len(scored))
+    return replace(task, note=task.note + note), scored.take(kept)
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[-_\s]", "", name.lower())
 
 
 def _shuffled(split: Split) -> np.ndarray:

@@ -24,6 +24,9 @@ class Task:
     """The size of the whole training set, so that a table can say when it was given another."""
     note: str = ""
     """What a reader of any table of this task must know."""
+    text_columns: tuple[str, ...] = ("text",)
+    label_column: str = "label"
+    """The columns in which an exported model looks for its texts and labels."""
 
     @property
     def regression(self) -> bool:

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def load(tmp_path):
-    def load(text="", **settings):
+    def load(text="", /, **settings):
         (tmp_path / "bench.toml").write_text(text, "utf-8-sig")
         return load_config(tmp_path / "bench.toml", **{"tasks": ["mnli"], "device": "cpu"} | settings)
 
@@ -127,3 +127,31 @@ def test_auto_takes_cuda_and_its_clock_waits_for_the_device(monkeypatch):
     monkeypatch.setattr(torch.cuda, "synchronize", waits.append)
     Device.choose(precision="fp16").clock()
     assert waits == [torch.device("cuda", 0)]
+
+
+def test_tasks_on_own_data(load, tmp_path):
+    file = "[data.Tickets]\ntrain = 'a.csv'\nlabel = 'queue'\n[task_options.tickets.pkd]\nbeta = 3"
+    config = load(file, tasks=None, metric="Macro_F1")
+    assert (config.tasks, config.train_rows("tickets"), config.method("pkd", "tickets").beta) == (("tickets",), 4000, 3)
+    assert config.public()["data"] == {
+        "tickets": {"train": str(tmp_path / "a.csv"), "label": "queue", "metric": "macro-f1"}
+    }
+    names = [load(tasks=None, train=source).tasks[0] for source in ("x/My Data.v2.CSV", "SST-2.tsv", "hub:a/b_c:test")]
+    assert names == ["my-data", "my-sst-2", "b_c"]
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        ("", {"text": "body"}, "--text is for one task on your own data"),
+        ("", {"train": "a.csv"}, "The task name 'mnli' is taken"),
+        ("[data.'../x']\ntrain = 'a.csv'", {}, "is no name for a task"),
+        ("[data.x]\ntrian = 'a.csv'", {}, "Did you mean 'train'?"),
+        ("[data.x]\nlabel = 'y'", {"tasks": ["x"]}, "has no training rows"),
+        ("data = 'a.csv'", {}, "Bad value 'a.csv'"),
+        ("", {"label_map": {"a": "b"}}, "Give that as --baseline"),
+    ],
+)
+def test_a_bad_task_on_own_data_is_refused(load, text, settings, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load(text, **settings)

@@ -4,45 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import Batch, Checkpoint, Device, InputError, Inputs, Predictor, Stage
+from harness import Batch, Checkpoint, InputError, Inputs, Predictor, Stage
 from harness.models.dropout import dropout
 from harness.models.packing import Layout, attend_by_length, attend_padded, attend_unfused
 from harness.models.saving import load_predictor, save_predictor
 from harness.models.tokens import Tokenizer
-from harness.runtime.runner import Runner
 
 CPU = torch.device("cpu")
 PAIRS = Inputs([("the film was good", "it was not bad , it was great"), ("awful", ""), ("the " * 40, "meal " * 9)])
-
-
-def plain_logits(folder, model):
-    """Through transformers' own tokenizer and model."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    encoded = tokenizer(*map(list, zip(*PAIRS.texts, strict=True)), padding=True, truncation=True, max_length=24)
-    names = ["input_ids", "attention_mask"] + ["token_type_ids"] * model.encoder.family.token_types
-    hidden = model.encoder.model(**{name: torch.tensor(encoded[name]) for name in names}).last_hidden_state
-    return model.head(hidden[:, 0])
-
-
-@pytest.mark.parametrize("name", ["four", "distilled"])
-def test_training_and_every_runtime_compute_what_transformers_does(models, name):
-    folder = getattr(models, name)
-    model = Checkpoint.find(folder, 24).load(3).eval()
-    torch.manual_seed(0)
-    for bias in (weight for weight in model.parameters() if weight.ndim == 1):
-        bias.data += 0.2 * torch.randn_like(bias)  # they start at 0 and 1, which would hide a fault
-    expected, ours = plain_logits(folder, model), model(Batch(PAIRS, np.arange(3)))
-    torch.testing.assert_close(ours, expected, atol=1e-5, rtol=0)
-    for runtime in ("packed", "reference", "onnx"):
-        logits = Runner(Predictor([model]), Device(CPU), runtime).run(PAIRS, 3).logits
-        np.testing.assert_allclose(logits, expected.detach(), atol=1e-5)
-    gradients = (torch.autograd.grad(logits.square().sum(), list(model.parameters())) for logits in (ours, expected))
-    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=6), st.booleans())
@@ -123,9 +98,17 @@ def test_layers_that_a_checkpoint_lacks_are_never_filled_in_at_random(copy):
         Checkpoint.find(str(copy), 24).load(2)
 
 
-def test_another_architecture_is_refused(copy):
-    edit_config(copy, model_type="electra")
-    with pytest.raises(InputError, match="electra"):
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"model_type": "mpnet"}, "is a mpnet"),
+        ({"is_decoder": True}, "is_decoder = True"),
+        ({"position_embedding_type": "relative_key"}, "relative_key"),
+    ],
+)
+def test_another_architecture_is_refused(copy, setting, message):
+    edit_config(copy, **setting)
+    with pytest.raises(InputError, match=message):
         Checkpoint.find(str(copy), 24)
 
 
@@ -134,3 +117,23 @@ def test_a_model_without_its_tokenizer_is_refused(copy):
         file.unlink()
     with pytest.raises(InputError, match=r"vocabulary|Can't load"):
         Checkpoint.find(str(copy), 24)
+
+
+@pytest.mark.parametrize("model_type", ["bert", "custom"])
+def test_a_models_own_code_is_never_run(copy, model_type):
+    (copy / "custom.py").write_text(f"open({str(copy / 'ran')!r}, 'w')")
+    edit_config(copy, model_type=model_type, auto_map={"AutoConfig": "custom.Config", "AutoModel": "custom.Model"})
+    with pytest.raises(InputError, match="code"):
+        Checkpoint.find(str(copy), 24).load(2)
+    assert not (copy / "ran").exists()
+
+
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=2), st.integers(8, 21), st.sampled_from(["left", "right"]))
+def test_texts_are_cut_as_the_tokenizers_library_cuts_them(models, lengths, max_length, side):
+    backend = tokenizers.Tokenizer.from_file(f"{models.base}/tokenizer.json")
+    words = sorted(word for word in backend.get_vocab() if word.isalpha())
+    texts = tuple(" ".join(words[start : start + length]) for start, length in zip((0, 9), lengths, strict=False))
+    backend.enable_truncation(max_length, direction=side)
+    ours, theirs = Tokenizer(backend.to_str(), max_length).encode(Inputs([texts])), backend.encode(*texts)
+    assert (ours.ids.tolist(), ours.types.tolist()) == (theirs.ids, theirs.type_ids)
+    assert (ours.lengths.tolist(), ours.cut.tolist()) == ([len(theirs)], [bool(theirs.overflowing)])

@@ -1,12 +1,6 @@
-import importlib.util
-import sys
-from importlib.metadata import EntryPoint
-
 import pytest
 
 import harness
-from harness import registry
-from harness.graph import Node
 from harness.store import Store
 from harness.tasks import demo
 
@@ -71,21 +65,3 @@ def test_a_trace_is_keyed_by_its_runtime_and_inputs(configure):
         return evaluation.trace_key(evaluation.inputs)
 
     assert len({key(), key(timing=True), key(runtime="reference"), key(max_eval=5), key(seeds=[1])}) == 4
-
-
-def test_editing_a_methods_file_changes_its_key(sweep, tmp_path, monkeypatch):
-    def key(name, text):
-        (tmp_path / f"{name}.py").write_text(f"from methods.pabee import Pabee\nclass Mine(Pabee):\n    {text}\n")
-        spec = importlib.util.spec_from_file_location(name, tmp_path / f"{name}.py")
-        monkeypatch.setitem(sys.modules, name, importlib.util.module_from_spec(spec))
-        spec.loader.exec_module(sys.modules[name])
-        return Node.of(sys.modules[name].Mine(), sweep.entry("baseline").footing).key
-
-    assert key("first", "pass") == key("same", "pass") != key("edited", "regression = False")
-
-
-def test_a_plugin_that_fails_to_load_is_named_and_the_others_work(monkeypatch, caplog):
-    points = [EntryPoint(*point, registry.GROUP) for point in (("broken", "no_such:X"), ("pkd", "methods.pkd:Pkd"))]
-    monkeypatch.setattr(registry, "entry_points", lambda group: points)
-    assert list(registry.registered_methods.__wrapped__()) == ["pkd"]
-    assert "'broken'" in caplog.text

@@ -62,8 +62,8 @@ def test_a_stopped_search_goes_on_to_the_same_end(small, monkeypatch, tmp_path):
 
 
 def test_the_scored_rows_have_no_part(small, monkeypatch, tmp_path):
-    def without_scored(*arguments):
-        data = harness.load_task(*arguments)
+    def without_scored(*arguments, **more):
+        data = harness.load_task(*arguments, **more)
         return replace(data, scored={"dev": replace(data.scored["dev"], inputs=None, labels=None)})
 
     monkeypatch.setattr(planning, "load_task", without_scored)

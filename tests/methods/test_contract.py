@@ -1,14 +1,13 @@
 """What must hold for every registered method."""
 
-import numpy as np
 import pytest
 import torch
 
 import harness
 from harness import Device
+from harness.contract.checks import CHECKS
 from harness.runtime import packed
 from harness.runtime.runner import Runner
-from harness.tasks import demo
 
 METHODS = list(harness.registered_methods())
 POINTS = [
@@ -24,35 +23,22 @@ def row_of(sweep, method, target):
     return next(row for row in sweep.results.rows if row.method == method and row.target in (target, 1))
 
 
-@pytest.mark.parametrize("runtime", ["packed", "reference", "onnx"])
-@pytest.mark.parametrize(("method", "target"), POINTS)
-def test_every_runtime_gives_the_traces_logits_and_exits(sweep, monkeypatch, method, target, runtime):
-    monkeypatch.setattr(packed, "kernel_rows", int)
-    evaluation, rows = sweep.evaluation(method, target), np.arange(70)
-    outcome, runner = evaluation.at_target(), Runner(evaluation.predictor(), CPU, runtime)
-    policy = evaluation.trace().policy(evaluation.rule, outcome.knob)
-    for batch_size in (1, 7, 32):
-        answers = runner.run(evaluation.inputs, batch_size, policy, rows=rows)
-        assert answers.exits.tolist() == outcome.exits[rows].tolist()
-        np.testing.assert_allclose(answers.logits, outcome.logits[rows], atol=1e-4, rtol=0)
+@pytest.mark.parametrize("method", METHODS)
+def test_the_public_contract(sweep, method):
+    faults = harness.verify_method(method, cache_dir=sweep.config.cache_dir)
+    assert list(faults.values()) == [""] * len(CHECKS), faults
 
 
-@pytest.mark.parametrize("runtime", ["packed", "reference"])
 @pytest.mark.parametrize(("method", "target"), POINTS)
-def test_the_layers_really_run_are_the_reported_cost(sweep, monkeypatch, method, target, runtime):
+def test_the_packed_runtime_projects_the_counted_tokens_and_no_others(sweep, monkeypatch, method, target):
     monkeypatch.setattr(packed, "kernel_rows", int)
     evaluation, row = sweep.evaluation(method, target), row_of(sweep, method, target)
-    runner, sizes = Runner(evaluation.predictor(), CPU, runtime), []
+    runner, sizes = Runner(evaluation.predictor(), CPU, "packed"), []
     for layer in {layer for stage in runner.stages for layer in stage.encoder.layers}:
-        if runtime == "packed":
-            layer.project = lambda hidden, project=layer.project: sizes.append(len(hidden)) or project(hidden)
-        else:
-            layer.register_forward_pre_hook(lambda layer, arguments: sizes.append(len(arguments[0])))
+        layer.project = lambda hidden, project=layer.project: sizes.append(len(hidden)) or project(hidden)
     runner.run(evaluation.inputs, 32, evaluation.trace().policy(evaluation.rule, row.knob))
-    # A packed layer sees tokens, with no padding among them, and a reference layer sees examples.
-    per_example = evaluation.trace().lengths if runtime == "packed" else 1
     layers = evaluation.at_target().layers
-    assert sum(sizes) == (layers * per_example).sum()
+    assert sum(sizes) == (layers * evaluation.trace().lengths).sum()
     assert (layers.mean(), 12 / layers.mean()) == pytest.approx((row.mean_layers, row.speedup_layers))
 
 
@@ -76,18 +62,13 @@ def test_every_row_has_all_four_speedups(sweep, method, target):
     assert (row.n_timed, row.disagreements) == (16, 0)
 
 
-def test_shuffling_the_scored_labels_changes_no_knob_and_no_cost(sweep, configure, monkeypatch, tmp_path):
-    splits = demo.generate()
-    np.random.default_rng(0).shuffle(splits["dev"].labels)
-    monkeypatch.setattr(demo, "generate", lambda: splits)
-    # An empty store, so that training is shown to be blind to the labels too; and the methods in another order.
-    shuffled = harness.run(configure(cache_dir=tmp_path, methods=METHODS[::-1])).rows
+def test_the_order_of_the_methods_changes_no_answer(sweep, configure, tmp_path):
+    def answers(rows):
+        return {(r.method, r.target): (r.knob, r.predictions, r.mean_flops, r.model_key) for r in rows}
 
-    def costs(rows):
-        return {(r.method, r.target): (r.knob, r.exit_counts, r.mean_layers, r.mean_flops, r.model_key) for r in rows}
-
-    assert costs(shuffled) == costs(sweep.results.rows)
-    assert shuffled[0].score != sweep.results.rows[0].score
+    backwards = harness.run(configure(cache_dir=tmp_path, methods=["pabee", "deebert", "bert-nl"])).rows
+    assert answers(backwards).items() < answers(sweep.results.rows).items()
+    assert not any(row.collapsed for row in sweep.results.rows)
 
 
 @pytest.mark.parametrize(

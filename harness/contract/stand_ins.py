@@ -1,0 +1,79 @@
+"""Tiny random models in place of pre-trained ones, so that the contract needs no download."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from harness.models.families import FAMILIES
+from harness.tasks import demo
+
+
+@dataclass(frozen=True)
+class StandIns:
+    """Folders of models that know the demo's words."""
+
+    base: str
+    """A BERT of 12 layers."""
+    small: str
+    """A narrower one of 2, with another vocabulary."""
+    four: str
+    distilled: str
+    """A DistilBERT of 6."""
+
+    @classmethod
+    def save(cls, root: Path) -> "StandIns":
+        transformers.logging.disable_progress_bar()
+        words = sorted({word for (text,) in demo.generate()["train"].inputs.texts for word in text.split()})
+        distilled = transformers.DistilBertConfig(n_layers=6, dim=32, hidden_dim=64, n_heads=2)
+        return cls(
+            base=_save(root / "base", _bert(12, 32), words),
+            small=_save(root / "small", _bert(2, 16), words[::-1]),
+            four=_save(root / "four", _bert(4, 32), words),
+            distilled=_save(root / "six", distilled, words),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Of a run on them that takes seconds."""
+        return {
+            "preset": "smoke",
+            "backbone": self.base,
+            "device": "cpu",
+            "precision": "fp32",
+            "max_train": 256,
+            "max_eval": 300,
+            "timed_rows": 16,
+            "timing": False,
+            "figures": False,
+            "timing_seconds": 0,
+            "training": {"learning_rate": 1e-3, "epochs": 1},
+            "options": {
+                "bert-small": {"checkpoints": {"6": self.distilled}},
+                "cascadebert": {"small_model": self.small},
+            },
+        }
+
+
+def _bert(depth: int, width: int) -> Any:
+    return transformers.BertConfig(
+        num_hidden_layers=depth, hidden_size=width, intermediate_size=2 * width, num_attention_heads=2
+    )
+
+
+def _save(folder: Path, config: Any, words: list[str]) -> str:
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    config.vocab_size, config.initializer_range = len(vocabulary), 0.1
+    torch.manual_seed(0)
+    model, family = transformers.AutoModel.from_config(config).requires_grad_(False), FAMILIES[config.model_type]
+    # What pre-training would give, so that a few updates learn something: words of one sentiment are alike, and the
+    # first token gathers a little of the others at each layer.
+    for sign, verdicts in zip((-1, 1), demo.VERDICTS, strict=True):
+        model.embeddings.word_embeddings.weight[[vocabulary.index(word) for word in verdicts], :4] += sign
+    for parts in map(family.parts_of, family.layers_of(model)):
+        parts.value.weight[:4, :4] += torch.eye(4)
+        parts.attention_output.weight[:4, :4] += torch.eye(4)
+    model.save_pretrained(folder)
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(vocabulary)}).save_pretrained(folder)
+    return str(folder)

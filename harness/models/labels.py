@@ -1,0 +1,55 @@
+"""Matching a fine-tuned classifier's outputs to the labels of some data, by name."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from harness.errors import unknown
+from harness.tasks.task import Task
+from reports.errors import InputError
+
+WAY_OUT = "Say which is which with --label-map OUTPUT=LABEL, where OUTPUT is a name of the model's or its number."
+
+
+def output_labels(outputs: Sequence[str], labels: Sequence[str], mapping: Mapping[str, str]) -> tuple[str, ...]:
+    """For each output, the label that it stands for, or its own name if none. Every label must have one output.
+
+    Letter case counts only where it tells two names apart. transformers' LABEL_0, LABEL_1, ... are 0, 1, ... in data
+    that has just those.
+    """
+    numbers = [str(number) for number in range(len(outputs))]
+    unnamed = list(outputs) == [f"LABEL_{number}" for number in numbers] and set(labels) == set(numbers)
+    names = list(numbers if unnamed else outputs)
+    for output, label in mapping.items():
+        if (index := _find(output, outputs)) is None and output not in numbers:
+            raise unknown("output in --label-map:", output, outputs)
+        names[int(output) if index is None else index] = label
+    names = [name if (index := _find(name, labels)) is None else labels[index] for name in names]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{count} of the model's outputs ({_few(outputs)}) would be {name!r}. {WAY_OUT}")
+    if unmatched := [label for label in labels if label not in names]:
+        raise InputError(f"No output of the model ({_few(outputs)}) is named {_few(unmatched)}. {WAY_OUT}")
+    return tuple(names)
+
+
+def given_outputs(outputs: Sequence[str], task: Task, mapping: Mapping[str, str]) -> tuple[int, ...]:
+    """For each of the task's outputs, that of a baseline which must have the same classes."""
+    if len(outputs) != task.outputs:
+        wanted = f"{task.outputs} classes ({_few(task.labels)})" if task.labels else "one number to predict"
+        raise InputError(
+            f"The baseline has {len(outputs)} outputs ({_few(outputs)}), and {task.title} has {wanted}. "
+            "Give data with the labels that it was trained on."
+        )
+    return tuple(map(output_labels(outputs, task.labels, mapping).index, task.labels)) if task.labels else (0,)
+
+
+def _find(name: str, among: Sequence[str]) -> int | None:
+    exact = [index for index, other in enumerate(among) if other == name]
+    found = exact or [index for index, other in enumerate(among) if other.strip().casefold() == name.strip().casefold()]
+    if len(found) > 1:
+        raise InputError(f"{name!r} could be any of {_few([among[index] for index in found])}. {WAY_OUT}")
+    return found[0] if found else None
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + ", ..." * (len(names) > 10)

@@ -1,0 +1,50 @@
+"""A complete model as plain transformers has it."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
+from transformers.initialization import no_init_weights
+
+from harness.models.predictor import Head, Predictor
+
+
+def is_plain(predictor: Predictor) -> bool:
+    """Whether it is one whole encoder under the head that transformers gives its family."""
+    stage, *others = predictor.stages
+    usual_head = type(stage.head) is Head and stage.head.activation_name == stage.encoder.family.pooler_activation
+    return not others and usual_head and stage.stop == len(stage.encoder.layers)
+
+
+def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
+    """transformers' sequence classifier, with a copy of the weights of a predictor that `is_plain`."""
+    [stage] = predictor.stages
+    config, outputs = deepcopy(stage.encoder.model.config), stage.head.linear.out_features
+    config.id2label = dict(enumerate(labels or map(str, range(outputs))))
+    config.label2id = {label: index for index, label in config.id2label.items()}
+    config.problem_type = "regression" if outputs == 1 else "single_label_classification"
+    with no_init_weights():
+        model = AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
+    parts = [stage.encoder.model, stage.head.pooler, stage.head.linear]
+    paths = [model.base_model_prefix, *stage.encoder.family.head]
+    model.load_state_dict(
+        {f"{path}.{name}": w for path, part in zip(paths, parts, strict=True) for name, w in part.state_dict().items()}
+    )
+    return model.eval()
+
+
+def save_plain(predictor: Predictor, labels: tuple[str, ...], folder: Path) -> None:
+    """The model and its tokenizer, for `from_pretrained`."""
+    [encoder] = predictor.encoders
+    plain_model(predictor, labels).save_pretrained(folder)
+    backend = tokenizers.Tokenizer.from_str(encoder.tokenizer.description)
+    types = encoder.family.token_types and encoder.tokenizer.types
+    PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token=backend.id_to_token(encoder.model.config.pad_token_id or 0),
+        model_max_length=encoder.tokenizer.max_length,
+        truncation_side=encoder.tokenizer.side,
+        model_input_names=["input_ids", *["token_type_ids"] * types, "attention_mask"],
+    ).save_pretrained(folder)

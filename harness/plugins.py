@@ -1,0 +1,114 @@
+"""Loading methods: from the one entry-point group, built-in ones too, and from single files."""
+
+import inspect
+import linecache
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points, packages_distributions
+from pathlib import Path
+from types import ModuleType
+
+from harness.digest import digest
+from harness.errors import describe
+from harness.method import Job, Method
+from reports.errors import InputError
+
+log = logging.getLogger(__name__)
+GROUP, BUILT_IN, FILE_MODULE = "accelbench.methods", "methods", "accelbench_plugin_"
+NAME = re.compile(r"(?!(all|table1)$)[a-z0-9][a-z0-9_-]{0,49}")
+
+
+@dataclass
+class Loaded:
+    """Methods by name, and the plugins that gave none."""
+
+    methods: dict[str, type[Method]] = field(default_factory=dict)
+    broken: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def trying(self, plugin: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:  # a plugin is anybody's code, and must not take the others with it
+            log.warning("The plugin %s can't be loaded: %s", plugin, describe(error))
+            log.debug("", exc_info=True)
+            self.broken.append(plugin)
+
+    def add(self, kind: type[Method]) -> None:
+        if not (isinstance(kind, type) and issubclass(kind, Method)):
+            raise TypeError(f"{kind!r} is not a subclass of harness.Method")
+        if lacking := [
+            *sorted(kind.__abstractmethods__),
+            *(key for key in ("name", "title") if not hasattr(kind, key)),
+        ]:
+            raise TypeError(f"{kind.__name__} must define {' and '.join(lacking)}")
+        if not NAME.fullmatch(kind.name):
+            raise ValueError(f"{kind.name!r} is no name for a method: use lower-case letters, digits, - and _")
+        if (first := self.methods.setdefault(kind.name, kind)) is not kind:
+            raise ValueError(f"the name {kind.name!r} is taken by {first.__name__} of {origin(first) or 'accelbench'}")
+
+
+@cache
+def installed() -> Loaded:
+    """Built-in methods come first, so that no package takes their names."""
+    loaded = Loaded()
+    for point in sorted(entry_points(group=GROUP), key=lambda p: (not p.value.startswith(f"{BUILT_IN}."), p.value)):
+        with loaded.trying(f"{point.name!r} ({point.value})"):
+            if getattr(kind := point.load(), "name", point.name) != point.name:
+                raise ValueError(f"its entry point must have the method's name, {kind.name!r}")
+            loaded.add(kind)
+    return loaded
+
+
+def from_file(file: Path | str) -> Loaded:
+    """The named methods that a file defines. It is run again only once it has changed."""
+    try:
+        return _run(path := Path(file).resolve(), path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Can't read the plugin {file} ({describe(error)}). --plugin takes a Python file.") from error
+
+
+@cache
+def _run(file: Path, source: bytes) -> Loaded:
+    loaded, module = Loaded(), ModuleType(FILE_MODULE + digest(source.hex()))
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    linecache.checkcache(str(file))
+    with loaded.trying(str(file)):
+        # An import could take stale bytecode for a file that was edited within the second.
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        own = [kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__]
+        if not (named := [kind for kind in own if issubclass(kind, Method) and "name" in vars(kind)]):
+            raise TypeError("it defines no subclass of harness.Method with a `name` of its own")
+        for kind in named:
+            loaded.add(kind)
+    return loaded
+
+
+def origin(kind: type) -> str:
+    """The file or the distribution that a method comes from. Empty for a built-in one."""
+    package = kind.__module__.partition(".")[0]
+    if package.startswith(FILE_MODULE):
+        return Path(inspect.getfile(kind)).name
+    return "" if package == BUILT_IN else packages_distributions().get(package, [package])[0]
+
+
+@cache
+def source_digest(kind: type) -> str:
+    """A hash of the code that defines a job and the jobs it extends. TRAINING_VERSION stands for the harness's own."""
+    modules = dict.fromkeys(base.__module__ for base in kind.__mro__ if issubclass(base, Job))
+    return digest([_source(name) for name in modules if not name.startswith("harness.")])
+
+
+def _source(module: str) -> list[str]:
+    """A built-in method is one file. An outside package may keep its loss or its rule in any of its own."""
+    if module.startswith(FILE_MODULE):
+        return [module]  # which holds the hash
+    package = module.partition(".")[0]
+    folders = () if package == BUILT_IN else getattr(sys.modules.get(package), "__path__", ())
+    files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
+    return [file.read_bytes().hex() for file in files or [Path(inspect.getfile(sys.modules[module]))]]

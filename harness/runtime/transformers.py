@@ -1,0 +1,30 @@
+"""Plain transformers, on padded batches: what a user had before, and so what `bench recommend` also times against."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.device import Device
+from harness.models.plain import plain_model
+from harness.models.predictor import Predictor
+from harness.models.tokens import Tokens
+
+
+class WholeModel:
+    """A predictor's one stage."""
+
+    def __init__(self, predictor: Predictor, device: Device) -> None:
+        self.model, self.where = plain_model(predictor).to(device.where, device.dtype), device.where
+        self.token_types = predictor.encoders[0].family.token_types
+
+    def begin(self, tokens: Tokens) -> dict[str, Tensor]:
+        ids, types, mask = torch.from_numpy(tokens.padded()).to(self.where)
+        return {"input_ids": ids, "attention_mask": mask} | ({"token_type_ids": types} if self.token_types else {})
+
+    def run(self, state: dict[str, Tensor], leaving: float) -> tuple[Tensor, Any]:
+        return self.model(**state).logits.float(), None
+
+
+def load(predictor: Predictor, device: Device) -> list[WholeModel]:
+    return [WholeModel(predictor, device)]

@@ -1,0 +1,118 @@
+"""Writing a model into a folder that needs neither the store nor the data."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.clock.entrants import Entrant
+from harness.config import Config
+from harness.models.plain import is_plain, save_plain
+from harness.models.saving import load_predictor, save_predictor
+from harness.planning import Entry
+from harness.plugins import origin
+from harness.provenance import provenance, without_folders
+from harness.reopening import StoredRun, narrowed
+from harness.runtime.choice import require_onnx
+from harness.shipping.rules import rule_record
+from reports.errors import InputError
+from reports.exported import CARD_FILE, MANIFEST_FILE, Manifest, model_card
+from reports.folder import check_writable, read_manifest, write_file
+from reports.markup import Table
+from reports.merge import merge
+from reports.tables import cost_table, interval_table
+
+
+def export(
+    run: Path | str,
+    out: Path | str,
+    method: str,
+    target: float | None = None,
+    *,
+    task: str | None = None,
+    split: str | None = None,
+    seed: int | None = None,
+    onnx: bool = False,
+    cache_dir: Path | str | None = None,
+    data_dir: Path | str | None = None,
+) -> Manifest:
+    """Do what `bench export` does: write one row's model, at that row's knob, into `out`.
+
+    Args:
+        method, target, task: Whose model. The last two may be left out where there is only one.
+        split, seed: By default the run's first.
+        onnx: Write ONNX files too.
+        cache_dir, data_dir: Where the store and GLUE are now, if they have moved.
+    """
+    stored = StoredRun(run, cache_dir, data_dir)
+    column = stored.column(task, split, seed)
+    [row] = narrowed(column, method=method.lower(), target=target)
+    if not row.exit_counts:
+        raise InputError(f"{row.title} evaluates itself, so it has no stages and rule to export.")
+    check_destination(Path(out), onnx)
+    entry = stored.entries([row])[row.method, row.target]
+    shown = [other for other in column if other is row or other.kind == "baseline"]
+    merged = merge(
+        {"run": stored.results.model_copy(update={"rows": shown, "tasks": {row.task: stored.results.tasks[row.task]}})}
+    )
+    figures = [interval_table(merged), cost_table(merged)]
+    return write_export(Path(out), entry, stored.entrant(row, entry), stored.config, figures, onnx)
+
+
+def check_destination(folder: Path, onnx: bool) -> None:
+    """Fail now, rather than after the work."""
+    if onnx:
+        require_onnx()
+    if (folder / MANIFEST_FILE).exists():
+        read_manifest(folder)
+    elif folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} holds files, and is no export. Give a new or empty folder.")
+    check_writable(folder, "folder")
+
+
+def write_export(
+    folder: Path, entry: Entry, entrant: Entrant, config: Config, figures: Sequence[Table], onnx: bool
+) -> Manifest:
+    """An earlier export's own files are replaced, once the new ones are whole. Other files stay."""
+    predictor, setup = load_predictor(entrant.folder), entry.footing.setup
+    plain, runtime = is_plain(predictor), entrant.runtime if entrant.runtime != "transformers" else None
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch)
+        if plain:
+            save_plain(predictor, setup.task.labels, draft)
+        else:
+            save_predictor(predictor, draft)
+        if onnx:
+            from harness.runtime.onnx_export import save_onnx
+
+            save_onnx(predictor, draft)
+        manifest = Manifest(
+            method=entry.method.name,
+            title=entry.method.title,
+            plugin=origin(type(entry.method)),
+            task=setup.task.name,
+            metric=setup.task.metric,
+            labels=setup.task.labels,
+            text_columns=setup.task.text_columns,
+            label_column=setup.task.label_column,
+            max_length=config.max_length,
+            backbone=setup.backbone.name,
+            backbone_revision=setup.backbone.revision,
+            layout="transformers" if plain else "stages",
+            rule=rule_record(entry.node, entrant.policy) if entry.node and entrant.policy and not plain else None,
+            runtime=runtime or config.runtime,
+            precision=entrant.precision or config.precision,
+            batch_size=config.eval_batch_size,
+            files=sorted([CARD_FILE, *(file.name for file in draft.iterdir())]),
+            provenance=provenance(runtime or config.runtime),
+        )
+        manifest = Manifest.model_validate(without_folders(manifest.model_dump(mode="json")))
+        write_file(draft / CARD_FILE, model_card(manifest, figures))
+        write_file(draft / MANIFEST_FILE, manifest.model_dump_json(indent=1) + "\n")
+        earlier = read_manifest(folder).files if (folder / MANIFEST_FILE).exists() else []
+        for name in (MANIFEST_FILE, *earlier):
+            (folder / Path(name).name).unlink(missing_ok=True)
+        for name in (*manifest.files, MANIFEST_FILE):
+            shutil.copymode(draft / MANIFEST_FILE, draft / name)  # safetensors' files are for their owner alone
+            (draft / name).replace(folder / name)
+    return manifest

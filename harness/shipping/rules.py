@@ -1,0 +1,70 @@
+"""An exit rule in an export. The folder holds no code: it names the method, which makes the rule again."""
+
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from harness.cost import Shape
+from harness.exits import Evidence, Policy
+from harness.graph import Node
+from harness.method import Method, Setup
+from harness.models.checkpoint import Checkpoint
+from harness.models.predictor import Predictor
+from harness.registry import Plugins, registered_methods
+from harness.tasks.task import Task
+from reports.errors import InputError
+from reports.exported import Manifest, Rule
+
+PROBES = 12
+"""Stored exports are checked through `_probe`, so it must never change."""
+
+
+def rule_record(node: Node, policy: Policy) -> Rule:
+    setup, jobs = node.footing.setup, (needed.job for needed in node.lineage())
+    return Rule(
+        knob_name=policy.rule.knob.name,
+        knob=policy.knob,
+        leaving=policy.leaving,
+        options={job.name: job.model_dump(mode="json") for job in jobs if isinstance(job, Method)},
+        train_rows=setup.train_rows,
+        backbone_shape=asdict(setup.backbone.shape),
+        probe=_probe(policy, setup.task.outputs),
+    )
+
+
+def policy_of(manifest: Manifest, record: Rule, predictor: Predictor, plugins: Plugins) -> Policy:
+    known = registered_methods(plugins)
+
+    def method(name: str) -> Method:
+        if name not in known:
+            way_out = "Give that file as --plugin" if manifest.plugin.endswith(".py") else "Install it"
+            raise InputError(f"This model's exit rule needs the method {name!r}, of {manifest.plugin}. {way_out}.")
+        return known[name].parse(record.options.get(name, {}), f"{name} option")
+
+    task = Task(name=manifest.task, title=manifest.task, metric=manifest.metric, labels=manifest.labels)
+    backbone = Checkpoint(
+        name=manifest.backbone,
+        revision=manifest.backbone_revision,
+        shape=Shape(**record.backbone_shape),
+        tokenizer=predictor.encoders[-1].tokenizer,
+    )
+    find = partial(Checkpoint.find, max_length=manifest.max_length)
+    setup = Setup(task=task, train_rows=record.train_rows, backbone=backbone, checkpoint=find, method=method)
+    rule = method(manifest.method).exit_rule(setup)
+    policy = rule and Policy(rule, record.knob, record.leaving)
+    if not policy or not np.allclose(_probe(policy, task.outputs), record.probe, rtol=1e-9, atol=1e-12):
+        raise InputError(
+            f"The exit rule of {manifest.method} is not the one that this model was exported with. Use that version "
+            f"of {manifest.plugin or 'accelbench'}, or export the model again."
+        )
+    return policy
+
+
+def _probe(policy: Policy, outputs: int) -> list[float]:
+    draw, stages = np.random.RandomState(0), len(policy.leaving)
+    steps = draw.standard_normal((stages, PROBES, outputs)) * np.geomspace(0.02, 4, PROBES)[:, None]
+    lengths, hashes = draw.randint(3, 128, PROBES), draw.random_sample(PROBES)
+    seen = [Evidence(steps.cumsum(0)[:count], lengths, hashes) for count in range(1, stages)]
+    said = [[policy.rule.measure(so_far), policy.rule.exits(so_far, policy.knob)] for so_far in seen]
+    return np.nan_to_num(np.array(said, float)).ravel().tolist()

@@ -1,0 +1,141 @@
+"""What `bench recommend` found, and how it is told."""
+
+from typing import Literal
+
+from reports.certifying import Drop
+from reports.markup import ABSENT, Group, Table, figure, shown, written
+from reports.metrics import Metric
+from reports.notes import METRICS
+from reports.records import FORMAT_VERSION, Provenance, Ratio, Record
+
+Clock = Literal["latency", "throughput"]
+CLOCKS = {"latency": "at batch 1", "throughput": "in batches"}
+
+
+class Candidate(Record):
+    """A model at one knob, on one runtime and in one precision."""
+
+    method: str
+    title: str
+    target: float
+    """Of the run's row that has the model."""
+    knob_name: str | None
+    knob: float | None
+    runtime: str
+    precision: str
+    speedup_flops: float
+    speedup: Ratio | None = None
+    """On the clock that was asked for, in the race of all candidates."""
+    choosing_drop: float | None = None
+    drop: Drop | None = None
+    """On the certifying rows, if it was tested there."""
+    verdict: str = ""
+
+    @property
+    def name(self) -> str:
+        if self.method == "baseline":
+            return f"{self.title} ({self.runtime}, {self.precision})"
+        if self.knob is None:
+            return f"{self.title} at {self.target:g}x"
+        return f"{self.title} with {self.knob_name} {self.knob:.6g}"
+
+
+class Speed(Record):
+    """The chosen model on one clock, in a race of its own."""
+
+    milliseconds: float
+    """Per example."""
+    over_baseline: Ratio
+    over_transformers: Ratio
+
+
+class ClassDrop(Record):
+    """One class's recall on the certifying rows, in percent."""
+
+    label: str
+    rows: int
+    baseline: float
+    chosen: float
+
+
+class Recommendation(Record):
+    """The model to deploy, and the evidence."""
+
+    format_version: int = FORMAT_VERSION
+    task: str
+    split: str
+    seed: int
+    metric: Metric
+    max_drop: float | None
+    min_speedup: float | None
+    clock: Clock
+    met: bool
+    """Whether something faster than the run's baseline meets the request. If not, `chosen` is that baseline."""
+    chosen: Candidate
+    baseline_score: float
+    score: float
+    """Like `baseline_score`, on the certifying rows."""
+    speeds: dict[Clock, Speed]
+    classes: list[ClassDrop]
+    candidates: list[Candidate]
+    rows: dict[str, int]
+    """`choosing`, `certifying`, `copies` (left out), and `available` in the source."""
+    rows_needed: int | None = None
+    """About how many scored rows would certify a model that could not be."""
+    notes: list[str]
+    predictions: str
+    """The chosen model's, on every scored row, packed."""
+    hardware: str
+    provenance: Provenance
+
+    def describe(self, form: str = "terminal") -> str:
+        """As `terminal`, `markdown` or `latex` text."""
+        return written([self.answer(), *self.by_class(), self._candidates()], form)
+
+    def answer(self) -> Table:
+        drop, asked = self.chosen.drop, []
+        asked += [f"a drop of at most {self.max_drop:g} in {METRICS[self.metric]}"] if self.max_drop is not None else []
+        asked += [f"a speed-up of at least {self.min_speedup:g}x"] if self.min_speedup else []
+        lines = [
+            [f"Score, {METRICS[self.metric]} in %", f"{self.score:.2f}; the baseline has {self.baseline_score:.2f}"],
+            [
+                "Drop, in points",
+                f"{drop.value:z.2f}; at most {drop.bound:z.2f} at 95% confidence"
+                if drop
+                else "none: it is the baseline",
+            ],
+        ]
+        for clock, speed in self.speeds.items():
+            gains = f"{_times(speed.over_baseline)} the baseline, {_times(speed.over_transformers)} plain transformers"
+            lines.append([f"Speed {CLOCKS[clock]}", f"{figure(speed.milliseconds)} ms an example; {gains}"])
+        verdict = "Recommended:" if self.met else "Keep the baseline, as nothing faster is shown to meet the request:"
+        request = f"The request was {' and '.join(asked)}, by the clock {CLOCKS[self.clock]}."
+        return Table(f"{verdict} {self.chosen.name}", ["", self.task], [Group.plain("", lines)], [request, *self.notes])
+
+    def by_class(self) -> list[Table]:
+        lines = [
+            [c.label, f"{c.rows:,}", f"{c.baseline:.1f}", f"{c.chosen:.1f}", f"{c.baseline - c.chosen:z.1f}"]
+            for c in sorted(self.classes, key=lambda c: c.chosen - c.baseline)
+        ]
+        header, note = ["Class", "Rows", "Baseline", "Recommended", "Drop"], "The bound is not on any one class."
+        return [Table("Recall by class, in percent", header, [Group.plain("", lines)], [note])] * bool(lines)
+
+    def _candidates(self) -> Table:
+        lines = [
+            [
+                candidate.name,
+                f"{candidate.speedup_flops:.2f}x",
+                _times(candidate.speedup) if candidate.speedup else ABSENT,
+                shown(candidate.choosing_drop, "z.2f"),
+                f"{candidate.drop.bound:z.2f}" if candidate.drop else ABSENT,
+                candidate.verdict,
+            ]
+            for candidate in self.candidates
+        ]
+        header = ["Candidate", "FLOPs", f"Clock {CLOCKS[self.clock]}", "Drop when choosing", "Bound", "Verdict"]
+        note = "The best of many speed-ups flatters, so the recommended model was timed again for the first table."
+        return Table("Candidates", header, [Group.plain("", lines)], [note])
+
+
+def _times(ratio: Ratio) -> str:
+    return f"{ratio.value:.2f}x [{ratio.low:.2f}, {ratio.high:.2f}]"

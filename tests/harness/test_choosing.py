@@ -1,0 +1,106 @@
+"""The recommendation's bound, in seeded simulation."""
+
+import numpy as np
+import pytest
+from scipy.stats import beta
+
+from harness.shipping.choosing import Judge
+from reports import metrics
+from reports.certifying import LEVEL, Comparison
+from reports.records import Ratio
+
+
+def speeds(count):
+    return {key: Ratio(value=2 + key, low=1.9 + key, high=2.1 + key) for key in range(count)}
+
+
+def trial(draw, rows, drops, disagreement):
+    """The true drop of what is recommended, or None. Later candidates are faster; the baseline is right on 85%."""
+    labels, right = draw.integers(2, size=rows), draw.random(rows) < 0.85
+    baseline = np.where(right, labels, 1 - labels)
+    candidates = {}
+    for key, drop in enumerate(drops):
+        lost, won = (disagreement + drop) / 200, (disagreement - drop) / 200
+        candidates[key] = baseline ^ (draw.random(rows) < np.where(right, lost / 0.85, won / 0.15))
+    judge = Judge("accuracy", labels, baseline, np.arange(rows))
+    hopeful = {key: ratio for key, ratio in speeds(len(drops)).items() if not judge.objection(candidates[key], 1)}
+    chosen = judge.decide(candidates, hopeful, 1, None).chosen
+    return None if chosen is None else drops[chosen]
+
+
+@pytest.mark.parametrize(
+    ("rows", "drops", "disagreement", "trials"),
+    [
+        (8000, [1.001], 8, 1000),
+        (8000, [1.001] * 6, 8, 400),
+        (8000, [0, 0.5, 1.001, 1.001, 1.2, 2], 8, 200),
+        (600, [1.001], 1.001, 1000),
+    ],
+)
+def test_the_bound_is_broken_in_at_most_one_trial_of_twenty(rows, drops, disagreement, trials):
+    draw = np.random.default_rng(0)
+    assert sum((trial(draw, rows, drops, disagreement) or 0) > 1 for _ in range(trials)) <= 0.05 * trials
+
+
+@pytest.mark.parametrize(("drops", "trials"), [([0], 800), ([0, 0, 3, 5], 400)])
+def test_no_true_drop_is_certified_four_times_in_five_on_6000_rows(drops, trials):
+    draw = np.random.default_rng(0)
+    assert len(Judge("accuracy", *np.zeros((2, 8000)), np.arange(8000)).certifying) == 6000
+    assert sum(trial(draw, 8000, drops, 8) == 0 for _ in range(trials)) >= 0.8 * trials
+
+
+def population(metric, draw, size=200_000):
+    if metric == "spearman":
+        labels = draw.normal(size=size)
+        baseline = labels + 0.5 * draw.normal(size=size)
+        return labels, baseline, baseline + 0.15 * draw.normal(size=size)
+    shares = [0.9, 0.1] if metric == "f1" else [0.6, 0.25, 0.1, 0.03, 0.02]
+    labels = draw.choice(len(shares), size, p=shares)
+    baseline = np.where(draw.random(size) < 0.85, labels, draw.choice(len(shares), size, p=shares))
+    return labels, baseline, np.where(draw.random(size) < 0.05, 0, baseline)
+
+
+@pytest.mark.parametrize(("metric", "rows"), [("f1", 300), ("macro-f1", 300), ("matthews", 300), ("spearman", 60)])
+def test_other_metrics_bounds_hold(metric, rows):
+    draw = np.random.default_rng(0)
+    whole = Comparison(metric, *population(metric, draw))
+    true = metrics.score(metric, whole.labels, whole.baseline) - metrics.score(metric, whole.labels, whole.candidate)
+    assert whole.value == pytest.approx(true)
+    assert sum(whole.on(draw.integers(200_000, size=rows)).drop.bound < true for _ in range(200)) <= 10
+
+
+@pytest.mark.parametrize("lost", [0, 3, 40])
+def test_with_losses_alone_the_bound_is_clopper_and_pearsons(lost):
+    labels = np.arange(500) % 2
+    drop = Comparison("accuracy", labels, labels, labels ^ (np.arange(500) < lost)).drop
+    assert (drop.value, drop.bound) == pytest.approx(
+        (lost / 5, 100 * beta.ppf(1 - LEVEL, lost + 1, 500 - lost)), rel=0.04
+    )
+
+
+def test_the_rows_said_to_be_needed_do():
+    labels = np.arange(500) % 2
+    judge = Judge("accuracy", labels, labels ^ (np.arange(500) < 20), np.arange(500))
+    needed, supposed = judge.rows_needed(labels ^ (np.arange(500) >= 480), 1)
+    draw = np.random.default_rng(0)
+    assert supposed == 0
+    assert 0.72 < np.mean([trial(draw, needed, [0], 8) == 0 for _ in range(300)]) < 0.88
+
+
+def test_the_certifying_labels_have_no_part_in_the_choice():
+    draw = np.random.default_rng(0)
+    labels = draw.integers(2, size=2000)
+    candidates = {key: labels ^ (draw.random(2000) < 0.1) for key in range(5)}
+    judge = Judge("accuracy", labels.copy(), labels, np.arange(2000))
+    best = judge.decide(candidates, speeds(5), None, 3).chosen
+    assert best == min(range(2, 5), key=lambda key: (candidates[key] != labels)[judge.choosing].sum())
+    judge.labels[judge.certifying] = candidates[2 + (best == 2)][judge.certifying]
+    assert judge.decide(candidates, speeds(5), None, 3).chosen == best
+
+
+def test_the_same_model_needs_no_certificate_but_must_be_faster():
+    labels = np.arange(20) % 2
+    judge = Judge("accuracy", labels, labels, np.arange(20))
+    decision = judge.decide({0: None, 1: labels}, speeds(2), 1, None)
+    assert (decision.chosen, decision.verdicts[1]) == (0, "not certified")
+    assert judge.decide({0: None}, {0: Ratio(value=1.02, low=0.99, high=1.05)}, 1, None).chosen is None

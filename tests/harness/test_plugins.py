@@ -1,0 +1,128 @@
+import importlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness import plugins
+
+TESTS = Path(__file__).parents[1]
+MARGIN = re.search(r"```python\n(.*?)```", (TESTS.parent / "docs/plugins.md").read_text("utf-8"), re.DOTALL)[1]
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    def write(text=MARGIN, name="margin.py"):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return write
+
+
+def test_an_installed_package_is_listed_and_gets_its_rows(sweep, configure, tmp_path):
+    source = shutil.copytree(TESTS / "sample_plugin", tmp_path / "source")
+    install = ["pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--target", tmp_path / "site", source]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+
+    def bench(*words):
+        command, environment = Path(sys.executable).with_name("bench"), os.environ | {"PYTHONPATH": "site"}
+        return subprocess.run(
+            [command, *words], cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+        )
+
+    listed = bench("methods", "--json")
+    assert {"by-length", "deebert"} < {method["name"] for method in json.loads(listed.stdout)}
+    assert "The plugin 'unfinished' (accelbench_sample.unfinished:Unfinished) can't be loaded" in listed.stderr
+    bench("run", "--config", configure.file, "--methods", "by-length", "--out", "run")
+    assert re.search(r"\| By length +\| \**\d+\.\d \(3\.0\dx|2\.9\dx\)", (tmp_path / "run/table.md").read_text("utf-8"))
+
+
+def test_a_package_is_keyed_by_all_its_files(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(shutil.copytree(TESTS / "sample_plugin", tmp_path / "source"))
+    kind = importlib.import_module("accelbench_sample").ByLength
+    before = plugins.source_digest.__wrapped__(kind)
+    with (tmp_path / "source/accelbench_sample/rule.py").open("a") as rule:
+        rule.write("# edited")
+    assert plugins.source_digest.__wrapped__(kind) != before
+
+
+def test_editing_a_file_retrains_its_methods_and_no_others(sweep, configure, plugin, trained):
+    def run(text):
+        trained.clear()
+        other = plugin(MARGIN.replace('"margin", "Margin"', '"other", "Other"'), "other.py")
+        harness.run(configure(plugins=[plugin(text), other], methods=["margin", "other", "deebert"], speedups=[2]))
+        return trained.copy()
+
+    assert [run(MARGIN), run(MARGIN), run(MARGIN.replace("-2]", "-1]"))] == [["margin", "other"], [], ["margin"]]
+
+
+def test_a_files_methods_join_the_default_ones(plugin):
+    assert harness.load_config(tasks=["demo"], plugins=[plugin()]).methods[-2:] == ("cascadebert", "margin")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def (", "SyntaxError"),
+        ("import no_such_module", "no_such_module"),
+        ("raise SystemExit(1)", "SystemExit"),
+        ("x = 1", "defines no subclass"),
+        (MARGIN.replace("def train", "def trian"), "Margin must define train"),
+        (MARGIN.replace('"margin", "Margin"', '"../x", "X"'), "is no name for a method"),
+    ],
+)
+def test_a_file_that_fails_to_load_is_named_and_the_others_work(bench, sweep, configure, plugin, text, message):
+    flags = ["--plugin", plugin(text, "broken.py"), "--plugin", plugin(), "--set", "lost.option=1", "--dry-run"]
+    result = bench("run", "--config", configure.file, *flags)
+    assert (result.exit_code, "seed 0: margin" in result.stdout) == (0, True)
+    assert re.search(rf"broken\.py can't be loaded: .*{message}", result.stderr)
+    assert "broken.py did not load" in bench("run", "--config", configure.file, *flags, "--methods", "lost").stderr
+
+
+def test_a_missing_file_or_a_taken_name_is_refused(bench, plugin):
+    assert "Can't read the plugin absent.py" in bench("methods", "--plugin", "absent.py").stderr
+    result = bench("methods", "--plugin", plugin(MARGIN.replace('"margin", "Margin"', '"pkd", "Mine"')))
+    assert (result.exit_code, "and so does accelbench" in result.stderr) == (2, True)
+
+
+def test_no_package_takes_a_built_in_name(monkeypatch, caplog):
+    built_in = harness.registered_methods()["pkd"]
+    monkeypatch.setattr(harness, "Impostor", type("Impostor", (built_in,), {"__module__": "harness"}), raising=False)
+    points = [EntryPoint("pkd", value, plugins.GROUP) for value in ("harness:Impostor", "methods.pkd:Pkd")]
+    monkeypatch.setattr(plugins, "entry_points", lambda group: points)
+    assert plugins.installed.__wrapped__().methods == {"pkd": built_in}
+    assert "(harness:Impostor) can't be loaded: ValueError: the name 'pkd' is taken" in caplog.text
+
+
+PEEKS = """
+    def evaluate(self, evaluation):
+        outcome, labels = evaluation.at_target(), evaluation.node.footing.data.scored["dev"].labels
+        return replace(outcome, logits=np.eye(2)[labels], layers=outcome.layers / 2)
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "failed"),
+    [
+        (
+            MARGIN.replace("return ranked[:, -1] - ranked[:, -2]", "return ranked[:, -1] - ranked[:, -1].mean()"),
+            ["trains"],
+        ),
+        (MARGIN.replace("low=0, high=1", "low=2, high=3"), ["knob"]),
+        (MARGIN.replace('"Margin", False', '"Margin", True'), ["number"]),
+        ("from dataclasses import replace\n" + MARGIN + PEEKS, ["layers that really", "shuffled", "export"]),
+    ],
+    ids=["impure", "knob", "regression", "cheats"],
+)
+def test_the_contract_finds_faults(sweep, plugin, text, failed):
+    faults = harness.verify_method("margin", plugins=[plugin(text)], cache_dir=sweep.config.cache_dir)
+    found = [name for name, fault in faults.items() if fault]
+    assert len(found) == len(failed), faults
+    assert all(word in name for word, name in zip(failed, found, strict=True))

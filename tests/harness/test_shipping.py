@@ -1,0 +1,256 @@
+"""`bench recommend`, `export`, `predict` and `eval`. A made-up clock stands in where a time would decide."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import transformers
+
+import harness
+from harness import InputError
+from harness.shipping import candidates, recommending
+from reports.records import Ratio
+from reports.vectors import unpack
+
+MARGIN = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/plugins.md").read_text(), re.DOTALL)[1]
+
+
+@pytest.fixture(scope="module")
+def run(configure, tickets):
+    config = configure(**tickets.settings, methods=["bert-nl", "deebert", "cascadebert"], max_eval=400, timed_rows=8)
+    return config.out, harness.run(config)
+
+
+@pytest.fixture(scope="module")
+def texts(tickets):
+    return [row["body"] for row in csv.DictReader(tickets.eval.open())]
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    folders = {name: tmp_path_factory.mktemp(name) for name in ("bert-nl", "deebert", "cascadebert")}
+    for method, folder in folders.items():
+        harness.export(run[0], folder, method, 2, onnx=True)
+    return folders
+
+
+@pytest.fixture
+def counted_clock(monkeypatch):
+    """Every race is run, and then each ratio is replaced by that of the FLOPs."""
+    real = recommending.time_course
+
+    def counted(record):
+        ratio = Ratio(value=record.speedup_flops, low=record.speedup_flops * 0.99, high=record.speedup_flops * 1.01)
+        return record.model_copy(update={"passes": [p.model_copy(update={"speedup": ratio}) for p in record.passes]})
+
+    monkeypatch.setattr(recommending, "time_course", lambda *arguments: list(map(counted, real(*arguments))))
+
+
+def row_of(run, method):
+    return next(row for row in run[1].rows if (row.method, row.target) == (method, 2))
+
+
+def labels_of(packed):
+    return [("praise", "refunds")[int(index)] for index in unpack(packed, 400)]
+
+
+def test_the_fastest_certified_model_is_recommended_and_exported(run, texts, counted_clock, tmp_path):
+    found = harness.recommend(run[0], max_drop=8, export=tmp_path / "model")
+    certified = [c for c in found.candidates if c.drop and c.drop.bound <= 8]
+    assert found.met
+    assert found.chosen == max(certified, key=lambda c: c.speedup.value)
+    assert found.chosen.drop.value == pytest.approx(found.baseline_score - found.score)
+    assert found.chosen.drop.value == pytest.approx(sum(c.rows * (c.baseline - c.chosen) for c in found.classes) / 300)
+    assert found.speeds["latency"].over_baseline.value == pytest.approx(found.chosen.speedup_flops, rel=0.1)
+    assert found.rows == {"choosing": 100, "certifying": 300, "copies": 0, "available": 400}
+    assert "Baseline (onnx, fp32)" in [c.name for c in found.candidates]
+    assert harness.read_recommendation(run[0]) == found
+    assert [a.label for a in harness.load_model(tmp_path / "model").predict(texts)] == labels_of(found.predictions)
+    assert f"at most {found.chosen.drop.bound:.2f} at 95% confidence" in (tmp_path / "model/README.md").read_text()
+
+
+def test_too_few_rows_keep_the_baseline_and_say_how_many_would_do(bench, run, counted_clock):
+    result = bench("recommend", run[0], "--max-drop", 0.2, "--methods", "cascadebert", "--export", "model")
+    found = harness.read_recommendation(run[0])
+    assert (result.exit_code, found.met, found.chosen.method) == (0, False, "baseline")
+    assert {c.method for c in found.candidates} == {"baseline", "cascadebert"}
+    assert found.rows_needed > 2000
+    assert f"about {found.rows_needed:,} scored rows would do" in " ".join(result.stdout.split())
+    assert "plain transformers" in result.stdout
+    assert harness.load_model("model").manifest.method == "baseline"
+
+
+def test_a_least_speedup_takes_the_best_that_is_that_fast(run, counted_clock):
+    found = harness.recommend(run[0], min_speedup=2.5, clock="throughput", methods=["bert-nl", "cascadebert"])
+    fast = [c for c in found.candidates if c.speedup and c.speedup.low >= 2.5]
+    assert found.chosen in fast
+    assert found.chosen.choosing_drop == min(c.choosing_drop for c in fast)
+    assert found.chosen.drop.bound > found.chosen.drop.value
+    assert not harness.recommend(run[0], min_speedup=50, methods=["bert-nl"]).met
+
+
+def test_a_lower_precision_is_a_candidate_that_must_be_certified(run, counted_clock, monkeypatch):
+    monkeypatch.setattr(candidates, "has_bf16", lambda where: True)
+    seen = {}
+    monkeypatch.setattr(
+        recommending.Judge, "decide", lambda self, said, *_: seen.update(said) or recommending.Decision()
+    )
+    harness.recommend(run[0], max_drop=20, methods=["baseline"])
+    assert {option.entrant.precision: said is None for option, said in seen.items()} == {"fp32": True, "bf16": False}
+
+
+def test_copies_certify_nothing(configure, tickets, tmp_path, counted_clock):
+    train, unseen = (file.read_text().splitlines() for file in (tickets.train, tickets.eval))
+    (tmp_path / "copies.csv").write_text("\n".join(unseen[:1] + unseen[1:21] * 10 + train[1:101]))
+    config = configure(**tickets.settings | {"eval": tmp_path / "copies.csv"}, methods=["baseline"], timed_rows=8)
+    harness.run(config)
+    assert harness.recommend(config.out).rows == {"choosing": 5, "certifying": 15, "copies": 280, "available": 300}
+    (tmp_path / "copies.csv").write_text("\n".join(unseen))
+    with pytest.raises(InputError, match="not those that were scored"):
+        harness.recommend(config.out)
+
+
+@pytest.mark.parametrize("method", ["bert-nl", "deebert", "cascadebert"])
+def test_an_export_holds_no_code_or_path_and_gives_the_rows_answers(bench, run, exported, tickets, method):
+    folder, row = exported[method], row_of(run, method)
+    assert {file.suffix for file in folder.iterdir()} == {".json", ".safetensors", ".md", ".onnx"}
+    assert not any(b"pytest-of" in file.read_bytes() for file in folder.iterdir())
+    answers = list(csv.DictReader(io.StringIO(bench("predict", folder, tickets.eval, "--keep", "ID").stdout)))
+    assert [answer["label"] for answer in answers] == labels_of(row.predictions)
+    assert np.bincount([int(answer["exit"]) - 1 for answer in answers]).tolist() == row.exit_counts
+    assert (answers[0]["row"], answers[0]["ID"]) == ("2", "T2000")
+
+
+def test_a_static_export_loads_with_plain_transformers(exported, texts):
+    theirs = transformers.pipeline("text-classification", str(exported["bert-nl"]))(texts[:20])
+    ours = list(harness.load_model(exported["bert-nl"]).predict(texts[:20]))
+    assert [(a["label"], pytest.approx(a["score"], abs=1e-5)) for a in theirs] == [
+        (a.label, a.confidence) for a in ours
+    ]
+
+
+def test_an_early_exits_onnx_files_chain(run, exported, models, texts):
+    inputs = dict(transformers.AutoTokenizer.from_pretrained(models.base)(texts[:5], padding=True, return_tensors="np"))
+    traced = np.load(run[0] / row_of(run, "deebert").trace_file)["trace_logits"]
+    for stage in range(3):
+        session = onnxruntime.InferenceSession(exported["deebert"] / f"stage-{stage + 1}.onnx")
+        logits, inputs["hidden"] = session.run(None, {value.name: inputs[value.name] for value in session.get_inputs()})
+        np.testing.assert_allclose(logits, traced[stage, :5], atol=1e-5)
+
+
+def test_predicting_streams(exported):
+    read = itertools.count()
+    answers = harness.load_model(exported["deebert"], batch_size=2).predict("the " * n for n in read)
+    assert [answer.cut for answer in itertools.islice(answers, 128)] == [False] * 127 + [True]
+    assert next(read) == 128
+
+
+@pytest.mark.parametrize("bad", ["one text", [None], [("a", "pair")], [3]])
+def test_what_is_no_text_is_refused(exported, bad):
+    with pytest.raises(InputError, match="text"):
+        list(harness.load_model(exported["bert-nl"]).predict(bad))
+
+
+def test_predictions_keep_every_row_and_start_no_formula(bench, exported):
+    Path("new.csv").write_text('label;body\r\n=1+1;"the film\r\nwas great"\r\n\r\n-1;\r\n', newline="")
+    for name in ("out.csv", "out.jsonl"):
+        assert bench("predict", exported["deebert"], "new.csv", "--keep", "label", "--out", name).exit_code == 0
+    assert [row["input_label"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())] == ["'=1+1", "-1"]
+    assert [json.loads(line)["input_label"] for line in Path("out.jsonl").read_text().splitlines()] == ["=1+1", "-1"]
+    before = Path("out.csv").read_text()
+    for words in (["new.csv", "--text", "absent"], ["out.csv"]):
+        assert bench("predict", exported["deebert"], *words, "--out", "out.csv").exit_code == 2
+    assert (Path("out.csv").read_text(), len(list(Path().iterdir()))) == (before, 3)
+
+
+def test_an_export_replaces_an_earlier_ones_files_and_no_others(run, exported, tmp_path):
+    folder = shutil.copytree(exported["deebert"], tmp_path / "model")
+    (folder / "notes.txt").touch()
+    manifest = harness.export(run[0], folder, "bert-nl", 3)
+    assert {file.name for file in folder.iterdir()} == {*manifest.files, "accelbench.json", "notes.txt"}
+    with pytest.raises(InputError, match="is no export"):
+        harness.export(run[0], tmp_path, "bert-nl", 3)
+    with pytest.raises(InputError, match=re.escape("Give --target. Choose from: 2.0, 3.0")):
+        harness.export(run[0], folder, "bert-nl")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [("weights.safetensors", "cut", "is damaged"), ("accelbench.json", '{"format_version": 2}', "upgrade accelbench")],
+)
+def test_a_damaged_or_newer_export_is_refused(exported, tmp_path, file, content, message):
+    (shutil.copytree(exported["deebert"], tmp_path / "model") / file).write_text(content)
+    with pytest.raises(InputError, match=message):
+        harness.load_model(tmp_path / "model")
+
+
+def test_an_export_needs_its_plugin_with_the_same_rule(run, configure, tickets, tmp_path):
+    (plugin := tmp_path / "margin.py").write_text(MARGIN)
+    config = configure(**tickets.settings, plugins=[plugin], methods=["margin"], speedups=[2])
+    harness.run(config)
+    harness.export(config.out, tmp_path / "model", "margin")
+    with pytest.raises(InputError, match=r"of margin\.py\. Give that file as --plugin"):
+        harness.load_model(tmp_path / "model")
+    plugin.write_text(MARGIN + "# a comment changes no answer")
+    assert (
+        harness.load_model(tmp_path / "model", plugins=[plugin]).policy.knob
+        == harness.read_results(config.out).rows[1].knob
+    )
+    plugin.write_text(MARGIN.replace("- ranked[:, -2]", ""))
+    with pytest.raises(InputError, match="not the one that this model was exported with"):
+        harness.load_model(tmp_path / "model", plugins=[plugin])
+
+
+def test_eval_repeats_the_rows_figures_with_the_knob_frozen_and_stores_nothing(
+    bench, run, exported, tickets, monkeypatch
+):
+    monkeypatch.setenv("BENCH_CACHE_DIR", "store")
+    assert bench("eval", exported["deebert"], "--eval", tickets.eval, "--no-timing", "--out", "whole").exit_code == 0
+    [row], scored = harness.read_results("whole").rows, row_of(run, "deebert")
+    assert (row.score, row.knob, row.exit_counts, row.predictions) == (
+        scored.score,
+        scored.knob,
+        scored.exit_counts,
+        scored.predictions,
+    )
+    model = harness.load_model(exported["deebert"])
+    [few] = harness.evaluate_model(model, tickets.eval, out="few", max_eval=9, timing_seconds=0).rows
+    assert (few.knob, few.n_timed, set(few.matmul_ratios)) == (scored.knob, 9, {"latency", "throughput"})
+    assert {path.name for path in Path().iterdir()} == {"whole", "few"}
+    assert "nothing was trained" in bench("report", "few").stdout
+    assert "has no local.json" in bench("recommend", "few").stderr
+    assert "holds a run" in bench("eval", exported["deebert"], "--eval", tickets.eval, "--out", run[0]).stderr
+
+
+def test_the_gate_holds_one_model_to_another_whatever_their_order_of_labels(bench, exported, fine_tuned, tickets):
+    def evaluated(name, model, *more):
+        flags = "--eval", tickets.eval, "--text", "body", "--label", "queue", "--no-timing", "--out", name
+        assert bench("eval", model, *flags, *more).exit_code == 0
+        return name
+
+    plain = evaluated("plain", fine_tuned(["REFUNDS", "PRAISE"]))
+    mapped = evaluated("mapped", fine_tuned(["LABEL_0", "LABEL_1"]), "--label-map", "LABEL_0=refunds,LABEL_1=praise")
+    swapped, deeper = evaluated("swapped", fine_tuned(["praise", "refunds"])), evaluated("deeper", exported["bert-nl"])
+    assert [bench("check", plain, other).exit_code for other in (mapped, swapped, deeper)] == [0, 1, 1]
+
+
+def test_a_regression_is_recommended_served_and_evaluated(configure, tickets, counted_clock, tmp_path):
+    for name in ("train", "eval"):
+        text = getattr(tickets, name).read_text().replace("refunds", "1.5").replace("praise", "4")
+        (tmp_path / f"{name}.csv").write_text(text)
+    files = {name: tmp_path / f"{name}.csv" for name in ("train", "eval")}
+    config = configure(**tickets.settings | files, metric="spearman", methods=["pabee"], max_eval=40, timed_rows=4)
+    harness.run(config)
+    found = harness.recommend(config.out, min_speedup=1.5, export=tmp_path / "model")
+    model = harness.load_model(tmp_path / "model")
+    [row] = harness.evaluate_model(model, files["eval"], out=tmp_path / "eval", max_eval=40, timing=False).rows
+    np.testing.assert_allclose(unpack(row.predictions, 40), unpack(found.predictions, 40), atol=1e-4)
+    [answer] = model.predict(["the film was great"])
+    assert (found.classes, row.metric, type(answer.label), answer.confidence) == ([], "spearman", float, None)
