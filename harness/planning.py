@@ -132,7 +132,16 @@ def plan(config: Config) -> Plan:
     Raises:
         InputError: For data or a model that can't be had.
     """
-    return Planner(config).plan(config)
+    work = Planner(config).plan(config)
+    for name, footing in {footing.data.task.name: footing for footing in work.entries}.items():
+        data, cut = footing.data, rows_cut(footing.data, footing.setup.backbone)
+        if name in config.data:
+            counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
+            log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
+        if any(cut.values()):
+            counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in cut.items())
+            log.warning("%s: %s rows are cut at %d tokens (--max-length).", name, ", ".join(counts), config.max_length)
+    return work
 
 
 class Planner:
@@ -147,12 +156,6 @@ class Planner:
         rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
         data = load_task(name, config.data_dir, *rows, own=config.data.get(name), unseen_only=given)
         backbone = self.checkpoint(config.backbone, fine_tuned=True) if given else self.checkpoint(config.backbone)
-        if name in config.data:
-            counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
-            log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
-        if any((cut := rows_cut(data, backbone)).values()):
-            counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in cut.items())
-            log.warning("%s: %s rows are cut at %d tokens (--max-length).", name, ", ".join(counts), config.max_length)
         return data, backbone, given_outputs(backbone.outputs, data.task, config.label_map) if given else ()
 
     def plan(self, config: Config) -> Plan:

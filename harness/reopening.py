@@ -9,7 +9,7 @@ import numpy as np
 from harness.clock.entrants import Entrant
 from harness.config import Config
 from harness.errors import describe
-from harness.planning import Entry, Plan, plan
+from harness.planning import Entry, Plan, Planner
 from harness.store import Store
 from harness.tasks.catalog import task_names
 from harness.trace import Trace
@@ -36,7 +36,7 @@ class StoredRun:
         working = self.local.working_folder
         try:
             with chdir(working if working.is_dir() else Path.cwd()):
-                work = plan(self.config.model_copy(update=wanted))
+                work = Planner(self.config).plan(self.config.model_copy(update=wanted))
         except InputError as error:
             raise InputError(
                 f"This reads the data and checkpoints named in {self.folder / 'local.json'}. {error}"

@@ -11,7 +11,7 @@ NUMBER = np.dtype("<f4")
 
 
 def pack(values: np.ndarray) -> str:
-    return base64.urlsafe_b64encode(zlib.compress(np.asarray(values, NUMBER).tobytes(), 9)).decode()
+    return base64.urlsafe_b64encode(zlib.compress(np.asarray(values, NUMBER).tobytes())).decode()
 
 
 def unpack(text: str, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Tiny random models in place of pre-trained ones, and one sweep of every method that many tests read."""
 
 import csv
+import gc
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,6 +30,10 @@ from harness.tasks import demo
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # tiny models only lose by threads
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks the libraries' objects, at a fifth of a second apiece
 
 
 def pytest_runtest_setup(item):

@@ -22,7 +22,7 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Tokens:
-    """The tokens of some examples, one example after another."""
+    """The tokens of some examples, one example after another. A split's are kept narrow; `take` gives int64."""
 
     ids: np.ndarray
     """[tokens]"""
@@ -39,7 +39,9 @@ class Tokens:
 
     def take(self, rows: np.ndarray) -> "Tokens":
         index = spans(self.starts[rows], self.lengths[rows])
-        return Tokens(self.ids[index], self.types[index], self.lengths[rows], self.cut[rows])
+        return Tokens(
+            self.ids[index].astype(np.int64), self.types[index].astype(np.int64), self.lengths[rows], self.cut[rows]
+        )
 
     def padded(self) -> np.ndarray:
         """[3, examples, longest] the ids, the types and the attention mask, filled up with zeros."""
@@ -80,8 +82,8 @@ class Tokenizer:
 
     def _encode(self, texts: list[tuple[str, ...]]) -> tuple[np.ndarray, ...]:
         encodings = self._backend.encode_batch_fast([row if len(row) == 2 else row[0] for row in texts])
-        ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int64)
-        types = np.fromiter(chain.from_iterable(encoding.type_ids for encoding in encodings), np.int64) * self.types
+        ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int32)
+        types = np.fromiter(chain.from_iterable(encoding.type_ids for encoding in encodings), np.int8) * self.types
         lengths = np.array([len(encoding) for encoding in encodings], np.int64)
         kept, starts, cut = np.ones(len(ids), bool), lengths.cumsum() - lengths, lengths > self.max_length
         for row in np.flatnonzero(cut):

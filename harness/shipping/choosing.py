@@ -31,9 +31,12 @@ class Judge:
     def __init__(self, metric: Metric, labels: np.ndarray, baseline: np.ndarray, rows: np.ndarray) -> None:
         self.metric, self.labels, self.baseline, self.rows = metric, labels, baseline, rows
         self.choosing, self.certifying = parts(rows)
+        self._compared: dict[tuple[bytes, bytes], Comparison] = {}
 
     def compare(self, predictions: np.ndarray, rows: np.ndarray) -> Comparison:
-        return Comparison(self.metric, self.labels, self.baseline, predictions).on(rows)
+        """Remembered, with its bound."""
+        fresh = Comparison(self.metric, self.labels, self.baseline, predictions).on(rows)
+        return self._compared.setdefault((predictions.tobytes(), rows.tobytes()), fresh)
 
     def objection(self, predictions: np.ndarray, max_drop: float | None) -> str:
         """Why a candidate is not worth timing, if it isn't."""

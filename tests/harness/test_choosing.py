@@ -95,7 +95,7 @@ def test_the_certifying_labels_have_no_part_in_the_choice():
     best = judge.decide(candidates, speeds(5), None, 3).chosen
     assert best == min(range(2, 5), key=lambda key: (candidates[key] != labels)[judge.choosing].sum())
     judge.labels[judge.certifying] = candidates[2 + (best == 2)][judge.certifying]
-    assert judge.decide(candidates, speeds(5), None, 3).chosen == best
+    assert Judge("accuracy", judge.labels, labels, judge.rows).decide(candidates, speeds(5), None, 3).chosen == best
 
 
 def test_the_same_model_needs_no_certificate_but_must_be_faster():

@@ -10,7 +10,7 @@ from reports.errors import InputError
 from reports.uncertainty import Scores, holm, level_with_best
 from reports.vectors import pack, unpack
 
-CLASSES = {"accuracy": 3, "f1": 2, "matthews": 3, "spearman": 5}
+CLASSES = {"accuracy": 3, "f1": 2, "macro-f1": 6, "matthews": 3, "spearman": 5}
 
 
 @pytest.mark.filterwarnings("ignore:A single label")
