@@ -25,6 +25,7 @@ from harness.tasks.task import Inputs
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)
+LARGE_SCORE = 20
 MATMUL_SHARE = 0.75
 """Roughly how much of the machine's matrix-product rate a whole job gets."""
 
@@ -138,6 +139,8 @@ def plan(config: Config) -> Plan:
         if name in config.data:
             counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
             log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
+        if data.task.regression and (largest := abs(data.train.labels).max()) > LARGE_SCORE:
+            log.warning("%s: scores as large as %g are learnt slowly. Scale them to about 0 to 5.", name, largest)
         if any(cut.values()):
             counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in cut.items())
             log.warning("%s: %s rows are cut at %d tokens (--max-length).", name, ", ".join(counts), config.max_length)

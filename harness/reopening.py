@@ -43,6 +43,8 @@ class StoredRun:
             ) from error
         for footing in work.entries:
             record = self.results.tasks[footing.data.task.name]
+            if footing.setup.backbone.revision != record.conditions.backbone_revision:
+                raise InputError(f"The model {self.config.backbone} has changed since this run. Repeat `bench run`.")
             for name, split in footing.data.scored.items():
                 if (split.fingerprint, footing.data.task.labels) != (record.conditions.data[name], record.labels):
                     raise InputError(

@@ -14,7 +14,7 @@ from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
 from reports.metrics import predictions, speedup
 
-FLOAT32_TOLERANCE = 1e-4
+FLOAT32_TOLERANCE, USUAL_LOGIT = 1e-4, 10
 LOW_PRECISION_TOLERANCE, LOW_PRECISION_SHARE = 0.1, 0.1
 
 
@@ -118,9 +118,11 @@ class Trace:
             raise RuntimeMismatch("The real run's exits don't follow from its logits. Is the exit rule pure?")
         exits = self.exits(rule, knob)[rows]
         difference = np.abs(predictions(answers.logits) - predictions(self.logits[exits, rows]))
-        changed = difference > (FLOAT32_TOLERANCE if exact else LOW_PRECISION_TOLERANCE)
+        # Rounding grows with the numbers, which in regression may be of any size. A class is a whole step.
+        scale = max(1, np.abs(traced).max() / USUAL_LOGIT) if traced.shape[-1] == 1 else 1
+        changed = difference > scale * (FLOAT32_TOLERANCE if exact else LOW_PRECISION_TOLERANCE)
         differing = changed | (answers.exits != exits)
-        if exact and (gap := np.abs(real - traced)[:, differing].max(initial=0)) > FLOAT32_TOLERANCE:
+        if exact and (gap := np.abs(real - traced)[:, differing].max(initial=0)) > scale * FLOAT32_TOLERANCE:
             raise RuntimeMismatch(f"The real run's answers differ, on logits up to {gap:.2g} from the scored ones.")
         if not exact and changed.sum() > np.ceil(LOW_PRECISION_SHARE * len(rows)):
             raise RuntimeMismatch(

@@ -18,6 +18,8 @@ LEVEL = 0.045
 POWER = 0.8
 CHOOSING_SHARE = 0.25
 DRAWS = 4000
+THIN = 5
+"""A class with fewer rows has hardly been seen."""
 MAX_ROWS = 10**7
 K = TypeVar("K")
 
@@ -27,7 +29,7 @@ class Drop(Record):
 
     value: float
     bound: float
-    """The true drop is at most this, at 95% confidence."""
+    """At 95% confidence, for this test by itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,24 +40,34 @@ class Comparison:
     labels: np.ndarray
     baseline: np.ndarray
     candidate: np.ndarray
+    classes: int = 2
+    distinct: np.ndarray | None = None
+    """[rows] whether each is the first with its text. By default all are."""
 
     def on(self, rows: np.ndarray) -> "Comparison":
-        return Comparison(self.metric, self.labels[rows], self.baseline[rows], self.candidate[rows])
+        distinct = None if self.distinct is None else self.distinct[rows]
+        labels, baseline, candidate = self.labels[rows], self.baseline[rows], self.candidate[rows]
+        return Comparison(self.metric, labels, baseline, candidate, self.classes, distinct)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """[classes] the rows of each."""
+        return np.bincount(self.labels.astype(int), minlength=self.classes)
 
     @cached_property
     def _kinds(self) -> tuple[np.ndarray, np.ndarray]:
-        """[3, kinds] the distinct rows, then the worst that could come next; and how often each was seen."""
+        """[3, kinds] the different rows, then the worst that could come next; and how often each was seen."""
         rows = np.array([self.labels, self.baseline, self.candidate])
         rows = rows[:, np.lexsort(rows)]
         starts = np.flatnonzero(np.diff(rows, prepend=np.nan).any(0))
-        kinds, counts = rows[:, starts], np.diff(starts, append=len(self.labels))
         if self.metric == "spearman":
-            worst = [self.labels.max(), self.baseline.max(), self.candidate.min()]
+            worst = [[self.labels.max(), self.baseline.max(), self.candidate.min()]]
         else:
-            sizes = np.bincount(self.labels.astype(int), minlength=2)
-            rarest, next_rarest = (1, 0) if self.metric == "f1" else np.lexsort([sizes, sizes == 0])[:2]
-            worst = [rarest, rarest, next_rarest]
-        return np.column_stack([kinds, worst]), counts
+            rarest, other = (1, 0) if self.metric == "f1" else np.lexsort([self.sizes, self.sizes == 0])[:2]
+            worst = [[rarest, rarest, other]]
+        if self.metric == "macro-f1":
+            worst += [[thin, thin, self.sizes.argmax()] for thin in np.flatnonzero(self.sizes < THIN)]
+        return np.column_stack([rows[:, starts], *worst]), np.diff(starts, append=len(self.labels))
 
     def _drops(self, weights: np.ndarray) -> np.ndarray:
         kinds, _ = self._kinds
@@ -64,24 +76,32 @@ class Comparison:
 
     @cached_property
     def value(self) -> float:
-        return float(self._drops(np.append(self._kinds[1], 0)[None].astype(float))[0])
+        kinds, counts = self._kinds
+        return float(self._drops(np.pad(counts.astype(float), (0, kinds.shape[1] - len(counts)))[None])[0])
 
     def plausible(self, scale: float = 1) -> np.ndarray:
         """Draws of the true drop, had `scale` times as many rows like these been seen.
 
         This is the Bayesian bootstrap with one more row, on which the candidate alone is wrong (Gaffke 2005). That row
         stands for the losses that no row has shown; without it, ten rows on which the models agree would prove them
-        equal. Where the candidate never wins a row, accuracy's bound is Clopper and Pearson's.
+        equal. Where the candidate never wins a row, accuracy's bound is Clopper and Pearson's. In macro-F1 every class
+        counts alike, so each that has hardly been seen gets such a row too.
         """
-        counts = self._kinds[1]
-        draw, shapes = np.random.RandomState(zlib.crc32(counts.astype("<i8").tobytes())), np.append(counts * scale, 1)
+        kinds, counts = self._kinds
+        still_thin = [self.sizes[int(label)] * scale < THIN for label in kinds[0, len(counts) + 1 :]]
+        shapes = np.concatenate([counts * scale, [1], still_thin])
+        draw = np.random.RandomState(zlib.crc32(counts.astype("<i8").tobytes()))
         block = max(BLOCK_ENTRIES // 4 // len(shapes), 1)
         sizes = ((min(block, DRAWS - start), len(shapes)) for start in range(0, DRAWS, block))
         return np.concatenate([self._drops(draw.standard_gamma(shapes, size)) for size in sizes])
 
     @cached_property
     def drop(self) -> Drop:
-        return Drop(value=self.value, bound=float(np.quantile(self.plausible(), 1 - LEVEL, method="higher")))
+        """Repeats of a text may be real traffic, or mere copies that tell nothing new. The bound holds either way."""
+        bound = float(np.quantile(self.plausible(), 1 - LEVEL, method="higher"))
+        if self.distinct is not None and not self.distinct.all():
+            bound = max(bound, self.on(self.distinct).drop.bound)
+        return Drop(value=self.value, bound=bound)
 
     def shown_worse_than(self, points: float) -> bool:
         """Whether the drop is above that, as surely as it is below its bound."""
@@ -106,10 +126,12 @@ class Comparison:
         return math.ceil(many)
 
 
-def parts(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to choose on, and those to certify on."""
-    order, cut = np.random.RandomState(0).permutation(rows), math.ceil(CHOOSING_SHARE * len(rows))
-    return np.sort(order[:cut]), np.sort(order[cut:])
+def parts(rows: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to choose on, and those to certify on. A quarter of the distinct texts is in the first."""
+    draw = np.random.RandomState(0)
+    firsts, repeats = (draw.permutation(rows[kind]) for kind in (distinct[rows], ~distinct[rows]))
+    cut, as_many = math.ceil(CHOOSING_SHARE * len(firsts)), int(CHOOSING_SHARE * len(repeats))
+    return np.sort(firsts[:cut]), np.sort(np.concatenate([firsts[cut:], repeats[as_many:]]))
 
 
 def safest_first(on_choosing: Mapping[K, Comparison], speeds: Mapping[K, float]) -> list[K]:

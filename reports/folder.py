@@ -49,6 +49,8 @@ def write_run(folder: Path, results: Results, timings: Timings, local: Local | N
     write_file(folder / SETTINGS_FILE, SETTINGS_HEADER + settings_text(results.config))
     if local:
         write_file(folder / "local.json", local.model_dump_json(indent=1) + "\n")
+    for stale in ("recommendation.json", "recommendation.md"):
+        (folder / stale).unlink(missing_ok=True)
     # An earlier run's figure of the clock would pass for that of an untimed one.
     for (task, split), kind, form in product({(row.task, row.split) for row in results.rows}, RUN_FIGURES, FORMATS):
         (folder / "figures" / f"{task}_{split}_{kind}.{form}").unlink(missing_ok=True)

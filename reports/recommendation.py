@@ -79,7 +79,7 @@ class Recommendation(Record):
     classes: list[ClassDrop]
     candidates: list[Candidate]
     rows: dict[str, int]
-    """`choosing`, `certifying`, `copies` (left out), and `available` in the source."""
+    """`choosing`, `certifying`, the `repeats` among those, `seen` in training (left out), and `available`."""
     rows_needed: int | None = None
     """About how many scored rows would certify a model that could not be."""
     notes: list[str]
@@ -96,13 +96,13 @@ class Recommendation(Record):
         drop, asked = self.chosen.drop, []
         asked += [f"a drop of at most {self.max_drop:g} in {METRICS[self.metric]}"] if self.max_drop is not None else []
         asked += [f"a speed-up of at least {self.min_speedup:g}x"] if self.min_speedup else []
+        # The tests in turn protect the limit. The last passer's own bound was picked by looking, and is a little low.
+        bound = drop.bound if drop and self.max_drop is None else self.max_drop
         lines = [
             [f"Score, {METRICS[self.metric]} in %", f"{self.score:.2f}; the baseline has {self.baseline_score:.2f}"],
             [
                 "Drop, in points",
-                f"{drop.value:z.2f}; at most {drop.bound:z.2f} at 95% confidence"
-                if drop
-                else "none: it is the baseline",
+                f"{drop.value:z.2f}; at most {bound:z.2f} at 95% confidence" if drop else "none: it is the baseline",
             ],
         ]
         for clock, speed in self.speeds.items():
@@ -132,8 +132,18 @@ class Recommendation(Record):
             ]
             for candidate in self.candidates
         ]
-        header = ["Candidate", "FLOPs", f"Clock {CLOCKS[self.clock]}", "Drop when choosing", "Bound", "Verdict"]
-        note = "The best of many speed-ups flatters, so the recommended model was timed again for the first table."
+        header = [
+            "Candidate",
+            "FLOPs",
+            f"Clock {CLOCKS[self.clock]}",
+            "Drop when choosing",
+            "Its test's bound",
+            "Verdict",
+        ]
+        note = (
+            "The best of many figures flatters. So the first table's speed-ups are from a new race, and after several "
+            "tests it is the limit that is certified, not the last bound."
+        )
         return Table("Candidates", header, [Group.plain("", lines)], [note])
 
 

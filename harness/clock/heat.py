@@ -101,8 +101,9 @@ class Heat:
 
     def _race(self) -> None:
         members, races = self.running, {}
+        baseline = next((member for member in members if member.entrant.method == "baseline"), members[0])
         for size in self.settings.batch_sizes:
-            batches = token_batches(members[0].entrant.trace.lengths, self.rows, size)
+            batches = token_batches(baseline.entrant.trace.lengths, self.rows, size)
             lanes = [Lane(partial(self._answer, member), batches) for member in members]
             races[size] = Race(
                 [*lanes, matmul_lane(self.device, batches)], self.device, f"{self.course.title}, batch {size}"

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from reports import metrics
 from reports.certifying import CHOOSING_SHARE, Comparison, Drop, in_turn, parts, safest_first
-from reports.metrics import Metric
 from reports.records import Ratio
 
 K = TypeVar("K")
+TOO_SLOW = "not shown fast enough"
 
 
 @dataclass
@@ -28,14 +28,16 @@ class Decision(Generic[K]):
 class Judge:
     """Holds the scored labels, in two parts: one to choose on, and one that only ever certifies."""
 
-    def __init__(self, metric: Metric, labels: np.ndarray, baseline: np.ndarray, rows: np.ndarray) -> None:
-        self.metric, self.labels, self.baseline, self.rows = metric, labels, baseline, rows
-        self.choosing, self.certifying = parts(rows)
+    def __init__(self, baseline: Comparison, rows: np.ndarray) -> None:
+        """`baseline` is the baseline against itself on all scored rows, of which only `rows` are used."""
+        self.baseline, self.rows = baseline, rows
+        self.distinct = np.ones(len(baseline.labels), bool) if baseline.distinct is None else baseline.distinct
+        self.choosing, self.certifying = parts(rows, self.distinct)
         self._compared: dict[tuple[bytes, bytes], Comparison] = {}
 
     def compare(self, predictions: np.ndarray, rows: np.ndarray) -> Comparison:
         """Remembered, with its bound."""
-        fresh = Comparison(self.metric, self.labels, self.baseline, predictions).on(rows)
+        fresh = replace(self.baseline, candidate=predictions).on(rows)
         return self._compared.setdefault((predictions.tobytes(), rows.tobytes()), fresh)
 
     def objection(self, predictions: np.ndarray, max_drop: float | None) -> str:
@@ -55,7 +57,7 @@ class Judge:
         """`predictions` is None for a candidate that computes just what the baseline does."""
         decision, speed = Decision[K](), {key: ratio.value for key, ratio in speeds.items()}
         fast = [key for key in speeds if speeds[key].low >= (min_speedup or 1)]
-        decision.verdicts = {key: "a safer one is faster" if key in fast else "not shown fast enough" for key in speeds}
+        decision.verdicts = {key: "a safer one is faster" if key in fast else TOO_SLOW for key in speeds}
         decision.chosen = max((key for key in fast if predictions[key] is None), key=speed.__getitem__, default=None)
         floor = 0 if decision.chosen is None else speed[decision.chosen]
         said = {key: answers for key in fast if (answers := predictions[key]) is not None and speed[key] > floor}
@@ -82,10 +84,10 @@ class Judge:
 
         That is the drop on all rows, but no gain; and none at all where that drop is over the limit.
         """
-        seen = self.compare(predictions, self.rows)
+        seen = self.compare(predictions, self.rows[self.distinct[self.rows]])
         supposed = seen.value if 0 < seen.value < max_drop else 0.0
         if (certifying := seen.rows_needed(max_drop - supposed)) is None:
             return None, supposed
-        total = max(certifying / (1 - CHOOSING_SHARE), len(self.rows) + 1) * len(self.labels) / len(self.rows)
+        total = max(certifying / (1 - CHOOSING_SHARE), len(seen.labels) + 1) * len(self.distinct) / len(seen.labels)
         step = 10 ** (int(math.log10(total)) - 1)
         return int(math.ceil(total / step) * step), supposed

@@ -49,7 +49,7 @@ def export(
     [row] = narrowed(column, method=method.lower(), target=target)
     if not row.exit_counts:
         raise InputError(f"{row.title} evaluates itself, so it has no stages and rule to export.")
-    check_destination(Path(out), onnx)
+    check_destination(Path(out), onnx, stored.config)
     entry = stored.entries([row])[row.method, row.target]
     shown = [other for other in column if other is row or other.kind == "baseline"]
     merged = merge(
@@ -59,8 +59,10 @@ def export(
     return write_export(Path(out), entry, stored.entrant(row, entry), stored.config, figures, onnx)
 
 
-def check_destination(folder: Path, onnx: bool) -> None:
+def check_destination(folder: Path, onnx: bool, config: Config) -> None:
     """Fail now, rather than after the work."""
+    if folder.resolve() == Path(config.backbone).resolve():
+        raise InputError(f"{folder} is the model that this run started from. Export to another folder.")
     if onnx:
         require_onnx()
     if (folder / MANIFEST_FILE).exists():
@@ -110,6 +112,8 @@ def write_export(
         write_file(draft / CARD_FILE, model_card(manifest, figures))
         write_file(draft / MANIFEST_FILE, manifest.model_dump_json(indent=1) + "\n")
         earlier = read_manifest(folder).files if (folder / MANIFEST_FILE).exists() else []
+        if theirs := [name for name in manifest.files if name not in earlier and (folder / name).exists()]:
+            raise InputError(f"{folder / theirs[0]} is not the earlier export's, and would be replaced. Move it.")
         for name in (MANIFEST_FILE, *earlier):
             (folder / Path(name).name).unlink(missing_ok=True)
         for name in (*manifest.files, MANIFEST_FILE):

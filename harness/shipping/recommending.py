@@ -17,9 +17,10 @@ from harness.options import Options
 from harness.provenance import provenance, without_folders
 from harness.reopening import StoredRun
 from harness.shipping.candidates import Option, along_knob, unchanged
-from harness.shipping.choosing import Decision, Judge
+from harness.shipping.choosing import TOO_SLOW, Decision, Judge
 from harness.shipping.exporting import check_destination, write_export
 from reports import metrics
+from reports.certifying import THIN, Comparison
 from reports.errors import InputError
 from reports.folder import check_writable, write_recommendation
 from reports.merge import chosen_methods, merge
@@ -83,7 +84,7 @@ def recommend(
         raise InputError("This run's baseline failed, so there is nothing to compare with. Repeat `bench run`.")
     check_writable(stored.folder, "run folder")
     if export:
-        check_destination(Path(export), onnx)
+        check_destination(Path(export), onnx, stored.config)
     contest = Contest(stored, rows, request)
     chosen, recommendation = contest.run()
     write_recommendation(stored.folder, recommendation)
@@ -101,19 +102,22 @@ class Contest:
         self.notes = [f"{row.title} evaluates itself, so it can't be timed." for row in rows if not row.exit_counts]
         entries = stored.entries(rows)
         # A dynamic method's targets share one model, which stands for all its knobs.
-        distinct = {(row.method, row.model_key): row for row in reversed(rows) if row.exit_counts}
-        pairs = ((row, entries[row.method, row.target]) for row in rows if row in distinct.values())
+        models = {(row.method, row.model_key): row for row in reversed(rows) if row.exit_counts}
+        pairs = ((row, entries[row.method, row.target]) for row in rows if row in models.values())
         self.baseline, *self.models = (Option(entry, stored.entrant(row, entry)) for row, entry in pairs)
         self.footing = self.baseline.entry.footing
         data, self.split = self.footing.data, self.footing.data.scored[self.split_name]
         if data.train.fingerprint != stored.results.tasks[data.task.name].conditions.data["train"]:
             raise InputError("The training rows have changed since this run. Put them back, or repeat `bench run`.")
-        if len(usable := data.independent(self.split_name)) < MIN_ROWS:
+        unseen, distinct = data.novelty(self.split_name)
+        if (usable := (unseen & distinct).sum()) < MIN_ROWS:
             raise InputError(
-                f"Only {len(usable)} scored rows are no copy of a training text or of one another. Repeat `bench run` "
+                f"Only {usable} scored rows are no copy of a training text or of one another. Repeat `bench run` "
                 "with more: a bound of one point takes hundreds at the least."
             )
-        self.judge = Judge(data.task.metric, self.split.labels, self.baseline.predictions, usable)
+        said = self.baseline.predictions
+        itself = Comparison(data.task.metric, self.split.labels, said, said, data.task.outputs, distinct)
+        self.judge = Judge(itself, np.flatnonzero(unseen))
 
     def run(self) -> tuple[Option, Recommendation]:
         judge, request, options = self.judge, self.request, self._options()
@@ -144,12 +148,12 @@ class Contest:
             task=self.footing.data.task.name,
             split=self.split_name,
             seed=self.footing.seed,
-            metric=judge.metric,
+            metric=seen.metric,
             **request.model_dump(),
             met=decision.chosen is not None,
             chosen=records[chosen],
-            baseline_score=metrics.score(judge.metric, seen.labels, seen.baseline),
-            score=metrics.score(judge.metric, seen.labels, seen.candidate),
+            baseline_score=metrics.score(seen.metric, seen.labels, seen.baseline),
+            score=metrics.score(seen.metric, seen.labels, seen.candidate),
             speeds=final,
             classes=[
                 ClassDrop(
@@ -216,24 +220,30 @@ class Contest:
         return {
             "choosing": len(self.judge.choosing),
             "certifying": len(self.judge.certifying),
-            "copies": len(self.split) - len(self.judge.rows),
+            "seen": len(self.split) - len(self.judge.rows),
+            "repeats": int((~self.judge.distinct[self.judge.certifying]).sum()),
             "available": self.footing.data.available[self.split_name],
         }
 
     def _rows_needed(self, decision: Decision[Option], records: dict[Option, Candidate]) -> int | None:
         """For the candidate at which the tests stopped, or else the nearest. It adds the note that says so."""
         limit = self.request.max_drop
-        near = [o for o in records if o is not self.baseline and not o.exact and records[o].verdict != "collapsed"]
-        if limit is None or not near:
+        if limit is None:
             return None
-        if stopped := [(option, drop.bound) for option, drop in decision.drops.items() if drop.bound > limit]:
-            [(option, bound)] = stopped
-            note = f"{records[option].name} could not be certified: its bound is {bound:.2f}."
+        stopped = [option for option, drop in decision.drops.items() if drop.bound > limit]
+        if stopped:
+            note = f"{records[(option := stopped[0])].name} could not be certified."
         elif decision.drops:
             return None
+        elif slow := [o for o in records if records[o].verdict == TOO_SLOW and not o.exact and not decision.chosen]:
+            option = min(slow, key=lambda option: records[option].choosing_drop or 0)
+            note = f"{records[option].name} is near in score, but was not shown to be fast enough."
         else:
-            option = min(near, key=lambda option: records[option].choosing_drop or 0)
-            note = f"None was both fast and near enough to be tested. The nearest in score is {records[option].name}."
+            self.notes.append("No other candidate is both faster and near enough in score: more rows won't help.")
+            return None
+        if self.judge.compare(option.predictions, self.judge.rows).shown_worse_than(limit):
+            self.notes.append(f"{records[option].name} is the nearest, and loses too much: more rows won't help.")
+            return None
         needed, supposed = self.judge.rows_needed(option.predictions, limit)
         if needed:
             note += f" If its true drop is {supposed:.2g}, about {needed:,} scored rows would do, 4 times in 5."
@@ -251,11 +261,15 @@ class Contest:
         notes += ["The baseline itself has collapsed: one class takes nearly all its predictions."] * metrics.collapsed(
             self.split.labels, self.baseline.predictions
         )
-        copies = f" {counts['copies']:,} copies of a training text or of another row were left out."
+        sizes = self.judge.baseline.on(self.judge.certifying).sizes if self.footing.data.task.labels else np.array([])
+        if self.judge.baseline.metric == "macro-f1" and (thin := (sizes < THIN).sum()):
+            notes.append(f"Classes with under {THIN} certifying rows widen macro-F1's bound: there are {thin}.")
+        copies = f" {counts['seen']:,} copies of a training text were left out." * bool(counts["seen"])
+        copies += f" The bound holds with and without the {counts['repeats']:,} repeats." * bool(counts["repeats"])
         return [
             *notes,
             f"Seed {self.footing.seed}, split {self.split_name}. Chosen on {counts['choosing']:,} rows. "
-            f"The score and the bound are from {counts['certifying']:,} others.{copies * bool(counts['copies'])}",
+            f"The score and the bound are from {counts['certifying']:,} others.{copies}",
             f"Timed on {self.footing.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
             f"{config.runtime} in {config.precision}; plain transformers runs the same weights in fp32, on batches "
             "sorted by length.",

@@ -17,6 +17,7 @@ from reports.errors import InputError
 
 TASKS: dict[str, Task] = {task.name: task for task in (*glue.TASKS, demo.TASK)}
 GLUE = ("mnli", "mrpc", "qnli", "qqp", "rte", "sst2")
+RESERVED = (*TASKS, "glue", "own", "labelmap")
 HOLDOUT_SHARE, MAX_HOLDOUT = 0.1, 2000
 
 
@@ -40,13 +41,12 @@ class TaskData:
         """The rows that are trained on or scored, by split."""
         return {"train": self.train, **self.scored}
 
-    def independent(self, split: str) -> np.ndarray:
-        """The scored rows that tell something new: no copy of a training text, and of other copies the first."""
+    def novelty(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """[scored rows] whether each text is in no training row, and whether it is in no earlier scored row."""
         keys = list(map(text_key, self.scored[split].inputs.texts))
+        seen = set(keys).intersection(map(text_key, self.whole_train.texts))
         first = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
-        for text in self.whole_train.texts:
-            first.pop(text_key(text), None)
-        return np.array(sorted(first.values()), int)
+        return np.array([key not in seen for key in keys]), np.isin(np.arange(len(keys)), list(first.values()))
 
 
 def task_names(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
@@ -65,11 +65,11 @@ def own_name(source: str) -> str:
     """A task's name from that of its file or data set."""
     stem = source.split(":")[1] if source.startswith(HUB_PREFIX) else source
     name = re.sub(r"[^a-z0-9_]+", "-", Path(stem).name.lower().partition(".")[0])[:40].strip("-_") or "data"
-    return f"my-{name}" if _squeezed(name) in (*TASKS, "glue", "own") else name
+    return f"my-{name}" if _squeezed(name) in RESERVED else name
 
 
 def check_own_name(name: str) -> None:
-    if _squeezed(name) in (*TASKS, "glue", "own"):
+    if _squeezed(name) in RESERVED:
         raise InputError(f"The task name {name!r} is taken. Give a task on your own data another.")
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,49}", name):
         raise InputError(f"{name!r} is no name for a task. Use up to 50 letters, digits, - and _.")

@@ -107,14 +107,15 @@ def test_outputs_are_matched_by_name_or_not_at_all(outputs, labels, mapping, exp
 
 def test_a_run_on_own_data_counts_the_rows_that_are_cut_and_names_no_folder(bench, configure, tickets):
     flags = ["--train", tickets.train, "--text", "body", "--label", "queue", "--max-length", 10, "--max-eval", 400]
+    flags += ["--task", "labels"]
     result = bench("run", "--config", configure.file, "--methods", "baseline", *flags, "--out", "o")
-    record = harness.read_results("o").tasks["train"]
+    record = harness.read_results("o").tasks["labels"]
     scored = harness.load_task("train", own=harness.DataSpec(train=str(tickets.train), text="body", label="queue"))
     cut = sum(len(text.split()) > 8 for (text,) in scored.scored["dev"].inputs.texts)
     assert 0 < cut == record.rows_cut["dev"]
     assert f"{cut} of 400 dev rows are cut at 10 tokens" in result.stderr
     assert f"{cut} dev rows were cut at 10 tokens" in Path("o/table.md").read_text("utf-8")
-    assert json.loads(Path("o/results.json").read_text())["config"]["data"]["train"]["train"] == ".../train.csv"
+    assert json.loads(Path("o/results.json").read_text())["config"]["data"]["labels"]["train"] == ".../train.csv"
     assert not any("my data" in file.read_text("utf-8") for file in Path("o").glob("*.*") if file.name != "local.json")
 
 

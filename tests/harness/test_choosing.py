@@ -10,6 +10,10 @@ from reports.certifying import LEVEL, Comparison
 from reports.records import Ratio
 
 
+def judge_of(labels, baseline, distinct=None):
+    return Judge(Comparison("accuracy", labels, baseline, baseline, 2, distinct), np.arange(len(labels)))
+
+
 def speeds(count):
     return {key: Ratio(value=2 + key, low=1.9 + key, high=2.1 + key) for key in range(count)}
 
@@ -22,7 +26,7 @@ def trial(draw, rows, drops, disagreement):
     for key, drop in enumerate(drops):
         lost, won = (disagreement + drop) / 200, (disagreement - drop) / 200
         candidates[key] = baseline ^ (draw.random(rows) < np.where(right, lost / 0.85, won / 0.15))
-    judge = Judge("accuracy", labels, baseline, np.arange(rows))
+    judge = judge_of(labels, baseline)
     hopeful = {key: ratio for key, ratio in speeds(len(drops)).items() if not judge.objection(candidates[key], 1)}
     chosen = judge.decide(candidates, hopeful, 1, None).chosen
     return None if chosen is None else drops[chosen]
@@ -45,7 +49,7 @@ def test_the_bound_is_broken_in_at_most_one_trial_of_twenty(rows, drops, disagre
 @pytest.mark.parametrize(("drops", "trials"), [([0], 800), ([0, 0, 3, 5], 400)])
 def test_no_true_drop_is_certified_four_times_in_five_on_6000_rows(drops, trials):
     draw = np.random.default_rng(0)
-    assert len(Judge("accuracy", *np.zeros((2, 8000)), np.arange(8000)).certifying) == 6000
+    assert len(judge_of(*np.zeros((2, 8000))).certifying) == 6000
     assert sum(trial(draw, 8000, drops, 8) == 0 for _ in range(trials)) >= 0.8 * trials
 
 
@@ -80,7 +84,7 @@ def test_with_losses_alone_the_bound_is_clopper_and_pearsons(lost):
 
 def test_the_rows_said_to_be_needed_do():
     labels = np.arange(500) % 2
-    judge = Judge("accuracy", labels, labels ^ (np.arange(500) < 20), np.arange(500))
+    judge = judge_of(labels, labels ^ (np.arange(500) < 20))
     needed, supposed = judge.rows_needed(labels ^ (np.arange(500) >= 480), 1)
     draw = np.random.default_rng(0)
     assert supposed == 0
@@ -91,16 +95,33 @@ def test_the_certifying_labels_have_no_part_in_the_choice():
     draw = np.random.default_rng(0)
     labels = draw.integers(2, size=2000)
     candidates = {key: labels ^ (draw.random(2000) < 0.1) for key in range(5)}
-    judge = Judge("accuracy", labels.copy(), labels, np.arange(2000))
+    judge = judge_of(labels, labels)
     best = judge.decide(candidates, speeds(5), None, 3).chosen
     assert best == min(range(2, 5), key=lambda key: (candidates[key] != labels)[judge.choosing].sum())
-    judge.labels[judge.certifying] = candidates[2 + (best == 2)][judge.certifying]
-    assert Judge("accuracy", judge.labels, labels, judge.rows).decide(candidates, speeds(5), None, 3).chosen == best
+    rigged = np.where(np.isin(np.arange(2000), judge.certifying), candidates[2 + (best == 2)], labels)
+    assert judge_of(rigged, labels).decide(candidates, speeds(5), None, 3).chosen == best
 
 
 def test_the_same_model_needs_no_certificate_but_must_be_faster():
     labels = np.arange(20) % 2
-    judge = Judge("accuracy", labels, labels, np.arange(20))
+    judge = judge_of(labels, labels)
     decision = judge.decide({0: None, 1: labels}, speeds(2), 1, None)
     assert (decision.chosen, decision.verdicts[1]) == (0, "not certified")
     assert judge.decide({0: None}, {0: Ratio(value=1.02, low=0.99, high=1.05)}, 1, None).chosen is None
+
+
+def test_repeats_neither_hide_a_loss_nor_stand_for_new_rows():
+    labels, distinct = np.arange(6000) % 2, np.arange(6000) < 4000
+    loses_the_repeats = labels ^ ~distinct
+    assert judge_of(labels, labels, distinct).decide({0: loses_the_repeats}, speeds(1), 1, None).chosen is None
+    assert judge_of(labels, labels, distinct).decide({0: labels}, speeds(1), 1, None).chosen == 0
+    assert judge_of(labels, labels, np.arange(6000) < 40).decide({0: labels}, speeds(1), 1, None).chosen is None
+
+
+def test_macro_f1s_bound_holds_where_rare_classes_are_lost_unseen():
+    draw, shares = np.random.default_rng(0), np.array([1.0] * 10 + [0.004] * 20)
+    labels = draw.choice(30, 200_000, p=shares / shares.sum())
+    whole = Comparison(
+        "macro-f1", labels, labels, np.where((labels >= 10) & (draw.random(200_000) < 0.7), 0, labels), 30
+    )
+    assert sum(whole.on(draw.integers(200_000, size=750)).drop.bound < whole.value for _ in range(60)) <= 3

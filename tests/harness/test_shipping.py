@@ -69,11 +69,11 @@ def test_the_fastest_certified_model_is_recommended_and_exported(run, texts, cou
     assert found.chosen.drop.value == pytest.approx(found.baseline_score - found.score)
     assert found.chosen.drop.value == pytest.approx(sum(c.rows * (c.baseline - c.chosen) for c in found.classes) / 300)
     assert found.speeds["latency"].over_baseline.value == pytest.approx(found.chosen.speedup_flops, rel=0.1)
-    assert found.rows == {"choosing": 100, "certifying": 300, "copies": 0, "available": 400}
+    assert found.rows == {"choosing": 100, "certifying": 300, "seen": 0, "repeats": 0, "available": 400}
     assert "Baseline (onnx, fp32)" in [c.name for c in found.candidates]
     assert harness.read_recommendation(run[0]) == found
     assert [a.label for a in harness.load_model(tmp_path / "model").predict(texts)] == labels_of(found.predictions)
-    assert f"at most {found.chosen.drop.bound:.2f} at 95% confidence" in (tmp_path / "model/README.md").read_text()
+    assert "at most 8.00 at 95% confidence" in (tmp_path / "model/README.md").read_text()
 
 
 def test_too_few_rows_keep_the_baseline_and_say_how_many_would_do(bench, run, counted_clock):
@@ -111,7 +111,15 @@ def test_copies_certify_nothing(configure, tickets, tmp_path, counted_clock):
     (tmp_path / "copies.csv").write_text("\n".join(unseen[:1] + unseen[1:21] * 10 + train[1:101]))
     config = configure(**tickets.settings | {"eval": tmp_path / "copies.csv"}, methods=["baseline"], timed_rows=8)
     harness.run(config)
-    assert harness.recommend(config.out).rows == {"choosing": 5, "certifying": 15, "copies": 280, "available": 300}
+    assert harness.recommend(config.out).rows == {
+        "choosing": 5,
+        "certifying": 150,
+        "seen": 100,
+        "repeats": 135,
+        "available": 300,
+    }
+    harness.run(config)
+    assert not list(config.out.glob("recommendation.*"))
     (tmp_path / "copies.csv").write_text("\n".join(unseen))
     with pytest.raises(InputError, match="not those that were scored"):
         harness.recommend(config.out)
@@ -254,3 +262,10 @@ def test_a_regression_is_recommended_served_and_evaluated(configure, tickets, co
     np.testing.assert_allclose(unpack(row.predictions, 40), unpack(found.predictions, 40), atol=1e-4)
     [answer] = model.predict(["the film was great"])
     assert (found.classes, row.metric, type(answer.label), answer.confidence) == ([], "spearman", float, None)
+
+
+def test_an_export_serves_as_a_baseline_and_is_not_then_replaced(configure, tickets, exported):
+    config = configure(**tickets.settings, baseline=str(exported["bert-nl"]), methods=["baseline"], max_eval=9)
+    harness.run(config)
+    with pytest.raises(InputError, match="the model that this run started from"):
+        harness.export(config.out, exported["bert-nl"], "baseline")

@@ -81,3 +81,11 @@ def test_a_policy_expects_the_share_of_arrivals_that_leave_each_stage():
         logits=np.log(np.stack([top, 1 - top], -1)), layers=top, flops=top, lengths=np.ones(4), hashes=np.zeros(4)
     )
     assert trace.policy(Confident(), 0.8).leaving == pytest.approx([1 / 4, 0, 2 / 3, 1, 0])
+
+
+def test_rounding_in_a_large_regression_is_no_mismatch():
+    ones, logits = np.ones(1), np.full((1, 1, 1), 1200.0)
+    trace = Trace(logits=logits, layers=ones[None], flops=ones[None], lengths=ones, hashes=ones)
+    assert trace.confirm(Answers(np.arange(1), logits + 2e-4, np.zeros(1, int)), None, exact=True) == 0
+    with pytest.raises(RuntimeMismatch):
+        trace.confirm(Answers(np.arange(1), logits + 1, np.zeros(1, int)), None, exact=True)
