@@ -39,7 +39,8 @@ class StoredRun:
                 work = Planner(self.config).plan(self.config.model_copy(update=wanted))
         except InputError as error:
             raise InputError(
-                f"This reads the data and checkpoints named in {self.folder / 'local.json'}. {error}"
+                f"This needs the run's data and checkpoints: put them back, or mend their paths in "
+                f"{self.folder / 'local.json'}. {error}"
             ) from error
         for footing in work.entries:
             record = self.results.tasks[footing.data.task.name]

@@ -72,7 +72,7 @@ def train_jobs(work: Plan) -> dict[str, Exception]:
             log.debug("", exc_info=True)
             failures[node.key] = error.with_traceback(None)  # the traceback would keep the job's weights alive
         else:
-            log.info("  trained in %s", duration(work.store.entry(node.key)["seconds"]))
+            log.info("  done in %s", duration(work.store.entry(node.key)["seconds"]))
     return failures
 
 

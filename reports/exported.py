@@ -58,7 +58,7 @@ def model_card(manifest: Manifest, figures: Sequence[Table]) -> str:
     facts = {
         "Made from": f"{manifest.backbone} (revision {manifest.backbone_revision[:12]})",
         "Input": f"{' and '.join(manifest.text_columns)}, cut at {manifest.max_length} tokens",
-        "Output": ", ".join(manifest.labels) or f"a number: {manifest.label_column}",
+        "Output": ", ".join(f'"{label}"' for label in manifest.labels) or f"a number: {manifest.label_column}",
         "Exit rule": f"{rule.knob_name} {rule.knob:.6g}, over {len(rule.leaving)} stages" if rule else "none",
         "Runs on": f"the {manifest.runtime} runtime, in {manifest.precision}",
         "Needs": "accelbench" + f" and the plugin {manifest.plugin}" * bool(rule and manifest.plugin),
@@ -70,7 +70,7 @@ def model_card(manifest: Manifest, figures: Sequence[Table]) -> str:
     from_file = bool(rule and manifest.plugin.endswith(".py"))
     flag, argument = (" --plugin PLUGIN.py", ', plugins=["PLUGIN.py"]') if from_file else ("", "")
     example = '"a text"' if len(manifest.text_columns) == 1 else '("a text", "another")'
-    plain = "It also loads with transformers' `AutoModelForSequenceClassification` and `AutoTokenizer`.\n"
+    plain = "It also loads with transformers' `AutoModelForSequenceClassification`. Tokenise with `truncation=True`.\n"
     return "\n".join(
         [
             f"# {escape_markdown(manifest.title)} for {escape_markdown(manifest.task)}\n",

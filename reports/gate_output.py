@@ -19,7 +19,7 @@ def verdict_markdown(verdict: Verdict) -> str:
         for heading, findings in (("Regressed", verdict.regressions), ("Could be chance", doubtful))
         if findings
     ]
-    notes = [f"Compared the scores and FLOPs of {kinds['score']} rows, and the clocks of {kinds['latency']}."]
+    notes = [f"Rows compared: {kinds['score']} by score and FLOPs, {kinds['latency']} by the clock."]
     notes += [f"Clocks left out. {reason}." for reason in verdict.clocks_left_out] + verdict.notes
     notes += [f"The first {MOST_SHOWN} of each kind are shown."] * (max(count, len(doubtful)) > MOST_SHOWN)
     if groups:

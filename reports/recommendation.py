@@ -102,11 +102,14 @@ class Recommendation(Record):
             [f"Score, {METRICS[self.metric]} in %", f"{self.score:.2f}; the baseline has {self.baseline_score:.2f}"],
             [
                 "Drop, in points",
-                f"{drop.value:z.2f}; at most {bound:z.2f} at 95% confidence" if drop else "none: it is the baseline",
+                f"{drop.value:z.2f}; at most {bound:z.2f} at 95% confidence"
+                if drop
+                else "none: the model is unchanged",
             ],
         ]
         for clock, speed in self.speeds.items():
-            gains = f"{_times(speed.over_baseline)} the baseline, {_times(speed.over_transformers)} plain transformers"
+            gains = f"{_times(speed.over_baseline)} the run's baseline"
+            gains += f", {_times(speed.over_transformers)} that in plain transformers"
             lines.append([f"Speed {CLOCKS[clock]}", f"{figure(speed.milliseconds)} ms an example; {gains}"])
         verdict = "Recommended:" if self.met else "Keep the baseline, as nothing faster is shown to meet the request:"
         request = f"The request was {' and '.join(asked)}, by the clock {CLOCKS[self.clock]}."
@@ -141,8 +144,8 @@ class Recommendation(Record):
             "Verdict",
         ]
         note = (
-            "The best of many figures flatters. So the first table's speed-ups are from a new race, and after several "
-            "tests it is the limit that is certified, not the last bound."
+            "Drops and bounds are in points. The best of many figures flatters. So the first table's speed-ups are "
+            "from a new race, and after several tests it is the limit that is certified, not the last bound."
         )
         return Table("Candidates", header, [Group.plain("", lines)], [note])
 

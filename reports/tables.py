@@ -7,7 +7,16 @@ from reports.grid import PAPER_COLUMNS, Column, Grid, Line, grid_of, mean, mean_
 from reports.markup import ABSENT, Cell, Group, Table, figure, shown
 from reports.merge import Merged
 from reports.metrics import LOWEST, Metric
-from reports.notes import MISSED_MARK, clock_margin, cost_notes, interval_notes, score_notes
+from reports.notes import (
+    MISSED_MARK,
+    clock_margin,
+    cost_notes,
+    footing_notes,
+    interval_notes,
+    mark_notes,
+    noise_note,
+    score_notes,
+)
 from reports.records import Row
 from reports.uncertainty import Scores, level_with_best
 
@@ -29,7 +38,26 @@ class Standing:
 
 
 def run_tables(merged: Merged) -> list[Table]:
+    if all(run.command == "eval" for run in merged.runs):
+        return [eval_table(merged)]
     return [score_table(merged), interval_table(merged), cost_table(merged)]
+
+
+def eval_table(merged: Merged) -> Table:
+    """What `bench eval` measured of its one model."""
+    grid, [row] = grid_of(merged), merged.rows
+    [scores] = grid.by_seed.values()
+    costs = {"Layers": row.mean_layers, "GFLOPs": (row.mean_flops or 0) / 1e9, "Latency, ms": row.latency_ms}
+    costs |= {"p99, ms": row.latency_p99_ms, "Examples/s": row.throughput_per_s}
+    cells = [interval_text(scores, row.metric), *(figure(value) if value else ABSENT for value in costs.values())]
+    notes = [*mark_notes([row]), *footing_notes(merged)]
+    if row.n_timed:
+        conditions = merged.tasks[row.task].conditions
+        notes.append(
+            f"Timed on the {conditions.runtime} runtime, on {row.n_timed} examples, without tokenising. Latency is at "
+            f"batch 1, and examples per second at batch {conditions.batch_size}. {noise_note(row.clock_noise or 0)}"
+        )
+    return Table("Score [95% interval] and cost per example", ["Score", *costs], [Group.plain("", [cells])], notes)
 
 
 def score_table(merged: Merged) -> Table:

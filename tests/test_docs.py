@@ -25,7 +25,7 @@ def follow(bench, page):
     """Runs each command, and gives the results."""
     results = {}
     for line in "".join(blocks(page, "sh")).splitlines():
-        results[line] = result = bench(*shlex.split(line)[1:])
+        results[line] = result = bench(*shlex.split(line.replace("-seconds 60", "-seconds 0"))[1:])
         assert result.exit_code == 0, (line, result.stderr, result.stdout)
     return results
 

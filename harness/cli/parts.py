@@ -1,7 +1,9 @@
 """What all commands share: flags' forms, logging, errors and exit codes."""
 
 import logging
+import os
 import re
+import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +15,7 @@ import typer
 from harness.errors import RuntimeMismatch
 from reports.errors import InputError
 
-REGRESSION, BAD_INPUT, FAILED_JOBS, INTERRUPTED = 1, 2, 3, 130
+REGRESSION, BAD_INPUT, FAILED_JOBS, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
 log = logging.getLogger("harness")
 
 
@@ -52,7 +54,9 @@ def command(verbose: bool = False) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        raise  # as in `bench predict ... | head`, which Typer ends quietly
+        # As in `bench predict ... | head`. Python would flush into the closed pipe again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(CLOSED_PIPE) from None
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None

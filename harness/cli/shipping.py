@@ -114,6 +114,7 @@ def eval(
     max_eval: Annotated[int | None, option("Score a sample of this many rows.", "N")] = None,
     timing: Annotated[bool, option("Measure the clock. Default: yes.", None, "--timing/--no-timing")] = True,
     timed_rows: Annotated[int | None, option("Examples to time. Default: 128.", "N")] = None,
+    timing_seconds: Annotated[float | None, option("How long to time it. Default: 60.", "S")] = None,
     encoding: data.Encoding = None,
     separator: data.Separator = None,
     quoting: data.Quoting = None,
@@ -131,7 +132,7 @@ def eval(
         from reports.merge import merge
         from reports.render import render
 
-        names = (*READING, "label", "metric", "positive", "out", "max_eval", "timing", "timed_rows")
+        names = (*READING, "label", "metric", "positive", "out", "max_eval", "timing", "timed_rows", "timing_seconds")
         settings = {name: flags[name] for name in names}
         results = harness.evaluate_model(_loaded(flags), file, label_map=label_pairs(label_map), **settings)
         typer.echo(render(merge({"eval": results}), "terminal"), nl=False)

@@ -108,7 +108,8 @@ class Heat:
             races[size] = Race(
                 [*lanes, matmul_lane(self.device, batches)], self.device, f"{self.course.title}, batch {size}"
             )
-        settle(list(races.values()), self.settings.seconds)
+        # A lone model's one ratio is to the matrix product, and that drifts more slowly than a few rounds can show.
+        settle(list(races.values()), self.settings.seconds, whole_budget=len(members) == 1)
         for index, member in enumerate(members):
             with member.or_fail():
                 for race in races.values():

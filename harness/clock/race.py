@@ -112,20 +112,27 @@ class Race:
         self.round_seconds = time.monotonic() - started
 
 
-def settle(races: Sequence[Race], budget_seconds: float) -> None:
+def settle(races: Sequence[Race], budget_seconds: float, *, whole_budget: bool = False) -> None:
     """A round untimed, as kernels are built for each shape on first use; two timed; then more while they are needed.
 
     A race is over when all its intervals are within the tolerance, or its next round would not fit in the budget.
+    With `whole_budget` only the latter ends it, and the races take equal numbers of rounds.
     """
     deadline = time.monotonic() + budget_seconds
     for race in races:
         race.run_round(warm_up=True)
         for _ in range(MIN_ROUNDS):
             race.run_round()
-    while unsure := [r for r in races if r.margin > TOLERANCE and time.monotonic() + r.round_seconds < deadline]:
-        max(unsure, key=lambda race: race.margin).run_round()
+    while fitting := [race for race in races if time.monotonic() + race.round_seconds < deadline and race.running]:
+        if whole_budget:
+            min(fitting, key=lambda race: len(race.lanes[0].seconds)).run_round()
+        elif (widest := max(fitting, key=lambda race: race.margin)).margin > TOLERANCE:
+            widest.run_round()
+        else:
+            break
     for race in races:
-        log.info("  %s: %d rounds, ratios within %.1f%%", race.title, len(race.lanes[0].seconds), 100 * race.margin)
+        within = f", ratios within {race.margin:.1%}" * (race.margin > 0)
+        log.info("  %s: %d rounds%s", race.title, len(race.lanes[0].seconds), within)
 
 
 @contextmanager

@@ -139,7 +139,8 @@ def folder_revision(folder: Path) -> str:
 
 
 def _unavailable(name: str, error: Exception) -> InputError:
+    absent = ", which is no folder here" * (not Path(name).is_dir())
     return InputError(
-        f"Can't load the model {name!r} ({describe(error)}). Give a name on huggingface.co that this machine can "
-        "reach, or a folder written by save_pretrained that holds the tokenizer too."
+        f"Can't load the model {name!r}{absent} ({describe(error)}). Give a name on huggingface.co that this machine "
+        "can reach, or a folder written by save_pretrained that holds the tokenizer too."
     )

@@ -7,7 +7,7 @@ from harness.errors import unknown
 from harness.tasks.task import Task
 from reports.errors import InputError
 
-WAY_OUT = "Say which is which with --label-map OUTPUT=LABEL, where OUTPUT is a name of the model's or its number."
+WAY_OUT = "Say which is which with --label-map OUTPUT=LABEL,... An output goes by its name or its number, from 0."
 
 
 def output_labels(outputs: Sequence[str], labels: Sequence[str], mapping: Mapping[str, str]) -> tuple[str, ...]:

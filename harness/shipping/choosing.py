@@ -12,7 +12,7 @@ from reports.certifying import CHOOSING_SHARE, Comparison, Drop, in_turn, parts,
 from reports.records import Ratio
 
 K = TypeVar("K")
-TOO_SLOW = "not shown fast enough"
+TOO_SLOW = "not surely fast enough"
 
 
 @dataclass

@@ -82,7 +82,7 @@ def evaluate_model(model: Model, eval: Path | str, *, out: Path | str | None = N
         title=own_name(str(eval)),
         metric=row.metric,
         labels=classes,
-        note="",
+        note=f"The model is {model.manifest.title}, from accelbench." if model.manifest else "",
         source=rows.name,
         rows_available={SPLIT: len(rows)},
         recipe_source="",
@@ -150,7 +150,7 @@ def _measure(
     with tempfile.TemporaryDirectory() as scratch:
         entrant = Entrant(
             method=METHOD,
-            title=model.manifest.title if model.manifest else Path(model.name).resolve().name,
+            title="Model",
             target=1,
             folder=Path(scratch),
             parameters=sum(weight.numel() for weight in model.predictor.parameters()),

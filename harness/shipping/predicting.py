@@ -31,6 +31,8 @@ def predict_file(
     usual = {"text": model.manifest.text_columns} if model.manifest else {}
     spec = DataSpec.parse(usual | {key: value for key, value in reading.items() if value}, "setting")
     names = [f"input_{name}" if name.lower() in COLUMNS else name for name in keep]
+    if usual and not reading.get("text"):
+        log.info("Reading the texts from %s, as the export says. --text names other columns.", " and ".join(spec.text))
     rows, ahead = tee(stream_texts(str(file), spec, keep))
     count = cut = 0
     for (number, _, kept), answer in zip(rows, model.predict(texts for _, texts, _ in ahead), strict=True):

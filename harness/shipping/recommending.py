@@ -246,7 +246,9 @@ class Contest:
             return None
         needed, supposed = self.judge.rows_needed(option.predictions, limit)
         if needed:
-            note += f" If its true drop is {supposed:.2g}, about {needed:,} scored rows would do, 4 times in 5."
+            note += (
+                f" If its true drop is {supposed:.2g} points, about {needed:,} scored rows would do (an 80% chance)."
+            )
         if (available := self._counts()["available"]) > len(self.split):
             note += (
                 f" The run scored {len(self.split):,} of {available:,} rows: repeat it with a larger --max-eval, which "
@@ -271,7 +273,7 @@ class Contest:
             f"Seed {self.footing.seed}, split {self.split_name}. Chosen on {counts['choosing']:,} rows. "
             f"The score and the bound are from {counts['certifying']:,} others.{copies}",
             f"Timed on {self.footing.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
-            f"{config.runtime} in {config.precision}; plain transformers runs the same weights in fp32, on batches "
+            f"{config.runtime} in {config.precision}; plain transformers is that same baseline in fp32, on batches "
             "sorted by length.",
         ]
 

@@ -115,3 +115,15 @@ def test_a_model_can_win_on_the_mean_and_hold_no_rate():
     assert capacity == pytest.approx({"even": 100, "tailed": 1 / 0.0059})
     rates = highest_rates(workers, capacity, traffic, 0.04, "")
     assert rates["tailed"] == 0 < rates["even"]
+
+
+def test_a_lone_model_is_timed_for_the_whole_budget(monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(race_module, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+
+    def rounds(**settings):
+        lane = Lane(len, [np.arange(4)])
+        settle([Race([lane], SimpleNamespace(timed=lambda run, rows: (run(rows), 1.0)), "")], 100, **settings)
+        return len(lane.seconds)
+
+    assert rounds() == 2 < 10 < rounds(whole_budget=True)
