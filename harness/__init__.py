@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from harness.config import Config as Config
     from harness.context import Context as Context
     from harness.contract.suite import verify_method as verify_method
+    from harness.cost import Shape as Shape
     from harness.device import Device as Device
     from harness.errors import Declined as Declined
     from harness.errors import RuntimeMismatch as RuntimeMismatch
@@ -34,10 +35,18 @@ if TYPE_CHECKING:
     from harness.method import Setup as Setup
     from harness.method import StaticMethod as StaticMethod
     from harness.method import Tensors as Tensors
+    from harness.method import nearest as nearest
     from harness.models.checkpoint import Checkpoint as Checkpoint
     from harness.models.encoder import Encoder as Encoder
+    from harness.models.encoder import Walk as Walk
+    from harness.models.heads import CustomHead as CustomHead
+    from harness.models.heads import Head as Head
+    from harness.models.heads import new_linear as new_linear
+    from harness.models.int8 import quantise as quantise
+    from harness.models.int8 import rounded as rounded
+    from harness.models.packing import Layout as Layout
+    from harness.models.packing import attend as attend
     from harness.models.predictor import Classifier as Classifier
-    from harness.models.predictor import Head as Head
     from harness.models.predictor import Predictor as Predictor
     from harness.models.predictor import Stage as Stage
     from harness.models.tokens import Batch as Batch
@@ -100,16 +109,20 @@ _MODULES = {
     "harness.config": ["Config"],
     "harness.context": ["Context"],
     "harness.contract.suite": ["verify_method"],
+    "harness.cost": ["Shape"],
     "harness.device": ["Device"],
     "harness.errors": ["Declined", "RuntimeMismatch"],
     "harness.evaluation": ["Evaluation", "Outcome"],
     "harness.exits": ["Evidence", "ExitRule", "Knob"],
     "harness.jobs": ["BaselineOutputs", "FineTune"],
     "harness.layers": ["load_config"],
-    "harness.method": ["EarlyExitMethod", "Job", "Method", "Needs", "Setup", "StaticMethod", "Tensors"],
+    "harness.method": ["EarlyExitMethod", "Job", "Method", "Needs", "Setup", "StaticMethod", "Tensors", "nearest"],
     "harness.models.checkpoint": ["Checkpoint"],
-    "harness.models.encoder": ["Encoder"],
-    "harness.models.predictor": ["Classifier", "Head", "Predictor", "Stage"],
+    "harness.models.encoder": ["Encoder", "Walk"],
+    "harness.models.heads": ["CustomHead", "Head", "new_linear"],
+    "harness.models.int8": ["quantise", "rounded"],
+    "harness.models.packing": ["Layout", "attend"],
+    "harness.models.predictor": ["Classifier", "Predictor", "Stage"],
     "harness.models.tokens": ["Batch", "TrainingBatch"],
     "harness.options": ["Fraction", "Recipe", "SearchSpace", "Span"],
     "harness.planning": ["Plan", "plan"],

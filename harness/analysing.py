@@ -39,6 +39,7 @@ def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
     Raises:
         InputError: Before any training, for a regression task, a depth that the backbone lacks, or as `run` does.
     """
+    config.require_counted_match("analyze")
     check_settings_file(folder := analysis_folder(config))
     config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})
     work = plan(config)
@@ -67,8 +68,7 @@ def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
     failed = []
     for family, depth, entry, stage in probes:
         try:
-            if problem := entry.problem or (entry.node and failures.get(entry.node.key)):
-                raise problem
+            entry.raise_problem(failures)
             measured += _measure(whole, family, entry, stage)
         except Exception as error:  # one model's fault must not cost the others' results
             status, reason = verdict(error)

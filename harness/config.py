@@ -13,9 +13,11 @@ from harness.digest import digest
 from harness.errors import unknown
 from harness.method import Method
 from harness.options import Options
-from harness.registry import method_class
+from harness.registry import Composed, Registry
 from harness.runtime.choice import Runtime
 from harness.tasks.spec import DataSpec
+from reports.errors import InputError
+from reports.records import CLOCKS, Match
 
 PRESETS = ("paper", "laptop", "smoke")
 PATHS = {"data_dir", "cache_dir", "out"}
@@ -27,11 +29,13 @@ class Config(Options):
 
     methods: tuple[str, ...] = Field(default=("table1",), min_length=1)
     plugins: tuple[str, ...] = ()
+    compose: dict[str, Composed] = Field(default_factory=dict)
     tasks: tuple[str, ...] = ()
     data: dict[str, DataSpec] = Field(default_factory=dict)
     speedups: tuple[Annotated[float, Field(gt=1)], ...] = Field(default=(2.0, 3.0), min_length=1)
-    match: Literal["layers", "flops"] = "layers"
+    match: Match = "layers"
     calibrate: Literal["scored", "holdout"] = "scored"
+    perturb: tuple[Literal["typos"], ...] = ()
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field(default=(0,), min_length=1)
     preset: str | None = None
     backbone: str = ""
@@ -63,10 +67,25 @@ class Config(Options):
     def _sorted_set(cls, values: tuple[float, ...]) -> tuple[float, ...]:
         return tuple(sorted(set(values)))
 
+    @property
+    def registry(self) -> Registry:
+        return Registry(self.plugins, self.compose)
+
+    @property
+    def on_the_clock(self) -> bool:
+        """Whether targets are measured speed-ups."""
+        return self.match in CLOCKS
+
+    def require_counted_match(self, command: str) -> None:
+        if self.on_the_clock:
+            raise InputError(f"`bench {command}` times nothing, so it can't match by {self.match}. Use --match flops.")
+
     def method(self, name: str, task: str) -> Method:
-        """A method with its options for a task."""
-        values = self.training | self.options.get(name, {}) | self.task_options.get(task, {}).get(name, {})
-        return method_class(name, self.plugins).parse(values, f"{name} option")
+        """A method with its options for a task. A composed one starts from those of the method that it is made of."""
+        values = dict(self.training)
+        for owner in (self.compose[name].method, name) if name in self.compose else (name,):
+            values |= self.options.get(owner, {}) | self.task_options.get(task, {}).get(owner, {})
+        return self.registry.named(name).parse(values, f"{name} option")
 
     def train_rows(self, task: str) -> int | None:
         return self.max_train.get(task) if isinstance(self.max_train, dict) else self.max_train

@@ -13,6 +13,7 @@ from harness import training
 from harness.device import Device
 from harness.method import Setup, Tensors
 from harness.models.checkpoint import Checkpoint
+from harness.models.heads import Head
 from harness.models.predictor import Classifier, Predictor
 from harness.models.saving import load_predictor
 from harness.models.tokens import Batch
@@ -56,7 +57,13 @@ class Context:
     def classifier(self, need: str) -> Classifier:
         """The complete model that ends a needed job's predictor. Each call gives a new copy."""
         last = self.predictor(need).stages[-1]
+        if not isinstance(last.head, Head):
+            raise TypeError(f"{need} ends in a head of its own design, so it gives no plain classifier.")
         return Classifier(last.encoder, last.head)
+
+    def teacher(self, need: str) -> Classifier:
+        """That model, frozen and on the device, for a loss that runs it."""
+        return self.classifier(need).requires_grad_(False).to(self.device.where)
 
     def tensors(self, need: str) -> Tensors:
         """A needed job's tensors, on the CPU."""

@@ -3,7 +3,7 @@
 One multiply-accumulate is two FLOPs. Look-ups, biases, residual sums, activations and dropout are free.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,13 +20,22 @@ class Shape:
     """The embeddings' own width, where a linear layer brings them to `width`."""
     shared: bool = False
     """Whether all layers have the same weights."""
+    head_size: int = 0
+    """Where heads have been cut out. Otherwise they divide the width among them."""
+    int8: bool = False
+
+    def narrowed(self, share: float) -> "Shape":
+        """With that share of each layer's weights: whole heads, and feed-forward units to make up the rest."""
+        size, heads = self.width // self.heads, max(round(share * self.heads), 1)
+        units = round(share * (2 * self.width + self.feed_forward)) - 2 * heads * size
+        return replace(self, heads=heads, head_size=size, feed_forward=min(max(units, 1), self.feed_forward))
 
     def embedding_flops(self, lengths: np.ndarray) -> np.ndarray:
         return 2 * lengths * (2 * (self.projected_from or self.width) + self.projected_from * self.width)
 
     def layer_flops(self, lengths: np.ndarray) -> np.ndarray:
-        n, d, f = lengths, self.width, self.feed_forward
-        return 2 * (4 * n * d**2 + 2 * n * d * f + 2 * n**2 * d + 2 * self.heads * n**2 + 4 * n * d)
+        n, d, f, a = lengths, self.width, self.feed_forward, self.heads * self.head_size or self.width
+        return 2 * (4 * n * d * a + 2 * n * d * f + 2 * n**2 * a + 2 * self.heads * n**2 + 4 * n * d)
 
     def head_flops(self, outputs: int) -> int:
         return 2 * (self.width**2 + self.width * outputs)

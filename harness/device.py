@@ -94,6 +94,11 @@ def has_bf16(where: torch.device) -> bool:
     return flagged and torch.backends.mkldnn.is_available()
 
 
+def has_int8() -> bool:
+    """Whether the CPU has dot products of 8-bit integers."""
+    return any(_cpu_capabilities().get(flag) for flag in ("avx512_vnni", "avx_vnni", "amx_int8", "dot"))
+
+
 def _cpu_capabilities() -> dict[str, object]:
     return dict(torch.cpu.get_capabilities())
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.clock.matching import Stopwatch
 from harness.config import Config
 from harness.digest import digest
 from harness.exits import ExitRule
@@ -48,6 +49,8 @@ class Evaluation:
     inputs: Inputs
     config: Config
     store: Store
+    clean: Inputs | None = None
+    """Where `inputs` are noisy copies, the originals."""
 
     def predictor(self) -> Predictor:
         """A fresh copy of the trained model."""
@@ -60,7 +63,7 @@ class Evaluation:
     def calibration_inputs(self) -> Inputs:
         """The inputs on which the knob is matched to the target."""
         held_out = self.rule is not None and self.config.calibrate == "holdout"
-        return self.node.footing.data.holdout.inputs if held_out else self.inputs
+        return self.node.footing.data.holdout.inputs if held_out else self.clean or self.inputs
 
     def trace_key(self, inputs: Inputs) -> str:
         runtime = [self.config.runtime, RUNTIME_VERSION, self.config.eval_batch_size]
@@ -80,14 +83,19 @@ class Evaluation:
 
     def at_target(self) -> Outcome:
         """Solve the knob for the target, and read the answers off the trace."""
-        trace, knob = self.trace(), None
-        if self.rule is not None:
-            inputs, match = self.calibration_inputs, self.config.match
-            calibration, baseline = self.trace(inputs), baseline_costs(self.node.footing.setup, inputs)
-            knob = calibration.solve(self.rule, getattr(calibration, match), baseline[match], self.target)
+        trace, knob = self.trace(), self._knob(self.rule) if self.rule else None
         exits = trace.exits(self.rule, knob or 0.0)
         at = exits, np.arange(len(exits))
         return Outcome(logits=trace.logits[at], layers=trace.layers[at], flops=trace.flops[at], knob=knob, exits=exits)
+
+    def _knob(self, rule: ExitRule) -> float:
+        inputs, match, footing = self.calibration_inputs, self.config.match, self.node.footing
+        trace = self.trace(inputs)
+        if not self.config.on_the_clock:
+            return trace.solve(rule, getattr(trace, match), baseline_costs(footing.setup, inputs)[match], self.target)
+        watch = Stopwatch(footing.setup.backbone, inputs, footing.device, self.config)
+        options = [node.job.model_dump(mode="json") for node in self.node.lineage()]
+        return watch.knob([self.node.key, options], self.runner, trace, rule, self.target)
 
 
 def baseline_costs(setup: Setup, inputs: Inputs) -> dict[str, np.ndarray]:

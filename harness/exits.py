@@ -19,6 +19,8 @@ class Evidence:
     """[examples] in tokens, as the first stage reads them."""
     hashes: np.ndarray
     """[examples] a number in [0, 1) that depends on the text alone: chance for a rule that must stay pure."""
+    signals: np.ndarray | None = None
+    """[stages so far, examples, signals] what a `CustomHead` gives besides its logits."""
 
     @property
     def log_probabilities(self) -> np.ndarray:

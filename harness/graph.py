@@ -15,7 +15,7 @@ from harness.digest import digest
 from harness.method import Job, Setup
 from harness.models.checkpoint import Checkpoint
 from harness.models.predictor import Predictor
-from harness.models.saving import save_predictor
+from harness.models.saving import save_predictor, stored_bytes
 from harness.plugins import source_digest
 from harness.store import Store
 from harness.tasks.catalog import TaskData
@@ -116,6 +116,8 @@ class Node:
                 save_predictor(result, folder)
                 record["parameters"] = sum(weight.numel() for weight in result.parameters())
                 record["widths"] = [encoder.shape.width for encoder in result.encoders]
+                record["narrowed"] = any(encoder.narrowed for encoder in result.encoders)
+                record["bytes"] = stored_bytes(folder)
             else:
                 save_file(result, folder / TENSORS_FILE)
             return record

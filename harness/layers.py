@@ -13,7 +13,7 @@ from harness.errors import describe
 from harness.models.checkpoint import Checkpoint
 from harness.options import Recipe
 from harness.plugins import from_file
-from harness.registry import Plugins, broken_plugins, method_class, method_names, registered_methods
+from harness.registry import Composed, Registry
 from harness.runtime.choice import device_for
 from harness.tasks.catalog import TASKS, check_own_name, own_name, task_names
 from harness.tasks.spec import HUB_PREFIX, DataSpec
@@ -37,21 +37,24 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
     upper = _layer(_with_own_task({k: v for k, v in settings.items() if v is not None}, lower), "setting", Path())
     asked = Config.parse(merged(lower, upper), "setting")
     plugins = list(dict.fromkeys([*lower.get("plugins", ()), *asked.plugins]))
+    registry = Registry(plugins, asked.compose)
     if not (tasks := task_names(asked.tasks or ["own"], asked.data)):
         raise InputError(f"No task given. Pass --train with a file, or --task with some of: glue, {', '.join(TASKS)}.")
     device = device_for(asked.runtime, asked.device, asked.precision)
     preset = asked.preset or ("smoke" if tasks == ["demo"] else "paper" if device.where.type == "cuda" else "laptop")
     values = {key: os.environ.get(f"BENCH_{key.upper()}") or None for key in ("data_dir", "cache_dir")}
     for layer in (preset_values(preset), lower, upper):
-        values = _over(values, _with_known_names(layer, asked.data, plugins))
+        values = _over(values, _with_known_names(layer, asked.data, registry))
     methods = asked.methods
     if "methods" not in values:
-        methods += tuple(name for plugin in plugins for name in from_file(plugin).methods)
+        methods += tuple(name for plugin in plugins for name in from_file(plugin).methods) + tuple(asked.compose)
     resolved: Values = {key: Path(path).expanduser() for key in PATHS if (path := values.get(key))}
-    resolved |= {"preset": preset, "tasks": tasks, "methods": method_names(methods, plugins), "plugins": plugins}
+    resolved |= {"preset": preset, "tasks": tasks, "methods": registry.expanded(methods), "plugins": plugins}
     resolved |= {"device": str(device.where), "precision": device.precision}
     config = Config.parse(values | resolved, "setting")
     _check_sources(config)
+    if config.on_the_clock and not config.timing:
+        raise InputError(f"--match {config.match} needs the clock. Leave out --no-timing, or match by flops.")
     if config.baseline and "max_length" not in values:
         longest = Checkpoint.find(config.baseline, fine_tuned=True).tokenizer.max_length
         return config.model_copy(update={"max_length": longest})
@@ -100,6 +103,14 @@ def _layer(values: Values, kind: str, folder: Path) -> Values:
             check_own_name(name.lower())
             values["data"][name.lower()] = spec | {key: found(spec[key]) for key in ("train", "eval") if key in spec}
             DataSpec.parse(values["data"][name.lower()], f"data.{name} key")
+    if isinstance(compose := values.get("compose"), dict) and all(isinstance(one, dict) for one in compose.values()):
+        own = Composed.model_fields
+        options = {name: {k: v for k, v in table.items() if k not in own} for name, table in compose.items()}
+        values["options"] = merged({name: table for name, table in options.items() if table}, values.get("options", {}))
+        values["compose"] = {name: {k: v for k, v in table.items() if k in own} for name, table in compose.items()}
+        for name, table in values["compose"].items():
+            if "method" not in table:
+                raise InputError(f'[compose.{name}] must say which method it is made of, as in method = "int8".')
     for key in ("backbone", "baseline"):
         if values.get(key) and (folder / Path(str(values[key])).expanduser()).is_dir():
             values[key] = found(values[key])
@@ -109,14 +120,14 @@ def _layer(values: Values, kind: str, folder: Path) -> Values:
     return {"backbone": layer.baseline} | values if layer.baseline else values
 
 
-def _with_known_names(values: Values, own: Collection[str], plugins: Plugins) -> Values:
+def _with_known_names(values: Values, own: Collection[str], registry: Registry) -> Values:
     """With every method's options checked, whether or not this run uses them, and tasks spelt one way."""
     for table in (values.get("options", {}), *values.get("task_options", {}).values()):
         for name, options in table.items():
-            if name not in registered_methods(plugins) and broken_plugins(plugins):
+            if name not in registry.methods and registry.broken:
                 log.warning("The options of %r are not checked: no method that loads has that name.", name)
             else:
-                method_class(name, plugins).parse(options, f"{name} option")
+                registry.named(name).parse(options, f"{name} option")
     tables = (key for key in ("max_train", "task_options", "tuning") if isinstance(values.get(key), dict))
     return values | {key: _by_task(values[key], own) for key in tables}
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
+import numpy as np
 from pydantic import PositiveInt
 from torch import Tensor
 
+from harness.cost import Shape
 from harness.errors import Declined
 from harness.exits import ExitRule
 from harness.models.checkpoint import Checkpoint
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from harness.evaluation import Evaluation, Outcome
 
 Tensors = dict[str, Tensor]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,21 @@ class Setup:
     """Gives a registered method, with this run's options for it."""
     given_outputs: tuple[int, ...] = ()
     """Where the backbone is a classifier that is the baseline as it stands: its output for each of the task's."""
+    device: str = "cpu"
+    """`cpu` or `cuda`."""
+    clock: Callable[[Shape], float] | None = None
+    """Where targets are on the clock: the measured speed-up of the backbone cut to a shape."""
+
+    def speedup(self, shape: Shape) -> float:
+        """Of the backbone cut to that shape: on the clock where targets are, and otherwise in FLOPs at 32 tokens."""
+        whole, cut = (one.classifier_flops(np.array(32), self.task.outputs) for one in (self.backbone.shape, shape))
+        return self.clock(shape) if self.clock else float(whole / cut)
+
+
+def nearest(settings: Sequence[T], speedup: Callable[[T], float], target: float) -> T:
+    """Of settings that get ever faster, the one nearest the target. Few are asked for their speed-up."""
+    above = bisect_left(settings, target, key=speedup)
+    return min(reversed(settings[max(above - 1, 0) : above + 1]), key=lambda setting: abs(speedup(setting) - target))
 
 
 class Job(Options, ABC):
@@ -73,6 +92,10 @@ class Method(Job, Recipe):
     """As in `--methods`."""
     title: ClassVar[str]
     """As in tables."""
+    family: ClassVar[str] = ""
+    """A name that `--methods` takes for all methods that have it."""
+    shortfall: ClassVar[str] = ""
+    """Why it can miss a target by far, for the row and the tables to say."""
     regression: ClassVar[bool] = True
     """Whether it can predict a number. If not, it declines such tasks."""
 
@@ -82,6 +105,7 @@ class Method(Job, Recipe):
         return {
             "name": cls.name,
             "title": cls.title,
+            "family": cls.family,
             "summary": (cls.__doc__ or cls.title).strip().splitlines()[0],
             "regression": cls.regression,
             "options": cls.model_json_schema()["properties"],
@@ -120,6 +144,10 @@ class Method(Job, Recipe):
         """The rule of a dynamic method."""
         return None
 
+    def dynamic(self, setup: Setup) -> bool:
+        """Whether tables list it among the methods with an exit rule, even where it declines."""
+        return type(self).exit_rule is not Method.exit_rule
+
     def evaluate(self, evaluation: Evaluation) -> Outcome:
         """Each example's logits and cost. Override it only where stages and a rule can't express the method."""
         return evaluation.at_target()
@@ -127,6 +155,8 @@ class Method(Job, Recipe):
 
 class EarlyExitMethod(Method):
     """A method with exits between the backbone's layers."""
+
+    family = "early-exit"
 
     def for_target(self, setup: Setup, target: float) -> Self:
         if setup.backbone.shape.depth == 1:
@@ -156,11 +186,15 @@ class StaticMethod(Method):
         return range(1, backbone_depth)
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        full = setup.backbone.shape.depth
-        feasible = [depth for depth in self.depths(full) if self.depth in (None, depth)]
+        shape = setup.backbone.shape
+        feasible = [depth for depth in self.depths(shape.depth) if self.depth in (None, depth)]
         if not feasible:
-            raise Declined(f"can't make {self.depth or 'fewer'} layers from a backbone of {full}")
-        return self.model_copy(update={"depth": min(feasible, key=lambda depth: abs(full / depth - target))})
+            raise Declined(f"can't make {self.depth or 'fewer'} layers from a backbone of {shape.depth}")
+
+        def speedup(depth: int) -> float:
+            return setup.clock(replace(shape, depth=depth)) if setup.clock else shape.depth / depth
+
+        return self.model_copy(update={"depth": self.depth or nearest(feasible[::-1], speedup, target)})
 
     def work(self, setup: Setup) -> float:
         return 3 * self.epochs * setup.backbone.shape.token_flops(self.depth)

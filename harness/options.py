@@ -58,6 +58,8 @@ class Recipe(Options):
     """Passes over the training rows."""
     warmup: Fraction = 0.0
     """The share of the updates over which the rate rises to its peak."""
+    rate_falls: bool = True
+    """Whether the rate falls after its peak, or stays there."""
     weight_decay: NonNegativeFloat = 0.0
     """Decoupled weight decay, on matrices only."""
     bias_correction: bool = True

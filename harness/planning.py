@@ -8,6 +8,7 @@ from functools import cache, partial
 import torch
 from tabulate import tabulate
 
+from harness.clock.matching import Stopwatch
 from harness.clock.race import MIN_ROUNDS
 from harness.config import Config
 from harness.device import Device
@@ -22,6 +23,7 @@ from harness.progress import duration
 from harness.store import Store
 from harness.tasks.catalog import TaskData, load_task
 from harness.tasks.task import Inputs
+from harness.tasks.typos import with_typos
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,11 @@ class Entry:
     node: Node | None = None
     """None where the method declined or failed to plan; `problem` then says why."""
     problem: Exception | None = None
+
+    def raise_problem(self, failures: dict[str, Exception]) -> None:
+        """Its own, or that of its training."""
+        if problem := self.problem or (self.node and failures.get(self.node.key)):
+            raise problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +78,15 @@ class Plan:
     def evaluation(self, entry: Entry, split: str) -> Evaluation:
         if entry.node is None:
             raise ValueError(f"{entry.method.name} has no model to evaluate.")
-        inputs = entry.footing.data.scored[split].inputs
+        scored = entry.footing.data.scored
         return Evaluation(
-            node=entry.node, rule=entry.rule, target=entry.target, inputs=inputs, config=self.config, store=self.store
+            node=entry.node,
+            rule=entry.rule,
+            target=entry.target,
+            inputs=scored[split].inputs,
+            clean=scored[split.partition("+")[0]].inputs if "+" in split else None,
+            config=self.config,
+            store=self.store,
         )
 
     def fetch_weights(self) -> None:
@@ -128,7 +141,9 @@ class Plan:
 
 
 def plan(config: Config) -> Plan:
-    """Read the data and the models' configurations, and lay out the jobs. No weights are loaded.
+    """Read the data and the models' configurations, and lay out the jobs.
+
+    No weights are loaded, unless targets are on the clock: depths then have to be timed.
 
     Raises:
         InputError: For data or a model that can't be had.
@@ -158,6 +173,7 @@ class Planner:
     def _task(self, config: Config, name: str) -> tuple[TaskData, Checkpoint, tuple[int, ...]]:
         rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
         data = load_task(name, config.data_dir, *rows, own=config.data.get(name), unseen_only=given)
+        data = with_typos(data) if config.perturb else data
         backbone = self.checkpoint(config.backbone, fine_tuned=True) if given else self.checkpoint(config.backbone)
         return data, backbone, given_outputs(backbone.outputs, data.task, config.label_map) if given else ()
 
@@ -165,6 +181,7 @@ class Planner:
         entries = {}
         for task in config.tasks:
             data, backbone, given = self.task(task)
+            timed = data.holdout if config.calibrate == "holdout" else data.scored[data.task.splits[0]]
             setup = Setup(
                 task=data.task,
                 train_rows=len(data.train),
@@ -172,6 +189,8 @@ class Planner:
                 checkpoint=self.checkpoint,
                 method=partial(config.method, task=task),
                 given_outputs=given,
+                device=self.device.where.type,
+                clock=Stopwatch(backbone, timed.inputs, self.device, config).of_shape if config.on_the_clock else None,
             )
             for seed in config.seeds:
                 footing = Footing(setup=setup, data=data, seed=seed, device=self.device)
@@ -192,6 +211,8 @@ def entry_of(footing: Footing, method: Method, target: float) -> Entry:
         return entry(method=variant, rule=variant.exit_rule(setup), node=Node.of(variant, footing))
     except InputError:
         raise
+    except RecursionError:
+        raise InputError(f"The method {method.name!r} needs itself. Check the methods that its options name.") from None
     except Exception as problem:  # one method's fault must not cost the others' results
         return entry(method=method, problem=problem)
 

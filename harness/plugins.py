@@ -105,10 +105,13 @@ def source_digest(kind: type) -> str:
 
 
 def _source(module: str) -> list[str]:
-    """A built-in method is one file. An outside package may keep its loss or its rule in any of its own."""
+    """A built-in method is its file and those it imports from. An outside package may keep a part in any of its own."""
     if module.startswith(FILE_MODULE):
         return [module]  # which holds the hash
     package = module.partition(".")[0]
-    folders = () if package == BUILT_IN else getattr(sys.modules.get(package), "__path__", ())
-    files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
-    return [file.read_bytes().hex() for file in files or [Path(inspect.getfile(sys.modules[module]))]]
+    if package == BUILT_IN:
+        homes = {module, *(getattr(value, "__module__", "") for value in vars(sys.modules[module]).values())}
+        files = [Path(inspect.getfile(sys.modules[home])) for home in homes if home.startswith(f"{BUILT_IN}.")]
+    else:
+        files = [file for at in getattr(sys.modules.get(package), "__path__", ()) for file in Path(at).rglob("*.py")]
+    return [file.read_bytes().hex() for file in sorted(files) or [Path(inspect.getfile(sys.modules[module]))]]

@@ -1,15 +1,27 @@
 """Methods by name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+
+from pydantic import create_model
 
 from harness.errors import unknown
 from harness.method import Method
-from harness.plugins import from_file, installed, origin
+from harness.options import Options
+from harness.plugins import NAME, from_file, installed, origin
 from reports.errors import InputError
 from reports.records import TABLE1
 
 Plugins = Sequence[Path | str]
+
+
+class Composed(Options):
+    """A `[compose.NAME]` table, but for its options: a method under a name of its own."""
+
+    method: str
+    title: str = ""
 
 
 def registered_methods(plugins: Plugins = ()) -> dict[str, type[Method]]:
@@ -20,32 +32,60 @@ def registered_methods(plugins: Plugins = ()) -> dict[str, type[Method]]:
             if found.setdefault(name, kind) is not kind:
                 owner = origin(found[name]) or "accelbench"
                 raise InputError(f"{file} defines the method {name!r}, and so does {owner}. Give it another name.")
-    return {name: found[name] for name in (*TABLE1, *sorted(found)) if name in found}
+    others = sorted(found, key=lambda name: (not found[name].family, found[name].family, name))
+    return {name: found[name] for name in (*TABLE1, *others) if name in found}
 
 
-def broken_plugins(plugins: Plugins) -> list[str]:
-    return [plugin for loaded in (installed(), *map(from_file, plugins)) for plugin in loaded.broken]
+@dataclass(frozen=True)
+class Registry:
+    """The methods that one run knows."""
+
+    plugins: Plugins = ()
+    compose: Mapping[str, Composed] = field(default_factory=dict)
+
+    @property
+    def methods(self) -> dict[str, type[Method]]:
+        registered, composed = registered_methods(self.plugins), {}
+        for name, entry in self.compose.items():
+            if name in registered or not NAME.fullmatch(name):
+                raise InputError(f"[compose.{name}] needs a name that no method has, of a-z, 0-9, - and _.")
+            if entry.method not in registered:
+                raise self._unknown(entry.method, registered)
+            composed[name] = _renamed(registered[entry.method], name, entry.title or name)
+        return registered | composed
+
+    @property
+    def broken(self) -> list[str]:
+        """The plugins that did not load."""
+        return [plugin for loaded in (installed(), *map(from_file, self.plugins)) for plugin in loaded.broken]
+
+    def named(self, name: str) -> type[Method]:
+        if name not in (known := self.methods):
+            raise self._unknown(name, known)
+        return known[name]
+
+    def expanded(self, names: Iterable[str]) -> list[str]:
+        """Methods' names, without repeats, from names, families, `all` and `table1`. The baseline is always first."""
+        known, found = self.methods, ["baseline"]
+        groups = {"all": list(known), "table1": list(TABLE1)}
+        for name, kind in known.items():
+            groups.setdefault(kind.family, []).append(name)
+        groups = {name: members for name, members in groups.items() if name and name not in known}
+        for written in names:
+            name = written.strip().lower().replace("quantization", "quantisation")
+            if name not in (*groups, *known):
+                raise self._unknown(written, (*groups, *known))
+            found += groups.get(name, [name])
+        return list(dict.fromkeys(found))
+
+    def _unknown(self, name: str, known: Iterable[str]) -> InputError:
+        broken = "".join(f" The plugin {plugin} did not load." for plugin in self.broken)
+        return InputError(f"{unknown('method', name, known)}{broken}")
 
 
-def method_class(name: str, plugins: Plugins = ()) -> type[Method]:
-    if name not in (known := registered_methods(plugins)):
-        raise _unknown(name, known, plugins)
-    return known[name]
-
-
-def method_names(names: Iterable[str], plugins: Plugins = ()) -> list[str]:
-    """Registered names, without repeats, from names and the groups `all` and `table1`. The baseline is always first."""
-    known = tuple(registered_methods(plugins))
-    groups = {"all": known, "table1": TABLE1}
-    found = ["baseline"]
-    for written in names:
-        name = written.strip().lower()
-        if name not in (*groups, *known):
-            raise _unknown(written, (*groups, *known), plugins)
-        found += groups.get(name, [name])
-    return list(dict.fromkeys(found))
-
-
-def _unknown(name: str, known: Iterable[str], plugins: Plugins) -> InputError:
-    broken = "".join(f" The plugin {plugin} did not load." for plugin in broken_plugins(plugins))
-    return InputError(f"{unknown('method', name, known)}{broken}")
+@cache
+def _renamed(kind: type[Method], name: str, title: str) -> type[Method]:
+    """It keeps the class's own name, and so shares the stored models that have the same options."""
+    renamed = create_model(kind.__name__, __base__=kind, __module__=kind.__module__, __doc__=kind.__doc__)
+    renamed.name, renamed.title = name, title
+    return renamed

@@ -12,10 +12,11 @@ import numpy as np
 from harness.config import Config
 from harness.errors import verdict
 from harness.evaluation import Evaluation, Outcome, baseline_costs
-from harness.method import Method, StaticMethod
+from harness.method import Method
 from harness.planning import Entry, Plan
 from reports import metrics
-from reports.records import Curve, Row
+from reports.records import CLOCKS, Curve, Row
+from reports.timings import TOLERANCE
 from reports.vectors import pack
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,19 @@ class Point:
     row: Row
     evaluation: Evaluation
     outcome: Outcome
+    shortfall: str
+
+    def judge(self) -> None:
+        """Mark a missed target. A measured speed-up misses only by more than its own interval."""
+        row = self.row
+        if (reached := getattr(row, f"speedup_{row.match}")) is None:
+            self.row = without_result(row, "declined", f"it was not timed, so it can't be matched by {row.match}")
+            return
+        low, high = (getattr(row, f"speedup_{row.match}_{end}", reached) for end in ("low", "high"))
+        tolerance = TOLERANCE if row.match in CLOCKS else metrics.TARGET_TOLERANCE
+        if low / row.target - 1 > tolerance or 1 - high / row.target > tolerance:
+            why = f"; {self.shortfall}" * bool(self.shortfall and reached < row.target)
+            self.update(status="missed", reason=f"reached {reached:.3f}x in {row.match}{why}")
 
     def update(self, **values: object) -> None:
         self.row = self.row.model_copy(update=values)
@@ -39,7 +53,7 @@ class Point:
         arrays = {"ids": split.ids, "labels": split.labels}
         arrays |= {name: values for name, values in vars(self.outcome).items() if values is not None}
         if self.outcome.exits is not None:
-            arrays |= {f"trace_{name}": values for name, values in vars(self.evaluation.trace()).items()}
+            arrays |= {f"trace_{name}": values for name, values in self.evaluation.trace().arrays.items()}
         file = run_folder / self.row.trace_file
         file.parent.mkdir(exist_ok=True)
         np.savez_compressed(file, allow_pickle=False, **arrays)
@@ -48,8 +62,6 @@ class Point:
 def empty_row(entry: Entry, split: str, config: Config) -> Row:
     """All that is known of a row before it is scored."""
     method, data = entry.method, entry.footing.data
-    # A method that declined has given no rule, so its class has to say which kind it is.
-    dynamic = not isinstance(method, StaticMethod) and type(method).exit_rule is not Method.exit_rule
     lineage = entry.node.lineage() if entry.node else []
     return Row(
         task=data.task.name,
@@ -63,7 +75,12 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         title=method.title,
         tuning_trials=config.tuning.get(data.task.name, {}).get(method.name, 0),
         note=method.note,
-        kind="baseline" if method.name == "baseline" else "dynamic" if dynamic else "static",
+        family=method.family,
+        kind="baseline"
+        if method.name == "baseline"
+        else "dynamic"
+        if method.dynamic(entry.footing.setup)
+        else "static",
         options=method.model_dump(mode="json"),
         checkpoints={model.name: model.revision for node in lineage for model in node.checkpoints.values()},
     )
@@ -84,13 +101,10 @@ def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
     labels, predicted = footing.data.scored[row.split].labels, metrics.predictions(outcome.logits)
     baseline = baseline_costs(footing.setup, evaluation.inputs)
     speedups = {cost: metrics.speedup(baseline[cost], getattr(outcome, cost)) for cost in baseline}
-    missed = abs(speedups[row.match] / row.target - 1) > metrics.TARGET_TOLERANCE
     jobs = [store.entry(needed.key) for needed in node.lineage()]
     stored = jobs[-1]  # a lineage ends in the job itself
-    point = Point(row, evaluation, outcome)
+    point = Point(row, evaluation, outcome, method.shortfall)
     point.update(
-        status="missed" if missed else "ok",
-        reason=f"reached {speedups[row.match]:.3f}x in {row.match}" if missed else "",
         score=metrics.score(footing.data.task.metric, labels, predicted),
         predictions=pack(predicted),
         collapsed=metrics.collapsed(labels, predicted),
@@ -104,9 +118,13 @@ def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
         knob=outcome.knob,
         exit_counts=None if outcome.exits is None else np.bincount(outcome.exits).tolist(),
         parameters=stored["parameters"],
-        other_width=set(stored["widths"]) != {footing.setup.backbone.shape.width},
+        size_bytes=stored["bytes"],
+        other_width=stored["narrowed"] or set(stored["widths"]) != {footing.setup.backbone.shape.width},
         model_key=node.key,
+        status="ok",
     )
+    if row.match in speedups:
+        point.judge()
     return point
 
 
@@ -115,8 +133,7 @@ def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Ite
     for split in entry.footing.data.scored:
         row = empty_row(entry, split, work.config)
         try:
-            if problem := entry.problem or (entry.node and failures.get(entry.node.key)):
-                raise problem
+            entry.raise_problem(failures)
             log.info("%s: scoring %s at %gx on %s", entry.footing.title, entry.method.name, entry.target, split)
             yield score_point(row, entry.method, work.evaluation(entry, split))
         except Exception as error:  # one method's fault must not cost the others' results
@@ -130,7 +147,7 @@ def curve_of(evaluation: Evaluation, labels: np.ndarray) -> dict[str, list[Any]]
     if rule is None:
         raise ValueError("A static method has no curve.")
     examples, baseline = np.arange(len(labels)), baseline_costs(setup, evaluation.inputs)
-    knobs, costs = trace.settings(rule), getattr(trace, evaluation.config.match)
+    knobs, costs = trace.settings(rule), trace.layers if evaluation.config.match == "layers" else trace.flops
 
     def saving(knob: float) -> float:
         return -costs[trace.exits(rule, knob), examples].sum()

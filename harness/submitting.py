@@ -89,6 +89,7 @@ def _chosen(runs: list[StoredRun], method: str, target: float | None, seed: int 
 
 def _predict(run: StoredRun, row: Row) -> Iterator[tuple[str, tuple[list[str], SubmittedFile] | InputError]]:
     """Each of the task's files. The knob is set as it was for the scores: on these inputs, or on the holdout."""
+    run.config.require_counted_match("submit")
     Device.choose(run.config.device, run.config.precision)  # refuses a device that this machine lacks
     work = run.plan([row])
     [(footing, entries)] = work.entries.items()

@@ -35,6 +35,8 @@ def run(config: Config) -> Results:
         points = [result for result in scored if isinstance(result, Point)]
         if config.timing:
             timed += time_points(points, config)
+        for point in (point for point in points if config.on_the_clock and point.row.score is not None):
+            point.judge()
         confirm_points([point for point in points if point.row.disagreements is None], config)
         for point in points:
             point.save(config.run_folder)

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,23 +33,33 @@ class Trace:
     """[examples] in tokens, as the first stage reads them."""
     hashes: np.ndarray
     """[examples]"""
+    signals: np.ndarray | None = None
+    """[stages, examples, signals]"""
+    int8: bool = False
+    """Whether the model rounds to 8 bits, so that the last bit of a sum can move its logits visibly."""
 
     @classmethod
     def record(cls, predictor: Predictor, runner: Runner, inputs: Inputs, batch_size: int, title: str) -> "Trace":
-        logits = runner.run(inputs, batch_size, title=title).stage_logits
-        if not np.isfinite(logits).all():
+        answers = runner.run(inputs, batch_size, title=title)
+        if not np.isfinite(answers.stage_logits).all():
             raise FloatingPointError("Some logits are not finite. Try --precision fp32.")
         stages = predictor.stages
         return cls(
-            logits=logits,
+            logits=answers.stage_logits,
             layers=np.cumsum([np.full(len(inputs), stage.stop - stage.start) for stage in stages], axis=0),
             flops=np.cumsum([stage.flops(inputs) for stage in stages], axis=0),
             lengths=stages[0].encoder.tokenizer.encode(inputs).lengths,
             hashes=inputs.hashes,
+            signals=answers.stage_signals,
+            int8=predictor.int8,
         )
 
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
     def save(self, file: Path) -> None:
-        np.savez_compressed(file, **vars(self))
+        np.savez_compressed(file, **self.arrays)
 
     @classmethod
     def load(cls, file: Path) -> "Trace":
@@ -57,14 +68,22 @@ class Trace:
 
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> "Trace":
-        return cls(**{field.name: arrays[prefix + field.name] for field in fields(cls)})
+        stored: dict[str, Any] = {f.name: arrays[prefix + f.name] for f in fields(cls) if prefix + f.name in arrays}
+        return cls(int8=bool(stored.pop("int8", False)), **stored)
 
     def take(self, rows: np.ndarray) -> "Trace":
-        return Trace(**{name: array[:, rows] if array.ndim > 1 else array[rows] for name, array in vars(self).items()})
+        by_example = {name: array for name, array in self.arrays.items() if np.ndim(array)}
+        return replace(
+            self, **{name: array[:, rows] if array.ndim > 1 else array[rows] for name, array in by_example.items()}
+        )
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.logits, self.lengths, self.hashes, self.signals)
 
     def exits(self, rule: ExitRule | None, knob: float) -> np.ndarray:
         """[examples] the stage that answers each, from 0."""
-        return _exits(Evidence(self.logits, self.lengths, self.hashes), rule, knob)
+        return _exits(self.evidence, rule, knob)
 
     def costs(self, exits: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[2, rows] the layers and FLOPs of rows that those stages answer."""
@@ -95,7 +114,7 @@ class Trace:
         if knob.discrete:
             values = np.arange(knob.low, knob.high + 1)
         else:
-            measures = [rule.measure(seen) for seen in _so_far(Evidence(self.logits, self.lengths, self.hashes))]
+            measures = [rule.measure(seen) for seen in _so_far(self.evidence)]
             # Only a value that beats all of an example's earlier ones can decide its exit.
             records = np.unique((np.minimum if knob.higher_is_faster else np.maximum).accumulate(measures))
             middles = (records[1:] + records[:-1]) / 2
@@ -111,9 +130,9 @@ class Trace:
                 most a tenth of the predictions may differ.
         """
         rule, knob = (policy.rule, policy.knob) if policy else (None, 0.0)
-        rows, traced = answers.rows, self.logits[:, answers.rows]
+        rows, traced, exact = answers.rows, self.logits[:, answers.rows], exact and not self.int8
         real = np.where(np.isnan(answers.stage_logits), traced, answers.stage_logits)
-        implied = _exits(Evidence(real, self.lengths[rows], self.hashes[rows]), rule, knob)
+        implied = _exits(Evidence(real, self.lengths[rows], self.hashes[rows], answers.stage_signals), rule, knob)
         if (answers.exits != implied).any() or np.isnan(answers.logits).any():
             raise RuntimeMismatch("The real run's exits don't follow from its logits. Is the exit rule pure?")
         exits = self.exits(rule, knob)[rows]
@@ -133,7 +152,10 @@ class Trace:
 
 def _so_far(whole: Evidence) -> list[Evidence]:
     """What the rule sees after each stage but the last."""
-    return [replace(whole, logits=whole.logits[:count]) for count in range(1, len(whole.logits))]
+    return [
+        replace(whole, logits=whole.logits[:count], signals=None if whole.signals is None else whole.signals[:count])
+        for count in range(1, len(whole.logits))
+    ]
 
 
 def _exits(whole: Evidence, rule: ExitRule | None, knob: float) -> np.ndarray:

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from harness.device import Device
+from harness.models.heads import CustomHead, Head
 from harness.models.packing import fused_attention
-from harness.models.predictor import Head
 from harness.models.tokens import TrainingBatch
 from harness.options import Recipe
 from harness.progress import track
 from harness.tasks.task import Split
 
-TRAINING_VERSION = 4
+TRAINING_VERSION = 5
 """Part of every trained model's key. Raise it with any change in `harness` that changes what a job produces."""
 
 BETAS, EPSILON, MAX_GRADIENT_NORM = (0.9, 0.999), 1e-8, 1.0
@@ -144,7 +144,8 @@ def rate_factor(step: int, steps: int, warmup: float) -> float:
 
 
 def _groups(model: nn.Module, weights: list[nn.Parameter], recipe: Recipe) -> list[dict[str, Any]]:
-    new = {weight for head in model.modules() if isinstance(head, Head) for weight in head.linear.parameters()}
+    heads = (module for module in model.modules() if isinstance(module, Head | CustomHead))
+    new = {weight for head in heads for weight in head.linear.parameters()}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for weight in weights:
         rate = (recipe.head_learning_rate if weight in new else None) or recipe.learning_rate
@@ -156,7 +157,8 @@ def _schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, step: int, steps
     # The fused kernel always corrects the bias. Scaling its rate, epsilon and decay undoes that exactly.
     first, second = (1.0 if recipe.bias_correction else 1 - beta ** (step + 1) for beta in BETAS)
     undo = first / math.sqrt(second)
+    factor = rate_factor(step, steps, recipe.warmup) if recipe.rate_falls or step < recipe.warmup * steps else 1
     for group in optimizer.param_groups:
-        group["lr"] = group["peak"] * rate_factor(step, steps, recipe.warmup) * undo
+        group["lr"] = group["peak"] * factor * undo
         group["eps"] = EPSILON / math.sqrt(second)
         group["weight_decay"] = group["decay"] / undo

@@ -82,6 +82,7 @@ def tune(config: Config, trials: int = 20, out: Path | str = "tuned.toml") -> Tu
     Raises:
         InputError: Before any training, for anything in the configuration that can't be had.
     """
+    config.require_counted_match("tune")
     file, planner, searches = Path(out), Planner(config), []
     if not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"Bad value {trials} for --trials: give 1 to {MAX_TRIALS}.")

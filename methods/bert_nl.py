@@ -8,6 +8,7 @@ class BertNL(StaticMethod):
 
     name = "bert-nl"
     title = "BERT-nL"
+    family = "pruning"
 
     def train(self, context: Context) -> Predictor:
         model = context.pretrained(depth=self.depth)

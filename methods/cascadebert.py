@@ -93,6 +93,7 @@ class CascadeBert(Method):
 
     name = "cascadebert"
     title = "CascadeBERT"
+    family = "cascades"
     regression = False
 
     batch_size: PositiveInt = 16

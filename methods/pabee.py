@@ -12,7 +12,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from harness import Batch, Context, EarlyExitMethod, Evidence, ExitRule, Knob, Predictor, Setup, task_loss
+from harness import Batch, Context, EarlyExitMethod, Evidence, ExitRule, Knob, Needs, Predictor, Setup, Shape, task_loss
 
 
 def weighted_loss(logits: Sequence[Tensor], labels: Tensor) -> Tensor:
@@ -59,6 +59,8 @@ class Pabee(EarlyExitMethod):
     rule_options = frozenset({"tolerance", "mix"})
 
     epochs: PositiveInt = 5
+    model: str | None = None
+    """A pre-trained model to use in place of the backbone."""
     tolerance: NonNegativeFloat = 0.1
     """In regression, two layers agree when their outputs differ by less than this."""
     mix: bool = False
@@ -68,8 +70,17 @@ class Pabee(EarlyExitMethod):
     def note(self) -> str:
         return "Two neighbouring patiences are mixed, which is accelbench's extension of the paper." * self.mix
 
+    def needs(self, setup: Setup) -> Needs:
+        return {"model": setup.checkpoint(self.model)} if self.model else {}
+
+    def work(self, setup: Setup) -> float:
+        return 3 * self.epochs * self.shape(setup).token_flops()
+
+    def shape(self, setup: Setup) -> Shape:
+        return (setup.checkpoint(self.model) if self.model else setup.backbone).shape
+
     def train(self, context: Context) -> Predictor:
-        model = context.pretrained()
+        model = context.pretrained("model" if self.model else None)
         heads = [model.head.sibling() for _ in model.encoder.layers]  # one pooler, shared by all
         predictor = Predictor.with_exits(model.encoder, heads)
 
@@ -85,4 +96,4 @@ class Pabee(EarlyExitMethod):
         return predictor
 
     def exit_rule(self, setup: Setup) -> ExitRule:
-        return (MixedPatience if self.mix else Patience)(setup.backbone.shape.depth, self.tolerance)
+        return (MixedPatience if self.mix else Patience)(self.shape(setup).depth, self.tolerance)

@@ -44,6 +44,7 @@ class Theseus(StaticMethod):
 
     name = "theseus"
     title = "BERT-of-Theseus"
+    family = "distillation"
 
     epochs: PositiveInt = 15
     keep: Literal["last", "best"] = "best"

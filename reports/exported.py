@@ -19,6 +19,9 @@ class Rule(Record):
     """For each stage, the share of the examples that reach it which are expected to stop there."""
     options: dict[str, dict[str, Any]]
     """Of the method and of those it needs, by name."""
+    composed: dict[str, str]
+    """For each composed method, the one that it is made of."""
+    signals: int
     train_rows: int
     backbone_shape: dict[str, Any]
     probe: list[float]
@@ -61,13 +64,14 @@ def model_card(manifest: Manifest, figures: Sequence[Table]) -> str:
         "Output": ", ".join(f'"{label}"' for label in manifest.labels) or f"a number: {manifest.label_column}",
         "Exit rule": f"{rule.knob_name} {rule.knob:.6g}, over {len(rule.leaving)} stages" if rule else "none",
         "Runs on": f"the {manifest.runtime} runtime, in {manifest.precision}",
-        "Needs": "accelbench" + f" and the plugin {manifest.plugin}" * bool(rule and manifest.plugin),
+        "Needs": "accelbench"
+        + f" and the plugin {manifest.plugin}" * bool(manifest.plugin and manifest.layout == "stages"),
     }
     notes = [
         "The figures hold for texts like the scored ones." + " Harder texts exit later, and take longer." * bool(rule),
         "The terms of the model that it was made from, and of its training data, apply to it.",
     ]
-    from_file = bool(rule and manifest.plugin.endswith(".py"))
+    from_file = manifest.layout == "stages" and manifest.plugin.endswith(".py")
     flag, argument = (" --plugin PLUGIN.py", ', plugins=["PLUGIN.py"]') if from_file else ("", "")
     example = '"a text"' if len(manifest.text_columns) == 1 else '("a text", "another")'
     plain = "It also loads with transformers' `AutoModelForSequenceClassification`. Tokenise with `truncation=True`.\n"

@@ -1,7 +1,7 @@
 """Rows laid out as tables and figures show them: a line for each method and target, a column for each split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from statistics import fmean, harmonic_mean
 
@@ -26,15 +26,16 @@ class Line:
     kind: str
     method: str
     title: str
+    family: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, row: Row) -> "Line":
-        return cls(row.target, row.kind, row.method, row.title)
+        return cls(row.target, row.kind, row.method, row.title, row.family)
 
     @property
-    def order(self) -> tuple[float, int, int, str]:
-        """By target, static before dynamic, and then as in the paper."""
-        return self.target, KINDS.index(self.kind), [*TABLE1, self.method].index(self.method), self.method
+    def order(self) -> tuple[float, int, int, str, str]:
+        """By target, static before dynamic, and then as in the paper, or by family."""
+        return self.target, KINDS.index(self.kind), [*TABLE1, self.method].index(self.method), self.family, self.method
 
     @property
     def heading(self) -> str:
@@ -53,7 +54,7 @@ class Grid:
         self.baseline = next((line for line in self.lines if line.kind == "baseline"), None)
         columns = {column for _, column in self.places}
         self.columns = sorted(columns, key=(PAPER_COLUMNS + sorted(columns)).index)
-        self.names = {(task, split): merged.tasks[task].title + SPLIT_SUFFIXES[split] for task, split in columns}
+        self.names = {(task, split): merged.tasks[task].title + _suffix(split) for task, split in columns}
 
     def rows(self, line: Line, column: Column) -> list[Row]:
         return self.places.get((line, column), [])
@@ -82,6 +83,11 @@ class Grid:
         score = mean(self.rows(line, column), "score")
         whole = self.baseline and mean(self.rows(self.baseline, column), "score")
         return score / whole if score is not None and whole and whole > 0 else None
+
+
+def _suffix(split: str) -> str:
+    clean, _, noise = split.partition("+")
+    return SPLIT_SUFFIXES[clean] + f" with {noise}" * bool(noise)
 
 
 @lru_cache(maxsize=1)

@@ -21,9 +21,12 @@ class Merged:
     """Whether to draw any."""
 
 
-def chosen_methods(asked: Sequence[str], present: Sequence[str]) -> list[str]:
-    """Names in lower case, with `all` and `table1` standing for those of their members that are present."""
-    groups = {"all": list(dict.fromkeys(present)), "table1": [name for name in TABLE1 if name in present]}
+def chosen_methods(asked: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    """Names in lower case, with a family, `all` and `table1` standing for those of their members that have rows."""
+    present = list(dict.fromkeys(row.method for row in rows))
+    groups = {"all": present, "table1": [name for name in TABLE1 if name in present]}
+    for method, family in {row.method: row.family for row in rows if row.family not in present}.items():
+        groups.setdefault(family, []).append(method)
     return [name for written in asked for name in groups.get(written.lower(), [written.lower()])]
 
 

@@ -4,7 +4,7 @@ import math
 import re
 
 from reports.merge import Merged
-from reports.records import Row, TaskRecord
+from reports.records import CLOCKS, Row, TaskRecord
 from reports.timings import NOISY, TOLERANCE
 
 MISSED_MARK = "†"
@@ -15,7 +15,7 @@ METRICS = {
     "matthews": "Matthews correlation",
     "spearman": "Spearman correlation",
 }
-MATCHES = {"layers": "layers", "flops": "FLOPs"}
+MATCHES = {"layers": "layers", "flops": "FLOPs", "latency": "time at batch 1", "throughput": "time in batches"}
 PAPER_BACKBONE = re.compile(r"(google-bert/)?bert-base-uncased")
 PAPER_CHECKPOINT = re.compile(r"google/bert_uncased_L-\d+_H-768_A-12")
 SAW_GLUE = re.compile(r"all-MiniLM")
@@ -46,7 +46,8 @@ def cost_notes(merged: Merged) -> list[str]:
     rows = merged.rows
     notes = [
         "Each speed-up is the baseline's total over the method's total. FLOPs count unpadded lengths, heads and every "
-        "model run. Training time includes all that a method needs, such as its teacher.",
+        "model run. Training time includes all that a method needs, such as its teacher. MB is the stored model, "
+        "in float32 unless it is int8 or sparse.",
         *_per_task(merged, {task: _clock_note(merged, task) for task in merged.tasks}),
         *(note for record in merged.tasks.values() for note in runtime_notes(record.conditions.runtime)),
         *width_notes(rows),
@@ -65,7 +66,14 @@ def cost_notes(merged: Merged) -> list[str]:
 
 
 def mark_notes(rows: list[Row]) -> list[str]:
-    missed = [f"{MISSED_MARK} More than 1% from the target."] * any(row.status == "missed" for row in rows)
+    counted, timed = (
+        "More than 1% from the target",
+        f"The clock's interval is more than {TOLERANCE:.0%} from the target",
+    )
+    misses = [row for row in rows if row.status == "missed"]
+    missed = [f"{MISSED_MARK} {timed if row.match in CLOCKS else counted}." for row in misses]
+    missed += [f"{MISSED_MARK} {row.title}: {why}." for row in misses if (why := row.reason.partition("; ")[2])]
+    missed = list(dict.fromkeys(missed))
     collapsed = "Collapsed: one class takes at least 98% of the predictions. Such a score is not ranked."
     return missed + [collapsed] * any(row.collapsed for row in rows)
 

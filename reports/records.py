@@ -10,6 +10,8 @@ from reports.metrics import Metric
 FORMAT_VERSION = 1
 TABLE1 = ("baseline", "bert-nl", "bert-small", "pkd", "theseus", "deebert", "pabee", "cascadebert")
 """The methods of the paper's Table 1, in its order."""
+Match = Literal["layers", "flops", "latency", "throughput"]
+CLOCKS = ("latency", "throughput")
 
 
 class Record(BaseModel):
@@ -40,7 +42,7 @@ class Row(Record):
     split: str
     method: str
     target: float
-    match: Literal["layers", "flops"]
+    match: Match
     """The speed-up that the target refers to."""
     seed: int
     status: Literal["ok", "missed", "declined", "failed"] = "failed"
@@ -81,6 +83,8 @@ class Row(Record):
     exit_counts: list[int] | None = None
     """How many examples each stage answered, up to the last that answered any."""
     parameters: int | None = None
+    size_bytes: int | None = None
+    """As stored: float32, but for weights that are int8 or sparse."""
     other_width: bool = False
     """Whether it runs a model that is not as wide as the backbone, so that its layer count misleads."""
     trained_elsewhere: bool = False
@@ -92,6 +96,7 @@ class Row(Record):
     """How many settings `bench tune` tried for it."""
     note: str = ""
     """What the method says that a reader must know."""
+    family: str = ""
     title: str
     kind: Literal["baseline", "static", "dynamic"]
     options: dict[str, Any]

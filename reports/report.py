@@ -41,7 +41,7 @@ def report(
     if format == "csv" and (published or test_scores):
         raise InputError("CSV holds only the rows that were measured here. Choose another --format.")
     results = {str(run): read_results(run) for run in runs}
-    merged = merge(results, chosen_methods(methods, [row.method for run in results.values() for row in run.rows]))
+    merged = merge(results, chosen_methods(methods, [row for run in results.values() for row in run.rows]))
     if test_scores:
         tables = [server_table(merged, read_submissions(runs), read_server_scores(Path(test_scores)))]
         merged = replace(merged, figures=False)

@@ -40,7 +40,7 @@ class Standing:
 def run_tables(merged: Merged) -> list[Table]:
     if all(run.command == "eval" for run in merged.runs):
         return [eval_table(merged)]
-    return [score_table(merged), interval_table(merged), cost_table(merged)]
+    return [score_table(merged), interval_table(merged), cost_table(merged), *noise_tables(merged)]
 
 
 def eval_table(merged: Merged) -> Table:
@@ -91,8 +91,20 @@ def cost_table(merged: Merged) -> Table:
     """Counted and measured costs per example, each with its speed-up, and the training time."""
     grid = grid_of(merged)
     groups = [Group.plain(grid.names[c], (_cost_cells(*at) for at in grid.scored(c).items())) for c in grid.columns]
-    header = ["Method", "Target", "Layers", "GFLOPs", "Latency, ms", "p99, ms", "Examples/s", "Training, s"]
+    header = ["Method", "Target", "Layers", "GFLOPs", "Latency, ms", "p99, ms", "Examples/s", "MB", "Training, s"]
     return Table("Cost per example (speed-up), counted and on the clock", header, groups, cost_notes(merged))
+
+
+def noise_tables(merged: Merged) -> list[Table]:
+    """What noisy inputs cost each method in score and in speed, if any were scored."""
+    grid, groups = grid_of(merged), []
+    for noisy in (column for column in grid.columns if "+" in column[1]):
+        clean = noisy[0], noisy[1].partition("+")[0]
+        lines = (line for line in grid.scored(noisy) if line in grid.scored(clean))
+        groups.append(Group.plain(grid.names[noisy], (_noise_cells(grid, line, clean, noisy) for line in lines)))
+    header = ["Method", "Target", "Score", "Change in score", "In FLOPs", "At batch 1", "In batches"]
+    note = "Knobs stay as they were set on the clean inputs. Each speed-up is over the baseline on the same inputs."
+    return [Table("From clean to noisy inputs [95% interval]", header, groups, [note])] * bool(groups)
 
 
 def score_interval(scores: Scores, metric: Metric) -> tuple[float, float]:
@@ -177,6 +189,21 @@ def _interval_cells(grid: Grid, line: Line, column: Column) -> list[str]:
     return [line.title, target_text(grid.rows(line, column)), score, difference, shown(grid.kept(line, column), ".1%")]
 
 
+def _noise_cells(grid: Grid, line: Line, clean: Column, noisy: Column) -> list[str]:
+    both, (before, after) = (
+        (grid.rows(line, clean), grid.rows(line, noisy)),
+        (grid.scores(line, c) for c in (clean, noisy)),
+    )
+
+    def speed(kind: str) -> str:
+        known = all(mean(rows, f"speedup_{kind}") for rows in both)
+        return " to ".join(f"{mean_speedup(rows, kind):.2f}x" for rows in both) if known else ABSENT
+
+    scores = " to ".join(shown(mean(rows, "score"), ".1f") for rows in both)
+    change = difference_text(after - before) if before and after else ABSENT
+    return [line.title, f"{line.target:g}x", scores, change, *map(speed, ("flops", "latency", "throughput"))]
+
+
 def _cost_cells(line: Line, rows: list[Row]) -> list[str]:
     def cost(field: str, kind: str, scale: float = 1) -> str:
         if (value := mean(rows, field)) is None:
@@ -185,7 +212,7 @@ def _cost_cells(line: Line, rows: list[Row]) -> list[str]:
         reached = f"{mean_speedup(rows, kind):.2f}x" + f" ±{margin:.1%}" * (margin > 0)
         return f"{figure(value * scale)} ({reached})"
 
-    p99 = mean(rows, "latency_p99_ms")
+    p99, size = mean(rows, "latency_p99_ms"), mean(rows, "size_bytes")
     return [
         line.title,
         f"{line.target:g}x",
@@ -194,5 +221,6 @@ def _cost_cells(line: Line, rows: list[Row]) -> list[str]:
         cost("latency_ms", "latency"),
         ABSENT if p99 is None else figure(p99),
         cost("throughput_per_s", "throughput"),
+        ABSENT if size is None else figure(size / 1e6),
         f"{mean(rows, 'train_seconds') or 0:,.0f}",
     ]

@@ -1,4 +1,4 @@
-"""Tiny random models in place of pre-trained ones, and one sweep of every method that many tests read."""
+"""Tiny random models in place of pre-trained ones, and one sweep of Table 1's methods that many tests read."""
 
 import csv
 import gc
@@ -58,7 +58,7 @@ def configure(models, tmp_path_factory):
     """Makes the configuration of a tiny run. All share one store, unless given another."""
     root = tmp_path_factory.mktemp("runs")
     file = root / "bench.toml"
-    file.write_text(tomli_w.dumps(models.settings() | {"methods": ["all"], "tasks": ["demo"], "cache_dir": "store"}))
+    file.write_text(tomli_w.dumps(models.settings() | {"methods": ["table1"], "tasks": ["demo"], "cache_dir": "store"}))
 
     def make(**settings):
         return harness.load_config(file, **{"out": tmp_path_factory.mktemp("out")} | settings)
@@ -69,7 +69,7 @@ def configure(models, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sweep(configure):
-    """Every method at 2x and 3x, timed."""
+    """Table 1's methods at 2x and 3x, timed."""
     config = configure(timing=True, figures=True)
     results = harness.run(config)
     plan = harness.plan(config)

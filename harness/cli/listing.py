@@ -33,7 +33,8 @@ def methods(
             return
         for method in described:
             defaults = (f"{name}={json.dumps(schema.get('default'))}" for name, schema in method["options"].items())
-            typer.echo(f"{method['name']}: {method['summary']}\n    {', '.join(defaults)}")
+            family = f" ({method['family']})" * bool(method["family"])
+            typer.echo(f"{method['name']}{family}: {method['summary']}\n    {', '.join(defaults)}")
 
 
 def tasks() -> None:

@@ -25,10 +25,10 @@ from harness.cli.parts import (
 )
 from reports.errors import InputError
 
-Methods = Annotated[str | None, option("all, table1 (the default), or names.", "NAME,...")]
+Methods = Annotated[str | None, option("all, table1 (the default), families, or names.", "NAME,...")]
 Task = Annotated[str | None, option("glue, demo, or names: see `bench tasks`. With --train, its name.", "NAME,...")]
 Speedups = Annotated[str | None, option("Target speed-ups, each above 1. Default: 2,3.", "X,...")]
-Match = Annotated[str | None, option("The speed-up that targets refer to.", "layers|flops")]
+Match = Annotated[str | None, option("The speed-up that targets refer to.", "layers|flops|latency|throughput")]
 Calibrate = Annotated[str | None, option("Whose inputs the knobs are set on.", "scored|holdout")]
 Seeds = Annotated[str | None, option("Training seeds. Default: 0.", "N,...")]
 Preset = Annotated[str | None, option("Default: paper with a GPU, laptop without, smoke for demo.", "NAME")]
@@ -76,6 +76,7 @@ def run(
     runtime: Runtime = None,
     cache_dir: CacheDir = None,
     config: ConfigFile = None,
+    perturb: Annotated[list[str] | None, option("Also score noisy inputs, at the same knobs.", "typos")] = None,
     timing: Annotated[bool | None, option("Measure the clock. Default: yes.", None, "--timing/--no-timing")] = None,
     out: Annotated[Path | None, option("The run folder. Default: under ./runs.", "DIR")] = None,
     dry_run: Annotated[bool, option("List the jobs, what is stored, and the time.", None, "--dry-run")] = False,

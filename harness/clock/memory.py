@@ -16,6 +16,7 @@ import torch
 from harness.device import Device
 from harness.models.families import FAMILIES
 from harness.models.saving import load_predictor
+from harness.plugins import installed
 from harness.runtime.choice import Runtime
 from harness.runtime.runner import Runner
 from harness.tasks.task import Inputs
@@ -64,6 +65,7 @@ def _measure(folder: str, texts: list[list[str]], where: str, precision: str, ru
     import_module(f"harness.runtime.{runtime}")
     for name in (name.replace("-", "_") for name in FAMILIES):
         import_module(f"transformers.models.{name}.modeling_{name}")
+    installed()  # the methods' own heads
     before = psutil.Process().memory_info().rss
     runner = Runner(load_predictor(Path(folder)), device, runtime)
     gc.collect()

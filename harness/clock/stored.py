@@ -66,7 +66,7 @@ def _chosen_rows(
     results: Results, methods: Sequence[str], tasks: Sequence[str], splits: Sequence[str], seeds: Sequence[int]
 ) -> list[Row]:
     rows = results.rows
-    names = chosen_methods(methods, [row.method for row in rows])
+    names = chosen_methods(methods, rows)
     filters: dict[str, Sequence[object]] = {
         "method": names and ["baseline", *names],
         "task": task_names(tasks, results.tasks),

@@ -18,7 +18,8 @@ from harness.device import Device
 from harness.errors import RuntimeMismatch
 from harness.exits import Evidence, ExitRule, Knob, Policy
 from harness.models.encoder import Encoder
-from harness.models.predictor import Classifier, Head, Predictor, new_linear
+from harness.models.heads import Head, new_linear
+from harness.models.predictor import Classifier, Predictor
 from harness.models.saving import save_predictor
 from harness.models.tokens import Tokenizer
 from harness.runtime.runner import Runner

@@ -25,6 +25,7 @@ from reports import metrics
 from reports.records import Row
 
 ROWS, ROWS_RUN = 100, 20
+INT8_TOLERANCE = 0.1
 
 
 class Breach(Exception):
@@ -99,7 +100,9 @@ def runtimes_agree(trial: Trial) -> None:
                 answers, where = runner.run(evaluation.inputs, size, policy, rows=rows), f"on {runtime} at batch {size}"
                 trace.confirm(answers, policy, exact=True)
                 gap = np.nanmax(np.abs(answers.stage_logits - trace.logits[:, rows]))
-                require(gap <= FLOAT32_TOLERANCE, f"logits differ by {gap:.2g} {where}")
+                require(
+                    gap <= (INT8_TOLERANCE if trace.int8 else FLOAT32_TOLERANCE), f"logits differ by {gap:.2g} {where}"
+                )
 
 
 def costs_are_real(trial: Trial) -> None:

@@ -22,6 +22,8 @@ class StandIns:
     four: str
     distilled: str
     """A DistilBERT of 6."""
+    shared: str
+    """An ALBERT of 12."""
 
     @classmethod
     def save(cls, root: Path) -> "StandIns":
@@ -29,10 +31,11 @@ class StandIns:
         words = sorted({word for (text,) in demo.generate()["train"].inputs.texts for word in text.split()})
         distilled = transformers.DistilBertConfig(n_layers=6, dim=32, hidden_dim=64, n_heads=2)
         return cls(
-            base=_save(root / "base", _bert(12, 32), words),
-            small=_save(root / "small", _bert(2, 16), words[::-1]),
-            four=_save(root / "four", _bert(4, 32), words),
+            base=_save(root / "base", transformers.BertConfig(**_sizes(12, 32)), words),
+            small=_save(root / "small", transformers.BertConfig(**_sizes(2, 16)), words[::-1]),
+            four=_save(root / "four", transformers.BertConfig(**_sizes(4, 32)), words),
             distilled=_save(root / "six", distilled, words),
+            shared=_save(root / "shared", transformers.AlbertConfig(embedding_size=16, **_sizes(12, 32)), words),
         )
 
     def settings(self) -> dict[str, Any]:
@@ -52,14 +55,14 @@ class StandIns:
             "options": {
                 "bert-small": {"checkpoints": {"6": self.distilled}},
                 "cascadebert": {"small_model": self.small},
+                "albert": {"model": self.shared},
+                "albert-pabee": {"model": self.shared},
             },
         }
 
 
-def _bert(depth: int, width: int) -> Any:
-    return transformers.BertConfig(
-        num_hidden_layers=depth, hidden_size=width, intermediate_size=2 * width, num_attention_heads=2
-    )
+def _sizes(depth: int, width: int) -> dict[str, int]:
+    return {"num_hidden_layers": depth, "hidden_size": width, "intermediate_size": 2 * width, "num_attention_heads": 2}
 
 
 def _save(folder: Path, config: Any, words: list[str]) -> str:

@@ -12,7 +12,7 @@ from harness.contract.checks import CHECKS, Breach, Trial
 from harness.contract.stand_ins import StandIns
 from harness.errors import describe
 from harness.layers import load_config
-from harness.registry import Plugins, method_class
+from harness.registry import Plugins, Registry
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,14 @@ def verify_method(
         options: By method, as in `bench.toml`. A checkpoint that a plugin's own option names is loaded as it is.
         cache_dir: A store for several calls to share. By default nothing is kept.
     """
-    name, faults = method_class(name.lower(), plugins).name, {}
+    name, faults = Registry(plugins).named(name.lower()).name, {}
     with tempfile.TemporaryDirectory() as scratch, _quiet():
         folder, by_method = Path(scratch), dict(options or {})
-        settings: dict[str, Any] = {"training": by_method.pop("training", {}), "options": by_method, "plugins": list(plugins)}
+        settings: dict[str, Any] = {
+            "training": by_method.pop("training", {}),
+            "options": by_method,
+            "plugins": list(plugins),
+        }
         settings = merged(StandIns.save(folder).settings(), settings)
         settings |= {"cache_dir": cache_dir or folder / "store", "timed_rows": 4}
         load_config(**settings | {"tasks": ["demo"]})  # a bad option is no fault of the method's

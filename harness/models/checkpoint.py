@@ -16,7 +16,8 @@ from harness.digest import digest
 from harness.errors import describe
 from harness.models.encoder import Encoder
 from harness.models.families import FAMILIES, USUAL_SETTINGS
-from harness.models.predictor import Classifier, Head, new_linear
+from harness.models.heads import Head, new_linear
+from harness.models.predictor import Classifier
 from harness.models.tokens import Tokenizer
 from reports.errors import InputError
 

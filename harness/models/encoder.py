@@ -4,6 +4,7 @@ Shapes: L layers, T tokens in all, B examples, width D.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,9 +13,24 @@ from transformers.activations import get_activation
 
 from harness.cost import Shape
 from harness.models.dropout import dropout
-from harness.models.families import FAMILIES
+from harness.models.families import FAMILIES, LayerParts
 from harness.models.packing import Layout, attend
 from harness.models.tokens import Batch, Tokenizer, Tokens
+
+
+@dataclass(frozen=True)
+class Walk:
+    """All that a batch's tokens went through."""
+
+    layout: Layout
+    states: list[Tensor]
+    """Each [T, D]: the embeddings, then each layer's output."""
+    projections: list[tuple[Tensor, Tensor, Tensor]]
+    """Each layer's queries, keys and values, each [T, A, E]."""
+
+    def by_head(self, layer: int) -> list[Tensor]:
+        """A layer's queries, keys and values, each padded to [B, A, S, E]. `layout.mask` [B, S] tells the tokens."""
+        return [self.layout.pad(part).transpose(1, 2).float() for part in self.projections[layer]]
 
 
 class Encoder(nn.Module):
@@ -29,6 +45,7 @@ class Encoder(nn.Module):
         self.family = FAMILIES[model.config.model_type]
         self.activation_name: str = getattr(model.config, self.family.activation)
         self.activation = get_activation(self.activation_name)
+        self.head_size = self.shape.width // self.shape.heads
 
     @property
     def layers(self) -> nn.ModuleList:
@@ -38,36 +55,98 @@ class Encoder(nn.Module):
     def shape(self) -> Shape:
         return self.family.shape(self.model.config)
 
+    @property
+    def parts(self) -> list[LayerParts]:
+        """Each layer's linear layers and norms, by the same names in every family."""
+        return [self.family.parts_of(layer) for layer in self.layers]
+
+    @property
+    def layer_shapes(self) -> list[Shape]:
+        """Each layer's own sizes, which pruning sets apart from `shape`."""
+        shape, size = self.shape, self.head_size
+        return [
+            replace(
+                shape, heads=parts.query.out_features // size, head_size=size, feed_forward=parts.expand.out_features
+            )
+            for parts in self.parts
+        ]
+
+    @property
+    def narrowed(self) -> bool:
+        return any(layer.token_flops() != self.shape.token_flops() for layer in self.layer_shapes)
+
+    @property
+    def linears(self) -> list[nn.Linear]:
+        """Every linear layer of the layers, once."""
+        return list(dict.fromkeys(part for parts in self.parts for part in parts if isinstance(part, nn.Linear)))
+
     def truncate(self, depth: int) -> None:
         """Keep layers 1 to `depth`."""
         if not 1 <= depth <= len(self.layers):
             raise ValueError(f"Can't keep {depth} layers of {len(self.layers)}.")
-        del self.layers[depth:]
-        self.model.config.num_hidden_layers = depth
+        self.keep_layers(range(1, depth + 1))
+
+    def keep_layers(self, numbers: Sequence[int]) -> None:
+        """Keep those layers, counted from 1."""
+        layers = self.layers
+        kept = [layers[number - 1] for number in numbers]
+        del layers[:]
+        layers.extend(kept)
+        self.model.config.num_hidden_layers = len(kept)
+
+    def narrow(self, index: int, heads: Sequence[int], units: Sequence[int]) -> None:
+        """Cut the matrices of the layer at that index down to those heads and feed-forward units, at least one each."""
+        parts, size = self.parts[index], self.head_size
+        columns = [head * size + offset for head in heads for offset in range(size)]
+        for kept, writers, reader in (
+            (columns, (parts.query, parts.key, parts.value), parts.attention_output),
+            (list(units), (parts.expand,), parts.contract),
+        ):
+            for linear in writers:
+                linear.weight, linear.bias = (
+                    nn.Parameter(values.data[kept]) for values in (linear.weight, linear.bias)
+                )
+                linear.out_features = len(kept)
+            reader.weight, reader.in_features = nn.Parameter(reader.weight.data[:, kept]), len(kept)
 
     def forward(self, batch: Batch, layers: Sequence[nn.Module] | None = None) -> Tensor:
         """[L, B, D] the first token's state after each layer. `layers` stand in for the encoder's own."""
         *lower, top = self.layers if layers is None else layers
-        tokens = batch.tokens(self.tokenizer)
-        layout = Layout(tokens.lengths, self.model.device)
-        hidden = Embedder(self).packed(tokens, layout)
+        hidden, layout = self._embed(batch)
         states = []
         for layer in lower:
-            hidden = self._layer(layer, hidden, hidden, layout)
+            hidden, _ = self._layer(layer, hidden, hidden, layout)
             states.append(hidden[layout.first])
         # Nothing reads the other tokens after the top layer, which needs only their keys and values.
-        return torch.stack([*states, self._layer(top, hidden[layout.first], hidden, layout)])
+        return torch.stack([*states, self._layer(top, hidden[layout.first], hidden, layout)[0]])
 
-    def _layer(self, layer: nn.Module, wanted: Tensor, hidden: Tensor, layout: Layout) -> Tensor:
-        """The layer's output for the `wanted` tokens, which attend to `hidden` [T, D]."""
+    def walk(self, batch: Batch, layers: Sequence[nn.Module] | None = None) -> Walk:
+        """Like a call, for a loss that reads more than the first token."""
+        hidden, layout = self._embed(batch)
+        walk = Walk(layout, [hidden], [])
+        for layer in self.layers if layers is None else layers:
+            hidden, projected = self._layer(layer, hidden, hidden, layout)
+            query, key, value = (part.unflatten(1, (-1, self.head_size)) for part in projected)
+            walk.states.append(hidden)
+            walk.projections.append((query, key, value))
+        return walk
+
+    def _embed(self, batch: Batch) -> tuple[Tensor, Layout]:
+        tokens = batch.tokens(self.tokenizer)
+        layout = Layout(tokens.lengths, self.model.device)
+        return Embedder(self).packed(tokens, layout), layout
+
+    def _layer(self, layer: nn.Module, wanted: Tensor, hidden: Tensor, layout: Layout) -> tuple[Tensor, list[Tensor]]:
+        """The layer's output for the `wanted` tokens, which attend to `hidden` [T, D], and its three projections."""
         family, config, parts = self.family, self.model.config, self.family.parts_of(layer)
         rate = getattr(config, family.hidden_dropout) * self.training
         attention_rate = getattr(config, family.attention_dropout) * self.training
         query, key, value = parts.query(wanted), parts.key(hidden), parts.value(hidden)
-        attended = parts.attention_output(attend(query, key, value, layout, config.num_attention_heads, attention_rate))
+        heads = query.shape[1] // self.head_size
+        attended = parts.attention_output(attend(query, key, value, layout, heads, attention_rate))
         mixed = parts.attention_norm(wanted + dropout(attended, rate * family.drops_attention_output))
         output = parts.contract(self.activation(parts.expand(mixed)))
-        return parts.output_norm(mixed + dropout(output, rate * family.drops_output))
+        return parts.output_norm(mixed + dropout(output, rate * family.drops_output)), [query, key, value]
 
 
 class Embedder(nn.Module):

@@ -8,14 +8,16 @@ import tokenizers
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
 from transformers.initialization import no_init_weights
 
-from harness.models.predictor import Head, Predictor
+from harness.models.heads import Head
+from harness.models.predictor import Predictor
 
 
 def is_plain(predictor: Predictor) -> bool:
-    """Whether it is one whole encoder under the head that transformers gives its family."""
+    """Whether it is one whole encoder, neither narrowed nor quantised, under its family's usual head."""
     stage, *others = predictor.stages
     usual_head = type(stage.head) is Head and stage.head.activation_name == stage.encoder.family.pooler_activation
-    return not others and usual_head and stage.stop == len(stage.encoder.layers)
+    encoder = stage.encoder
+    return not others and usual_head and stage.stop == len(encoder.layers) and not (encoder.narrowed or predictor.int8)
 
 
 def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
@@ -27,7 +29,7 @@ def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
     config.problem_type = "regression" if outputs == 1 else "single_label_classification"
     with no_init_weights():
         model = AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
-    parts = [stage.encoder.model, stage.head.pooler, stage.head.linear]
+    parts = [stage.encoder.model, stage.head.get_submodule("pooler"), stage.head.linear]
     paths = [model.base_model_prefix, *stage.encoder.family.head]
     model.load_state_dict(
         {f"{path}.{name}": w for path, part in zip(paths, parts, strict=True) for name, w in part.state_dict().items()}

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from harness.device import Device
+from harness.models.heads import CustomHead, Head, answer
 from harness.models.packing import Layout
 from harness.models.predictor import Predictor, Stage
 from harness.models.tokens import Tokens
@@ -25,26 +26,31 @@ class OnnxState:
     arrays: dict[str, np.ndarray]
     """The next graph's inputs that are by token, each [tokens, ...]."""
     layout: Layout
+    firsts: tuple[Tensor, ...] = ()
+    """Each [examples, width]: the first token after each layer so far, where heads run in torch."""
 
     def keep(self, examples: np.ndarray) -> "OnnxState":
         layout, tokens = self.layout.keep(examples)
-        return OnnxState({name: array[tokens.numpy()] for name, array in self.arrays.items()}, layout)
+        arrays = {name: array[tokens.numpy()] for name, array in self.arrays.items()}
+        return OnnxState(arrays, layout, tuple(first[examples] for first in self.firsts))
 
 
 class OnnxStage:
     """A stage's session, with as many threads as torch has."""
 
-    def __init__(self, stage: Stage, continued: bool) -> None:
+    def __init__(self, stage: Stage, continued: bool, head: Head | CustomHead, in_torch: bool) -> None:
+        self.head, in_graph = head, None if in_torch or isinstance(head, CustomHead) else head
+        self.in_torch = in_graph is None
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         # Each session has its own threads, which would otherwise spin on the cores that the next stage needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # A session that is made from bytes keeps them, beside its own copy of the weights.
         with tempfile.TemporaryDirectory() as folder:
-            onnx.save_model(stage_model(stage, continued), file := Path(folder, "stage.onnx"))
+            onnx.save_model(stage_model(stage, continued, in_graph), file := Path(folder, "stage.onnx"))
             self.session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         self.inputs = [value.name for value in self.session.get_inputs()]
-        self.heads = stage.encoder.shape.heads
+        self.heads = frozenset(layer.heads for layer in stage.encoder.layer_shapes[stage.start : stage.stop])
         self.positions = partial(stage.encoder.family.positions, stage.encoder.model.config)
 
     def begin(self, tokens: Tokens) -> OnnxState:
@@ -57,14 +63,19 @@ class OnnxStage:
         arrays = state.arrays | (
             _alone(layout.tokens, heads) if len(layout.lengths) == 1 else layout_inputs(layout, heads)
         )
-        logits, *carried = self.session.run(None, {name: arrays[name] for name in self.inputs})
-        return torch.from_numpy(logits), OnnxState({"hidden": carried[0]} if carried else {}, layout)
+        outputs = self.session.run(None, {name: arrays[name] for name in self.inputs})
+        if not self.in_torch:
+            return torch.from_numpy(outputs[0]), OnnxState({"hidden": outputs[1]} if outputs[1:] else {}, layout)
+        *firsts, hidden = map(torch.from_numpy, outputs)
+        state = OnnxState({"hidden": outputs[-1]}, layout, (*state.firsts, *firsts))
+        return answer(self.head, state.firsts, lambda: hidden, layout), state
 
 
 @cache
-def _alone(length: int, heads: int) -> dict[str, np.ndarray]:
+def _alone(length: int, heads: frozenset[int]) -> dict[str, np.ndarray]:
     return layout_inputs(Layout(np.array([length]), torch.device("cpu")), heads)
 
 
 def load(predictor: Predictor, device: Device) -> list[OnnxStage]:
-    return [OnnxStage(*stage) for stage in zip(predictor.stages, predictor.continued, strict=True)]
+    stages = zip(predictor.stages, predictor.continued, predictor.copy_heads(device.where), strict=True)
+    return [OnnxStage(*stage, in_torch=predictor.custom) for stage in stages]

@@ -4,6 +4,7 @@ Shapes: B examples, padded to S tokens, A heads of size E, width D = A * E.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,8 +12,10 @@ from onnx import ModelProto, TensorProto
 from torch import nn
 
 from harness.models.encoder import Encoder
+from harness.models.heads import Head
 from harness.models.predictor import Predictor, Stage
 from harness.runtime.onnx_graph import Graph
+from reports.errors import InputError
 
 TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 
@@ -40,13 +43,12 @@ class PaddedGraph(Graph):
         return self.embeddings(encoder, "input_ids", types, self.node("Add", so_far, self.whole(before)))
 
     def padded_layer(self, encoder: Encoder, layer: nn.Module, hidden: str) -> str:
-        parts, shape = encoder.family.parts_of(layer), encoder.shape
-        size = shape.width // shape.heads
+        parts, size = encoder.family.parts_of(layer), encoder.head_size
         query, key, value = (
-            self.transpose(self.reshape(self.linear(part, hidden), 0, 0, shape.heads, size), 0, 2, 1, 3)
+            self.transpose(self.reshape(self.linear(part, hidden), 0, 0, -1, size), 0, 2, 1, 3)
             for part in (parts.query, parts.key, parts.value)
         )
-        attended = self.reshape(self.transpose(self.weigh(query, key, value, size), 0, 2, 1, 3), 0, 0, shape.width)
+        attended = self.reshape(self.transpose(self.weigh(query, key, value, size), 0, 2, 1, 3), 0, 0, -1)
         return self.rest_of_layer(encoder, parts, self.linear(parts.attention_output, attended), hidden)
 
 
@@ -56,9 +58,13 @@ def padded_model(stage: Stage, continued: bool) -> ModelProto:
     hidden = "hidden" if stage.start else graph.embedded(encoder)
     for layer in encoder.layers[stage.start : stage.stop]:
         hidden = graph.padded_layer(encoder, layer, hidden)
-    first = graph.node("Gather", hidden, graph.whole(0), axis=1)
-    inputs = dict.fromkeys(TOKENS, (TensorProto.INT64, ["B", "S"]))
-    return graph.finish(stage, first, hidden if continued else None, inputs, ["B", "S"])
+    if not isinstance(head := stage.head, Head):
+        raise InputError(f"The head {head.kind!r} has no ONNX form. Export this model without --onnx.")
+    logits = graph.logits(head, graph.node("Gather", hidden, graph.whole(0), axis=1)), ["B", head.linear.out_features]
+    state: list[int | str] = ["B", "S", encoder.shape.width]
+    inputs: dict[str, Any] = dict.fromkeys(TOKENS, (TensorProto.INT64, ["B", "S"]))
+    outputs: dict[str, Any] = {"logits": logits} | ({"state": (hidden, state)} if continued else {})
+    return graph.finish(inputs | {"hidden": (TensorProto.FLOAT, state)}, outputs)
 
 
 def save_onnx(predictor: Predictor, folder: Path) -> None:

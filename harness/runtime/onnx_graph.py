@@ -12,8 +12,11 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from harness.cost import Shape
+from harness.device import has_int8
 from harness.models.encoder import Encoder
 from harness.models.families import LayerParts
+from harness.models.heads import Head
+from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
 from harness.models.packing import Layout
 from harness.models.predictor import Stage
 
@@ -22,13 +25,11 @@ PROJECTIONS = ("queries", "keys", "values")
 Signature = tuple[int, Sequence[int | str]]
 INPUTS: dict[str, Signature] = {
     **dict.fromkeys(["ids", "types", "positions"], (TensorProto.INT64, ["T"])),
-    **dict.fromkeys(PROJECTIONS, (TensorProto.INT64, ["B", "A", "S"])),
-    "unpad": (TensorProto.INT64, ["T", "A"]),
     "first": (TensorProto.INT64, ["B"]),
     "grid": (TensorProto.INT64, ["B", "S"]),
     "mask": (TensorProto.FLOAT, ["B", 1, 1, "S"]),
 }
-"""The tokens, and what `layout_inputs` gives. A graph takes only those that it uses."""
+"""The tokens, and with `head_inputs` what `layout_inputs` gives. A graph takes only those that it uses."""
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "gelu": ("Gelu", {}),
     "gelu_new": ("Gelu", {"approximate": "tanh"}),
@@ -37,17 +38,23 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 }
 
 
-def layout_inputs(layout: Layout, heads: int) -> dict[str, np.ndarray]:
+def head_inputs(heads: int) -> dict[str, Signature]:
+    """Those that depend on a layer's number of heads, and are named for it."""
+    padding: dict[str, Signature] = {f"{name}{heads}": (TensorProto.INT64, ["B", heads, "S"]) for name in PROJECTIONS}
+    return {**padding, f"unpad{heads}": (TensorProto.INT64, ["T", heads])}
+
+
+def layout_inputs(layout: Layout, head_counts: frozenset[int]) -> dict[str, np.ndarray]:
     """Indices into rows of size E, with which one Gather both pads and transposes, and a mask to add to the scores."""
-    grid, head = layout.grid.numpy(), np.arange(heads)
+    grid, mask = layout.grid.numpy(), np.where(layout.mask.numpy(), np.float32(0), -np.inf)
     example, position = np.divmod(layout.slots.numpy()[:, None], grid.shape[1])
-    return {
-        "first": layout.starts,
-        "grid": grid,
-        **{name: (3 * grid[:, None] + part) * heads + head[:, None] for part, name in enumerate(PROJECTIONS)},
-        "unpad": (example * heads + head) * grid.shape[1] + position,
-        "mask": np.where(layout.mask.numpy(), np.float32(0), -np.inf)[:, None, None],
-    }
+    arrays = {"first": layout.starts, "grid": grid, "mask": mask[:, None, None]}
+    for heads in head_counts:
+        head = np.arange(heads)
+        for part, name in enumerate(PROJECTIONS):
+            arrays[f"{name}{heads}"] = (3 * grid[:, None] + part) * heads + head[:, None]
+        arrays[f"unpad{heads}"] = (example * heads + head) * grid.shape[1] + position
+    return arrays
 
 
 class Graph:
@@ -80,10 +87,28 @@ class Graph:
     def product(self, value: str, weight: Tensor) -> str:
         return self.node("MatMul", value, self.constant(weight))
 
+    def products(self, value: str, *layers: nn.Linear) -> str:
+        """The layers' outputs side by side, without their biases."""
+        if not is_int8(layers[0]):
+            return self.product(value, torch.cat([layer.weight for layer in layers]).T)
+        levels = LEVELS if has_int8() else LEVELS // 2  # as in the packed runtime
+        if (limit := layers[0].get_buffer("input_limit")) is None:
+            reach = self.node("ReduceMax", self.node("Abs", value), self.constant(np.array([-1])))
+        else:
+            value, reach = self.node("Clip", value, self.constant(-limit), self.constant(limit)), self.constant(limit)
+        step = self.node("Div", self.node("Max", reach, self.number(TINY)), self.number(levels))
+        zero = self.constant(np.array(levels + 1, np.uint8))
+        whole = self.node("QuantizeLinear", self.node("Div", value, step), self.number(1), zero)
+        weights = self.constant(torch.cat([weight_integers(layer) for layer in layers]).T)
+        sums = self.node("Cast", self.node("MatMulInteger", whole, weights, zero), to=TensorProto.FLOAT)
+        steps = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers]) / LEVELS
+        return self.node("Mul", self.node("Mul", sums, self.constant(steps)), step)
+
+    def number(self, value: float) -> str:
+        return self.constant(np.array(value, np.float32))
+
     def linear(self, layer: nn.Linear, value: str, bias: Tensor | None = None) -> str:
-        return self.node(
-            "Add", self.product(value, layer.weight.T), self.constant(layer.bias if bias is None else bias)
-        )
+        return self.node("Add", self.products(value, layer), self.constant(layer.bias if bias is None else bias))
 
     def norm(self, norm: nn.LayerNorm, value: str) -> str:
         weights = self.constant(norm.weight), self.constant(norm.bias)
@@ -107,17 +132,21 @@ class Graph:
         total = self.norm(tables.LayerNorm, self.node("Add", total, look_up(tables.position_embeddings, positions)))
         return self.linear(projection, total) if projection else total
 
-    def layer(self, encoder: Encoder, layer: nn.Module, hidden: str, *, first_only: bool) -> str:
+    def layer(self, encoder: Encoder, index: int, hidden: str, *, first_only: bool) -> str:
         """[T, D], or [B, D] for the first tokens alone."""
-        parts, shape = encoder.family.parts_of(layer), encoder.shape
+        parts, shape = encoder.parts[index], encoder.layer_shapes[index]
         wanted = self.node("Gather", hidden, "first") if first_only else hidden
-        attended = (
-            self._attend_first(parts, shape, wanted, hidden) if first_only else self._attend(parts, shape, hidden)
-        )
-        # Softmax is blind to the keys' bias. The values' passes through it whole, and so joins the next bias.
-        bias = parts.attention_output(parts.value.bias)
-        output = self.linear(parts.attention_output, self.reshape(attended, -1, shape.width), bias)
-        return self.rest_of_layer(encoder, parts, output, wanted)
+        if first_only and not is_int8(parts.key):
+            attended = self.reshape(self._attend_first(parts, shape, wanted, hidden), -1, parts.value.out_features)
+        else:
+            attended = self.reshape(self._attend(parts, shape, hidden), -1, parts.value.out_features)
+            attended = self.node("Gather", attended, "first") if first_only else attended
+        # Softmax is blind to the keys' bias. The values' passes through it whole, and in float joins the next bias.
+        if is_int8(output := parts.attention_output):
+            attended = self.linear(output, self.node("Add", attended, self.constant(parts.value.bias)))
+        else:
+            attended = self.linear(output, attended, output(parts.value.bias))
+        return self.rest_of_layer(encoder, parts, attended, wanted)
 
     def rest_of_layer(self, encoder: Encoder, parts: LayerParts, attended: str, hidden: str) -> str:
         mixed = self.norm(parts.attention_norm, self.node("Add", attended, hidden))
@@ -126,16 +155,15 @@ class Graph:
 
     def _attend(self, parts: LayerParts, shape: Shape, hidden: str) -> str:
         """[T, A, E]"""
-        size = shape.width // shape.heads
-        fused = torch.cat([parts.query.weight, parts.key.weight, parts.value.weight])
-        projected = self.reshape(self.product(hidden, fused.T), -1, size)
-        query, key, value = (self.node("Gather", projected, index) for index in PROJECTIONS)  # [B, A, S, E]
+        size, heads = shape.head_size, shape.heads
+        projected = self.reshape(self.products(hidden, parts.query, parts.key, parts.value), -1, size)
+        query, key, value = (self.node("Gather", projected, f"{name}{heads}") for name in PROJECTIONS)  # [B, A, S, E]
         query = self.node("Add", query, self.constant(parts.query.bias.view(-1, 1, size)))
-        return self.node("Gather", self.reshape(self.weigh(query, key, value, size), -1, size), "unpad")
+        return self.node("Gather", self.reshape(self.weigh(query, key, value, size), -1, size), f"unpad{heads}")
 
     def _attend_first(self, parts: LayerParts, shape: Shape, first: str, hidden: str) -> str:
         """[B, A, E]. A lone query can take on the keys' weights, and its result the values', sparing the rest."""
-        heads, width, size = shape.heads, shape.width, shape.width // shape.heads
+        heads, width, size = shape.heads, shape.width, shape.head_size
 
         def by_head(value: str, weights: Tensor) -> str:
             return self.transpose(self.product(self.transpose(value, 1, 0, 2), weights), 1, 0, 2)
@@ -148,32 +176,44 @@ class Graph:
 
     def weigh(self, query: str, key: str, value: str, size: int) -> str:
         scores = self.node("MatMul", query, self.transpose(key, 0, 1, 3, 2))
-        scaled = self.node("Mul", scores, self.constant(np.array(size**-0.5, np.float32)))
+        scaled = self.node("Mul", scores, self.number(size**-0.5))
         return self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
 
+    def logits(self, head: Head, first: str) -> str:
+        return self.linear(head.linear, self.activation(head.activation_name, self.linear(head.pooler, first)))
+
     def finish(
-        self, stage: Stage, first: str, hidden: str | None, inputs: Mapping[str, Signature], tokens: list[str]
+        self, inputs: Mapping[str, Signature], outputs: Mapping[str, tuple[str, Sequence[int | str]]]
     ) -> ModelProto:
-        """Add the head, and declare the outputs and those of the inputs that are used. `tokens` are a state's axes."""
-        head, built = stage.head, self.model.graph
-        pooled = self.activation(head.activation_name, self.linear(head.pooler, first))
-        self.node("Identity", self.linear(head.linear, pooled), output="logits")
-        state: Signature = TensorProto.FLOAT, [*tokens, stage.encoder.shape.width]
-        built.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["B", head.linear.out_features]))
-        if hidden:
-            built.output.append(helper.make_tensor_value_info(self.node("Identity", hidden, output="state"), *state))
-        used, inputs = {name for node in built.node for name in node.input}, {**inputs, "hidden": state}
+        """Declare those of the inputs that are used, and the outputs: for each name, its value and its axes."""
+        built = self.model.graph
+        for name, (value, axes) in outputs.items():
+            output = self.node("Identity", value, output=name)
+            built.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, axes))
+        used = {name for node in built.node for name in node.input}
         built.input.extend(helper.make_tensor_value_info(name, *inputs[name]) for name in inputs if name in used)
         return self.model
 
 
-def stage_model(stage: Stage, continued: bool) -> ModelProto:
-    """Gives `logits` [B, outputs], and if another stage continues from it `state`, which that takes as `hidden`."""
+def stage_model(stage: Stage, continued: bool, head: Head | None) -> ModelProto:
+    """Gives `logits` [B, outputs], and if another stage continues from it `state`, which that takes as `hidden`.
+
+    Without a head it gives `state`, and as `first0`, `first1`, ... the first token after each of its layers.
+    """
     graph, encoder = Graph(), stage.encoder
-    hidden = "hidden" if stage.start else graph.embeddings(encoder, "ids", "types", "positions")
+    state: list[int | str] = ["T", encoder.shape.width]
+    hidden, whole = (
+        "hidden" if stage.start else graph.embeddings(encoder, "ids", "types", "positions"),
+        continued or not head,
+    )
+    outputs: dict[str, tuple[str, Any]] = {}
     for index in range(stage.start, stage.stop):
-        hidden = graph.layer(
-            encoder, encoder.layers[index], hidden, first_only=index == stage.stop - 1 and not continued
-        )
-    first = graph.node("Gather", hidden, "first") if continued else hidden
-    return graph.finish(stage, first, hidden if continued else None, INPUTS, ["T"])
+        hidden = graph.layer(encoder, index, hidden, first_only=index == stage.stop - 1 and not whole)
+        if not head:
+            outputs[f"first{index}"] = graph.node("Gather", hidden, "first"), ["B", state[1]]
+    if head:
+        first = graph.node("Gather", hidden, "first") if whole else hidden
+        outputs["logits"] = graph.logits(head, first), ["B", head.linear.out_features]
+    by_heads = {name: kind for layer in encoder.layer_shapes for name, kind in head_inputs(layer.heads).items()}
+    inputs: dict[str, Any] = INPUTS | by_heads | {"hidden": (TensorProto.FLOAT, state)}
+    return graph.finish(inputs, outputs | ({"state": (hidden, state)} if whole else {}))

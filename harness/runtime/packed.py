@@ -7,17 +7,15 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from harness.device import Device, has_bf16
+from harness.device import Device
 from harness.models.encoder import Embedder, Encoder
+from harness.models.heads import CustomHead, Head, answer
 from harness.models.packing import Layout, attend
-from harness.models.predictor import Head, Predictor
+from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
-
-FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", ""), "tanh": ("tanh", "")}
-"""oneDNN's operation and algorithm, by transformers' name."""
+from harness.runtime.products import Linear, product
 
 PASS_TOKENS = {"cpu": 24, "cuda": 4096}
 """What one more pass through a layer costs however few its tokens, in tokens' worth of time. A CPU has to stream the
@@ -41,45 +39,18 @@ def _filled(values: Tensor, rows: int) -> Tensor:
     return nn.functional.pad(values, (0, 0, 0, rows - len(values))) if values.is_cpu and len(values) < rows else values
 
 
-class Linear:
-    """One or more linear layers on the same input, as a single product."""
-
-    def __init__(self, device: Device, *layers: nn.Linear) -> None:
-        self.weight = torch.cat([layer.weight.detach() for layer in layers]).to(device.where, device.dtype)
-        self.bias = torch.cat([layer.bias.detach() for layer in layers]).to(device.where, device.dtype)
-        on_cpu = device.where.type == "cpu" and torch.backends.mkldnn.is_available()
-        if on_cpu and (device.precision == "fp32" or has_bf16(device.where)):
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
-
-    def __call__(self, hidden: Tensor) -> Tensor:
-        if self.weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, "none", [], "")
-        return nn.functional.linear(hidden, self.weight, self.bias)
-
-    def activated(self, hidden: Tensor, name: str, activation: nn.Module) -> Tensor:
-        if self.weight.is_mkldnn and name in FUSED_ACTIVATIONS:
-            operation, algorithm = FUSED_ACTIVATIONS[name]
-            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, operation, [], algorithm)
-        return activation(self(hidden))
-
-    def added_to(self, residual: Tensor, hidden: Tensor) -> Tensor:
-        if self.weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise.binary(hidden, residual, self.weight, self.bias, "add")
-        return self(hidden).add_(residual)
-
-
 class PackedLayer:
     """One transformer layer in two parts: the projections, which every token needs, and the rest."""
 
     def __init__(self, encoder: Encoder, layer: nn.Module, device: Device) -> None:
         parts = encoder.family.parts_of(layer)
-        self.heads = encoder.shape.heads
-        self.query_key_value = Linear(device, parts.query, parts.key, parts.value)
-        self.attention_output = Linear(device, parts.attention_output)
+        self.heads = parts.query.out_features // encoder.head_size
+        self.query_key_value = product(device, parts.query, parts.key, parts.value)
+        self.attention_output = product(device, parts.attention_output)
         self.attention_norm = deepcopy(parts.attention_norm).to(device.where, device.dtype)
-        self.expand = Linear(device, parts.expand)
+        self.expand = product(device, parts.expand)
         self.activation = encoder.activation_name, encoder.activation
-        self.contract = Linear(device, parts.contract)
+        self.contract = product(device, parts.contract)
         self.output_norm = deepcopy(parts.output_norm).to(device.where, device.dtype)
 
     def __call__(self, hidden: Tensor, layout: Layout) -> Tensor:
@@ -124,11 +95,14 @@ class PackedState:
     layout: Layout
     projected: Tensor | None = None
     """[T, 3D] where the last layer is unfinished. `hidden` is then that layer's input."""
+    firsts: tuple[Tensor, ...] = ()
+    """Each [B, D]: the first token after each layer so far, where a head may read them."""
 
     def keep(self, examples: np.ndarray) -> "PackedState":
         layout, tokens = self.layout.keep(examples)
         projected = None if self.projected is None else self.projected.index_select(0, tokens)
-        return PackedState(self.hidden.index_select(0, tokens), layout, projected)
+        firsts = tuple(first.index_select(0, layout.send(examples)) for first in self.firsts)
+        return PackedState(self.hidden.index_select(0, tokens), layout, projected, firsts)
 
 
 class PackedEncoder:
@@ -150,28 +124,37 @@ class PackedStage:
     """Layers `start + 1` to `stop`, and a head."""
 
     encoder: PackedEncoder
-    head: PackedHead
+    head: PackedHead | CustomHead
     start: int
     stop: int
+    collects: bool
+    """Whether some head of the predictor reads every layer's first token."""
 
     def begin(self, tokens: Tokens) -> PackedState:
         return self.encoder.embed(tokens)
 
     def run(self, state: PackedState, leaving: float) -> tuple[Tensor, PackedState]:
-        hidden, layout = state.hidden, state.layout
+        hidden, layout, firsts, head = state.hidden, state.layout, state.firsts, self.head
         *lower, top = self.encoder.layers[self.start : self.stop]
         if state.projected is not None:
             hidden = self.encoder.layers[self.start - 1].finish(hidden, state.projected, layout)
         for layer in lower:
             hidden = layer(hidden, layout)
-        projected = top.project(hidden)
-        if leaving == 1 or first_tokens_pay(
-            leaving, layout.tokens, len(layout.lengths), PASS_TOKENS[layout.device.type]
-        ):
-            first = top.finish(hidden, projected, layout, first_only=True)
-            return self.head(first), PackedState(hidden, layout, projected)
-        hidden = top.finish(hidden, projected, layout)
-        return self.head(hidden.index_select(0, layout.first)), PackedState(hidden, layout)
+            firsts += (hidden.index_select(0, layout.first),) if self.collects else ()
+        projected: Tensor = top.project(hidden)
+        put_off = (isinstance(head, PackedHead) or head.reads != "tokens") and (
+            leaving == 1
+            or first_tokens_pay(leaving, layout.tokens, len(layout.lengths), PASS_TOKENS[layout.device.type])
+        )
+        if put_off:
+            firsts += (top.finish(hidden, projected, layout, first_only=True),)
+        else:
+            hidden = top.finish(hidden, projected, layout)
+            firsts += (hidden.index_select(0, layout.first),)
+        state = PackedState(hidden, layout, projected if put_off else None, firsts if self.collects else ())
+        if isinstance(head, PackedHead):
+            return head(firsts[-1]), state
+        return answer(head, firsts, lambda: hidden[: layout.tokens], layout), state
 
 
 def first_tokens_pay(leaving: float, tokens: int, examples: int, pass_tokens: int) -> bool:
@@ -185,8 +168,11 @@ def first_tokens_pay(leaving: float, tokens: int, examples: int, pass_tokens: in
 def load(predictor: Predictor, device: Device) -> list[PackedStage]:
     encoders = {encoder: PackedEncoder(encoder, device) for encoder in predictor.encoders}
     heads = predictor.copy_heads(device.where)
-    poolers = {pooler: Linear(Device(device.where), pooler) for pooler in {head.pooler for head in heads}}
+    standard = {head.pooler for head in heads if isinstance(head, Head)}
+    poolers = {pooler: Linear(Device(device.where), pooler) for pooler in standard}
+    collects = any(isinstance(head, CustomHead) and head.reads == "layers" for head in heads)
+    loaded = (PackedHead(head, poolers[head.pooler]) if isinstance(head, Head) else head for head in heads)
     return [
-        PackedStage(encoders[stage.encoder], PackedHead(head, poolers[head.pooler]), stage.start, stage.stop)
-        for stage, head in zip(predictor.stages, heads, strict=True)
+        PackedStage(encoders[stage.encoder], head, stage.start, stage.stop, collects)
+        for stage, head in zip(predictor.stages, loaded, strict=True)
     ]

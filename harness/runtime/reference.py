@@ -13,7 +13,9 @@ from transformers.masking_utils import create_bidirectional_mask
 
 from harness.device import Device
 from harness.models.encoder import Embedder, Encoder
-from harness.models.predictor import Head, Predictor
+from harness.models.heads import CustomHead, Head, answer
+from harness.models.packing import Layout
+from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 
 
@@ -24,10 +26,12 @@ class PaddedState:
     hidden: Tensor
     """[B, S, D]"""
     lengths: np.ndarray
+    firsts: tuple[Tensor, ...] = ()
+    """Each [B, D]: the first token after each layer so far."""
 
     def keep(self, examples: np.ndarray) -> "PaddedState":
-        lengths = self.lengths[examples]
-        return PaddedState(self.hidden[torch.from_numpy(examples), : lengths.max()], lengths)
+        lengths, kept = self.lengths[examples], torch.from_numpy(examples)
+        return PaddedState(self.hidden[kept, : lengths.max()], lengths, tuple(first[kept] for first in self.firsts))
 
 
 class ReferenceEncoder:
@@ -45,12 +49,13 @@ class ReferenceEncoder:
 
     def advance(self, state: PaddedState, start: int, stop: int) -> PaddedState:
         """Run layers `start + 1` to `stop`."""
-        hidden = state.hidden
+        hidden, firsts = state.hidden, state.firsts
         real = torch.from_numpy(np.arange(hidden.shape[1]) < state.lengths[:, None]).to(self.device.where)
         mask = create_bidirectional_mask(self.config, hidden, real)
         for layer in self.layers[start:stop]:
             hidden = layer(hidden, mask)
-        return PaddedState(hidden, state.lengths)
+            firsts += (hidden[:, 0].clone(),)
+        return PaddedState(hidden, state.lengths, firsts)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class ReferenceStage:
     """Layers `start + 1` to `stop`, each for every token, and a head."""
 
     encoder: ReferenceEncoder
-    head: Head
+    head: Head | CustomHead
     start: int
     stop: int
 
@@ -67,7 +72,8 @@ class ReferenceStage:
 
     def run(self, state: PaddedState, leaving: float) -> tuple[Tensor, PaddedState]:
         state = self.encoder.advance(state, self.start, self.stop)
-        return self.head(state.hidden[:, 0]), state
+        layout = Layout(state.lengths, state.hidden.device)
+        return answer(self.head, state.firsts, lambda: state.hidden[layout.mask], layout), state
 
 
 def load(predictor: Predictor, device: Device) -> list[ReferenceStage]:

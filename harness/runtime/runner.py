@@ -32,7 +32,7 @@ class LoadedStage(Protocol):
         """The state of a batch before the first layer. A state's `keep(examples)` is that of those examples alone."""
 
     def run(self, state: Any, leaving: float) -> tuple[Tensor, Any]:
-        """Logits [examples, outputs] and the new state, of which a share of about `leaving` will not be used."""
+        """[examples, outputs + signals] and the new state, of which a share of about `leaving` will not be used."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Answers:
     """[stages, examples, outputs]; NaN at the stages that an example never reached."""
     exits: np.ndarray
     """[examples] the stage that answered, from 0."""
+    stage_signals: np.ndarray | None = None
+    """[stages, examples, signals], where any head gives some."""
 
     @property
     def logits(self) -> np.ndarray:
@@ -57,7 +59,9 @@ class Answers:
         rows = np.concatenate([part.rows for part in parts])
         order = rows.argsort(kind="stable")
         logits = np.concatenate([part.stage_logits for part in parts], axis=1)
-        return cls(rows[order], logits[:, order], np.concatenate([part.exits for part in parts])[order])
+        given = [part.stage_signals for part in parts if part.stage_signals is not None]
+        signals = np.concatenate(given, axis=1)[:, order] if given else None
+        return cls(rows[order], logits[:, order], np.concatenate([part.exits for part in parts])[order], signals)
 
 
 def token_batches(lengths: np.ndarray, rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
@@ -81,6 +85,7 @@ class Runner:
         self.tokenizers = [stage.encoder.tokenizer for stage in predictor.stages]
         self.continued = predictor.continued
         self.outputs = predictor.stages[0].head.linear.out_features
+        self.signals = max(stage.head.signals for stage in predictor.stages)
 
     def batches(self, inputs: Inputs, rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
         return token_batches(self.tokenizers[0].encode(inputs).lengths, rows, batch_size)
@@ -102,7 +107,8 @@ class Runner:
     @fused_attention()
     def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
         last = len(self.stages) - 1
-        logits = np.full((last + 1, len(rows), self.outputs), np.nan)
+        said = np.full((last + 1, len(rows), self.outputs + self.signals), np.nan)
+        logits, signals = said[..., : self.outputs], said[..., self.outputs :] if self.signals else None
         exits = np.full(len(rows), last)
         lengths, hashes = self.tokenizers[0].encode(inputs).lengths[rows], inputs.hashes[rows]
         active, state = np.arange(len(rows)), None
@@ -113,10 +119,11 @@ class Runner:
                 output, state = stage.run(state, policy.leaving[index] if policy else 0)
             else:
                 output, state = stage.run(state, 1)[0], None
-            logits[index, active] = output.cpu().numpy()  # the one place where the host waits for a GPU
+            said[index, active, : output.shape[1]] = output.cpu().numpy()  # the one place where a GPU is waited for
             if policy is None or index == last:
                 continue
-            seen = Evidence(logits[: index + 1, active], lengths[active], hashes[active])
+            so_far = None if signals is None else signals[: index + 1, active]
+            seen = Evidence(logits[: index + 1, active], lengths[active], hashes[active], so_far)
             leaving = policy.rule.exits(seen, policy.knob)
             exits[active[leaving]] = index
             active = active[~leaving]
@@ -124,4 +131,4 @@ class Runner:
                 break
             if state is not None and leaving.any():
                 state = state.keep(np.flatnonzero(~leaving))
-        return Answers(rows, logits, exits)
+        return Answers(rows, logits, exits, signals)

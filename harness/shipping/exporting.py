@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.clock.entrants import Entrant
 from harness.config import Config
+from harness.method import Method
 from harness.models.plain import is_plain, save_plain
 from harness.models.saving import load_predictor, save_predictor
 from harness.planning import Entry
@@ -78,6 +79,14 @@ def write_export(
     """An earlier export's own files are replaced, once the new ones are whole. Other files stay."""
     predictor, setup = load_predictor(entrant.folder), entry.footing.setup
     plain, runtime = is_plain(predictor), entrant.runtime if entrant.runtime != "transformers" else None
+    signals = max(stage.head.signals for stage in predictor.stages)
+    rule = (
+        rule_record(entry.node, entrant.policy, config, signals)
+        if entry.node and entrant.policy and not plain
+        else None
+    )
+    jobs = (node.job for node in (entry.node.lineage() if entry.node else ()))
+    plugins = dict.fromkeys(origin(type(job)) for job in jobs if isinstance(job, Method))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch)
         if plain:
@@ -91,7 +100,7 @@ def write_export(
         manifest = Manifest(
             method=entry.method.name,
             title=entry.method.title,
-            plugin=origin(type(entry.method)),
+            plugin=" and ".join(filter(None, plugins)),
             task=setup.task.name,
             metric=setup.task.metric,
             labels=setup.task.labels,
@@ -101,7 +110,7 @@ def write_export(
             backbone=setup.backbone.name,
             backbone_revision=setup.backbone.revision,
             layout="transformers" if plain else "stages",
-            rule=rule_record(entry.node, entrant.policy) if entry.node and entrant.policy and not plain else None,
+            rule=rule,
             runtime=runtime or config.runtime,
             precision=entrant.precision or config.precision,
             batch_size=config.eval_batch_size,

@@ -186,6 +186,7 @@ def _measure(
         knob=policy.knob if policy else None,
         exit_counts=np.bincount(entrant.exits).tolist(),
         parameters=entrant.parameters,
+        size_bytes=timed[0].disk_bytes if timed else None,
         predictions=pack(predicted),
         title=entrant.title,
         kind="baseline",

@@ -78,7 +78,7 @@ def recommend(
     stored = StoredRun(run, cache_dir, data_dir)
     Device.choose(stored.config.device, stored.config.precision)  # refuses a device that this machine lacks
     column = stored.column(task, split, seed)
-    wanted = chosen_methods(methods, [row.method for row in column])
+    wanted = chosen_methods(methods, column)
     rows = merge({"run": stored.results.model_copy(update={"rows": column})}, wanted).rows
     if rows[0].kind != "baseline":
         raise InputError("This run's baseline failed, so there is nothing to compare with. Repeat `bench run`.")
@@ -222,7 +222,7 @@ class Contest:
             "certifying": len(self.judge.certifying),
             "seen": len(self.split) - len(self.judge.rows),
             "repeats": int((~self.judge.distinct[self.judge.certifying]).sum()),
-            "available": self.footing.data.available[self.split_name],
+            "available": self.footing.data.available[self.split_name.partition("+")[0]],
         }
 
     def _rows_needed(self, decision: Decision[Option], records: dict[Option, Candidate]) -> int | None:

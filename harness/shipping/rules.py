@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from harness.config import Config
 from harness.cost import Shape
 from harness.exits import Evidence, Policy
 from harness.graph import Node
@@ -20,16 +21,18 @@ PROBES = 12
 """Stored exports are checked through `_probe`, so it must never change."""
 
 
-def rule_record(node: Node, policy: Policy) -> Rule:
+def rule_record(node: Node, policy: Policy, config: Config, signals: int) -> Rule:
     setup, jobs = node.footing.setup, (needed.job for needed in node.lineage())
     return Rule(
         knob_name=policy.rule.knob.name,
         knob=policy.knob,
         leaving=policy.leaving,
         options={job.name: job.model_dump(mode="json") for job in jobs if isinstance(job, Method)},
+        composed={name: entry.method for name, entry in config.compose.items()},
+        signals=signals,
         train_rows=setup.train_rows,
         backbone_shape=asdict(setup.backbone.shape),
-        probe=_probe(policy, setup.task.outputs),
+        probe=_probe(policy, setup.task.outputs, signals),
     )
 
 
@@ -37,10 +40,10 @@ def policy_of(manifest: Manifest, record: Rule, predictor: Predictor, plugins: P
     known = registered_methods(plugins)
 
     def method(name: str) -> Method:
-        if name not in known:
+        if (base := record.composed.get(name, name)) not in known:
             way_out = "Give that file as --plugin" if manifest.plugin.endswith(".py") else "Install it"
-            raise InputError(f"This model's exit rule needs the method {name!r}, of {manifest.plugin}. {way_out}.")
-        return known[name].parse(record.options.get(name, {}), f"{name} option")
+            raise InputError(f"This model's exit rule needs the method {base!r}, of {manifest.plugin}. {way_out}.")
+        return known[base].parse(record.options.get(name, {}), f"{name} option")
 
     task = Task(name=manifest.task, title=manifest.task, metric=manifest.metric, labels=manifest.labels)
     backbone = Checkpoint(
@@ -53,7 +56,7 @@ def policy_of(manifest: Manifest, record: Rule, predictor: Predictor, plugins: P
     setup = Setup(task=task, train_rows=record.train_rows, backbone=backbone, checkpoint=find, method=method)
     rule = method(manifest.method).exit_rule(setup)
     policy = rule and Policy(rule, record.knob, record.leaving)
-    if not policy or not np.allclose(_probe(policy, task.outputs), record.probe, rtol=1e-9, atol=1e-12):
+    if not policy or not np.allclose(_probe(policy, task.outputs, record.signals), record.probe, rtol=1e-9, atol=1e-12):
         raise InputError(
             f"The exit rule of {manifest.method} is not the one that this model was exported with. Use that version "
             f"of {manifest.plugin or 'accelbench'}, or export the model again."
@@ -61,10 +64,14 @@ def policy_of(manifest: Manifest, record: Rule, predictor: Predictor, plugins: P
     return policy
 
 
-def _probe(policy: Policy, outputs: int) -> list[float]:
+def _probe(policy: Policy, outputs: int, signals: int) -> list[float]:
     draw, stages = np.random.RandomState(0), len(policy.leaving)
     steps = draw.standard_normal((stages, PROBES, outputs)) * np.geomspace(0.02, 4, PROBES)[:, None]
     lengths, hashes = draw.randint(3, 128, PROBES), draw.random_sample(PROBES)
-    seen = [Evidence(steps.cumsum(0)[:count], lengths, hashes) for count in range(1, stages)]
+    more = draw.random_sample((stages, PROBES, signals))
+    seen = [
+        Evidence(steps.cumsum(0)[:count], lengths, hashes, more[:count] if signals else None)
+        for count in range(1, stages)
+    ]
     said = [[policy.rule.measure(so_far), policy.rule.exits(so_far, policy.knob)] for so_far in seen]
     return np.nan_to_num(np.array(said, float)).ravel().tolist()

@@ -16,9 +16,9 @@ from harness.errors import describe
 from harness.exits import Policy
 from harness.models.checkpoint import Checkpoint, folder_revision
 from harness.models.predictor import Predictor
-from harness.models.saving import load_predictor
+from harness.models.saving import UnknownHead, load_predictor
 from harness.options import Options
-from harness.registry import Plugins
+from harness.registry import Plugins, registered_methods
 from harness.runtime.choice import Runtime, device_for, has_onnx
 from harness.runtime.runner import Answers, Runner
 from harness.shipping.rules import policy_of
@@ -122,7 +122,8 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
         raise InputError(f"This export was measured at {manifest.max_length} tokens. Leave out --max-length.")
     runtime, device = _where(asked, manifest)
     if manifest and manifest.layout == "stages":
-        predictor, labels, revision = _stages(folder), manifest.labels, folder_revision(folder)
+        registered_methods(plugins)  # and with them their own heads
+        predictor, labels, revision = _stages(folder, manifest), manifest.labels, folder_revision(folder)
     else:
         found = Checkpoint.find(str(folder if folder.is_dir() else model), asked.max_length, fine_tuned=True)
         predictor, revision = Predictor([found.load_fine_tuned()]), found.revision
@@ -140,9 +141,11 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
     )
 
 
-def _stages(folder: Path) -> Predictor:
+def _stages(folder: Path, manifest: Manifest) -> Predictor:
     try:
         return load_predictor(folder)
+    except UnknownHead as error:
+        raise InputError(f"{error} Install {manifest.plugin}, or give it as --plugin.") from error
     except Exception as error:  # json, tokenizers, safetensors and torch share no base class
         raise InputError(f"The export {folder} is damaged ({describe(error)}). Copy or export it again.") from error
 

@@ -15,7 +15,7 @@ from harness import Inputs, Predictor
 from harness.clock.memory import peak_resident
 from harness.clock.race import Lane, Race
 from harness.runtime.onnx_graph import Graph
-from harness.runtime.packed import Linear
+from harness.runtime.products import Linear
 from harness.runtime.runner import Runner
 
 NAMES = ["input_ids", "attention_mask", "token_type_ids"]

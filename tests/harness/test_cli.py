@@ -45,7 +45,10 @@ def test_set_reaches_the_method(sweep, run):
         ("--speedups 2,1", "'1' for setting 'speedups': Input should be greater than 1"),
         ("--speedups two", "'two'"),
         ("--seeds -1", "'-1'"),
-        ("--match time", "'layers' or 'flops'"),
+        ("--match time", "'flops', 'latency' or 'throughput'"),
+        ("--match latency", "needs the clock"),
+        ("--perturb accents", "'typos'"),
+        ("--methods int8 --set int8.of=int8", "needs itself"),
         ("--set pkd.alfa=1", "Did you mean 'alpha'?"),
         ("--set pkd.alpha", "METHOD.OPTION=VALUE"),
         ("--set cascadebert.small_model=no/such-model", "'no/such-model'"),
@@ -100,7 +103,7 @@ def test_a_dry_run_lists_what_is_stored_and_does_nothing(sweep, run, trained, tm
 
 def test_methods_and_tasks_are_listed(bench):
     names = [method["name"] for method in json.loads(bench("methods", "--json").stdout)]
-    assert names == ["baseline", "bert-nl", "bert-small", "pkd", "theseus", "deebert", "pabee", "cascadebert"]
+    assert names[:8] == ["baseline", "bert-nl", "bert-small", "pkd", "theseus", "deebert", "pabee", "cascadebert"]
     assert 'layer_map="skip"' in bench("methods").stdout
     assert re.search(r"sst2 +SST-2 +accuracy +dev +negative, positive", bench("tasks").stdout)
 

@@ -3,6 +3,7 @@ import pytest
 import harness
 from harness.store import Store
 from harness.tasks import demo
+from reports.records import TABLE1
 
 
 def test_an_interrupted_entry_leaves_nothing_and_is_made_again(tmp_path):
@@ -36,7 +37,7 @@ def changed_by(configure):
     [{"seeds": [1]}, {"max_train": 255}, {"max_length": 9}, {"precision": "bf16"}, {"training": {"epochs": 2}}],
 )
 def test_the_footing_is_in_every_key(changed_by, settings):
-    assert changed_by(**settings) == set(harness.registered_methods())
+    assert changed_by(**settings) == set(TABLE1)
 
 
 def test_a_change_reaches_the_models_that_depend_on_it_and_no_others(changed_by, models):
@@ -55,7 +56,7 @@ def test_one_changed_training_label_changes_every_key(changed_by, monkeypatch):
     splits = demo.generate()
     splits["train"].labels[harness.load_task("demo", max_train=1).train.ids] ^= 1
     monkeypatch.setattr(demo, "generate", lambda: splits)
-    assert changed_by() == set(harness.registered_methods())
+    assert changed_by() == set(TABLE1)
 
 
 def test_a_trace_is_keyed_by_its_runtime_and_inputs(configure):

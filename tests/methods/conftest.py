@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import harness
 from harness.trace import Trace
 
 
@@ -22,3 +23,17 @@ def trace_of():
         return Trace(logits=logits, layers=layers, flops=layers, lengths=lengths, hashes=hashes)
 
     return make
+
+
+@pytest.fixture
+def trained_model(configure):
+    """A method's predictor at 2x, after one update."""
+
+    def train(method):
+        work = harness.plan(configure(methods=[method], speedups=[2], max_train=16))
+        [(_, entry)] = work.entries.values()
+        for node in entry.node.lineage():
+            node.train(work.store)
+        return work.evaluation(entry, "dev").predictor()
+
+    return train

@@ -8,11 +8,12 @@ from harness import Device
 from harness.contract.checks import CHECKS
 from harness.runtime import packed
 from harness.runtime.runner import Runner
+from reports.records import TABLE1
 
 METHODS = list(harness.registered_methods())
 POINTS = [
     (method, target)
-    for method in METHODS
+    for method in TABLE1
     for target in (2, 3)
     if (method, target) not in (("baseline", 3), ("bert-small", 3))
 ]
@@ -76,5 +77,6 @@ def test_the_order_of_the_methods_changes_no_answer(sweep, configure, tmp_path):
     [("cpu", "bf16"), *(pytest.param("cuda", name, marks=pytest.mark.gpu) for name in ("fp32", "bf16", "fp16"))],
 )
 def test_every_method_trains_and_runs_in_other_precisions(configure, device, precision):
-    config = configure(device=device, precision=precision, timing=True, max_train=32, max_eval=16, speedups=[2])
+    sizes = {"max_train": 16, "max_eval": 8, "timed_rows": 8, "speedups": [2]}
+    config = configure(methods=["all"], device=device, precision=precision, **sizes)
     assert [(row.method, row.reason) for row in harness.run(config).failed] == []

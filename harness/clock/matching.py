@@ -1,0 +1,112 @@
+"""Targets on the clock: the measurements that depths, widths and knobs are solved from. A run times the result."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from harness.clock.race import Lane, Race, settle
+from harness.config import Config
+from harness.cost import Shape
+from harness.device import Device
+from harness.digest import digest
+from harness.exits import Evidence, ExitRule, Knob, Policy
+from harness.models.checkpoint import Checkpoint
+from harness.models.int8 import quantise
+from harness.models.predictor import Classifier, Predictor
+from harness.runtime.choice import libraries
+from harness.runtime.runner import RUNTIME_VERSION, Runner
+from harness.store import Store
+from harness.tasks.task import Inputs
+from harness.trace import Trace
+
+log = logging.getLogger(__name__)
+BUDGET_SHARE = 0.1
+"""Of `timing_seconds`, for each race."""
+
+
+class AtStage(ExitRule):
+    """Every example leaves at one stage, counted from 1."""
+
+    knob = Knob(name="stage", exit_when=">=", low=1, high=np.inf, discrete=True)
+
+    def measure(self, seen: Evidence) -> np.ndarray:
+        return np.full(len(seen.lengths), len(seen.logits))
+
+
+@dataclass(frozen=True, eq=False)
+class Stopwatch:
+    """Races against the whole backbone on some inputs. Each finding is stored, so a repeated run solves alike."""
+
+    backbone: Checkpoint
+    inputs: Inputs
+    device: Device
+    config: Config
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.sort(np.random.RandomState(0).permutation(len(self.inputs))[: self.config.timed_rows])
+
+    def of_shape(self, shape: Shape) -> float:
+        """The speed-up of the backbone cut to a shape. Time doesn't depend on which weights are kept."""
+
+        def measure() -> float:
+            model = self.backbone.load(2, shape.depth)
+            for index in range(1 if shape.shared else shape.depth):
+                model.encoder.narrow(index, range(shape.heads), range(shape.feed_forward))
+            for linear in model.encoder.linears if shape.int8 else ():
+                quantise(linear, linear.weight.abs().max())
+            return 1 / self._shares(self._runner(model), [None], f"{shape.depth} layers of {shape.heads} heads")[0]
+
+        return self._stored(asdict(shape), measure)
+
+    def knob(self, model: object, runner: Callable[[], Runner], trace: Trace, rule: ExitRule, target: float) -> float:
+        """Solved on the time to each stage, and then once more, corrected by a race at that knob.
+
+        Args:
+            model: JSON data that tells the model and its rule from others.
+        """
+        stages, examples = range(1, len(trace.logits) + 1), np.arange(len(trace.lengths))
+        whole = self.backbone.shape.classifier_flops(self.backbone.tokenizer.encode(self.inputs).lengths, 2)
+
+        def to_each_stage() -> list[float]:
+            forced = [Policy(AtStage(), last, tuple(float(stage == last) for stage in stages)) for last in stages]
+            return np.maximum.accumulate(self._shares(runner(), forced, "to each stage")).tolist()
+
+        def solve() -> float:
+            costs = np.outer(self._stored(model, to_each_stage), whole)
+            first = trace.solve(rule, costs, whole, target)
+            expected = costs[trace.exits(rule, first), examples][self.rows].sum() / whole[self.rows].sum()
+            [measured] = self._shares(runner(), [trace.policy(rule, first)], f"a knob for {target:g}x")
+            return trace.solve(rule, costs * measured / expected, whole, target)
+
+        return self._stored([model, target], solve)
+
+    def _runner(self, model: Classifier) -> Runner:
+        return Runner(Predictor([model]), self.device, self.config.runtime)
+
+    def _shares(self, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
+        """The time under each policy, as a share of the whole backbone's."""
+        whole = self._runner(self.backbone.load(2))
+        batches = whole.batches(
+            self.inputs, self.rows, 1 if self.config.match == "latency" else self.config.eval_batch_size
+        )
+        runs = [(whole, None), *((runner, policy) for policy in policies)]
+        lanes = [Lane(partial(one.run_batch, self.inputs, policy=policy), batches) for one, policy in runs]
+        settle([race := Race(lanes, self.device, f"matching: {title}")], BUDGET_SHARE * self.config.timing_seconds)
+        if errors := [lane.error for lane in lanes if lane.error]:
+            raise errors[0]
+        return [1 / race.speedup(lane).value for lane in lanes[1:]]
+
+    def _stored(self, what: object, measure: Callable[[], Any]) -> Any:
+        config, store = self.config, Store(self.config.store_folder)
+        runtime = [config.runtime, RUNTIME_VERSION, [version(name) for name in libraries(config.runtime)]]
+        work = [self.backbone.revision, config.max_length, self.inputs.fingerprint, config.timed_rows]
+        machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]
+        key = digest(["stopwatch", what, runtime, work, machine])
+        store.ensure(key, lambda _: {"title": "a measurement for --match", "value": measure()})
+        return store.entry(key)["value"]

@@ -1,0 +1,89 @@
+"""The packed runtime's matrix products: on a CPU oneDNN's, with pre-packed weights, in float or in int8."""
+
+import torch
+from torch import Tensor, nn
+
+from harness.device import Device, has_bf16, has_int8
+from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
+
+FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", ""), "tanh": ("tanh", "")}
+"""oneDNN's operation and algorithm, by transformers' name."""
+
+
+class Linear:
+    """One or more linear layers on the same input, as a single product."""
+
+    def __init__(self, device: Device, *layers: nn.Linear) -> None:
+        self.weight = torch.cat([layer.weight.detach() for layer in layers]).to(device.where, device.dtype)
+        self.bias = torch.cat([layer.bias.detach() for layer in layers]).to(device.where, device.dtype)
+        on_cpu = device.where.type == "cpu" and torch.backends.mkldnn.is_available()
+        if on_cpu and (device.precision == "fp32" or has_bf16(device.where)):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        if self.weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, "none", [], "")
+        return nn.functional.linear(hidden, self.weight, self.bias)
+
+    def activated(self, hidden: Tensor, name: str, activation: nn.Module) -> Tensor:
+        if self.weight.is_mkldnn and name in FUSED_ACTIVATIONS:
+            operation, algorithm = FUSED_ACTIVATIONS[name]
+            return torch.ops.mkldnn._linear_pointwise(hidden, self.weight, self.bias, operation, [], algorithm)
+        return activation(self(hidden))
+
+    def added_to(self, residual: Tensor, hidden: Tensor) -> Tensor:
+        if self.weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise.binary(hidden, residual, self.weight, self.bias, "add")
+        return self(hidden).add_(residual)
+
+
+class Int8Linear:
+    """As `Linear`, on integers: unsigned inputs, signed weights, and sums in 32 bits.
+
+    A processor without int8 dot products adds pairs of products in 16 bits, which these could overflow. There the
+    inputs lose their last bit.
+    """
+
+    def __init__(self, device: Device, *layers: nn.Linear) -> None:
+        if device.where.type != "cpu":
+            raise NotImplementedError("int8 runs on a CPU. Give --device cpu.")
+        self.weight = torch.ops.onednn.qlinear_prepack(torch.cat([weight_integers(layer) for layer in layers]), None)
+        self.steps = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers]) / LEVELS
+        self.zeros = torch.zeros(len(self.steps), dtype=torch.long)
+        self.bias = torch.cat([layer.bias.detach() for layer in layers])
+        self.limit, self.levels = layers[0].get_buffer("input_limit"), LEVELS if has_int8() else LEVELS // 2
+        self.middle = torch.tensor(self.levels + 1.5)  # a cast cuts the fraction off, so a half more rounds
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        values = hidden.float()
+        if self.limit is None:
+            step = values.abs().amax(1, keepdim=True).clamp_(min=TINY).div_(self.levels)
+        else:
+            values, step = values.clamp(-self.limit, self.limit), self.limit.clamp(min=TINY) / self.levels
+        whole = torch.addcdiv(self.middle, values, step).to(torch.uint8)
+        sums = torch.ops.onednn.qlinear_pointwise(
+            whole,
+            1.0,
+            self.levels + 1,
+            self.weight,
+            self.steps,
+            self.zeros,
+            None,
+            1.0,
+            0,
+            torch.float32,
+            "none",
+            [],
+            "",
+        )
+        return torch.addcmul(self.bias, sums, step, out=sums).to(hidden.dtype)
+
+    def activated(self, hidden: Tensor, name: str, activation: nn.Module) -> Tensor:
+        return activation(self(hidden))
+
+    def added_to(self, residual: Tensor, hidden: Tensor) -> Tensor:
+        return self(hidden).add_(residual)
+
+
+def product(device: Device, *layers: nn.Linear) -> Linear | Int8Linear:
+    return (Int8Linear if is_int8(layers[0]) else Linear)(device, *layers)

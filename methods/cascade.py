@@ -1,0 +1,43 @@
+"""A cascade of any static methods' models, as they are. The first that is confident answers."""
+
+from typing import Any
+
+from pydantic import Field
+
+from harness import Context, ExitRule, InputError, Method, Needs, Predictor, Setup
+from methods.cascadebert import Confident
+
+
+class Cascade(Method):
+    """Other methods' models in a row, with one threshold of confidence."""
+
+    name = "cascade"
+    title = "Plain cascade"
+    family = "cascades"
+    regression = False
+
+    stages: tuple[str | dict[str, Any], ...] = Field(default=({"method": "bert-nl", "at": 6}, "baseline"), min_length=2)
+    """Each a method's name, or a table of its `method`, the target that it is made for as `at`, and any options."""
+
+    def needs(self, setup: Setup) -> Needs:
+        found = {}
+        for number, stage in enumerate(self.stages, 1):
+            options = {"method": stage} if isinstance(stage, str) else dict(stage)
+            method, target = setup.method(str(options.pop("method", ""))), options.pop("at", 2)
+            if method.dynamic(setup):
+                raise InputError(
+                    f"Stage {number} of {self.name} is {method.name}, which is dynamic. Name a static one."
+                )
+            method = method.parse(method.model_dump(exclude_unset=True) | options, f"{method.name} option")
+            found[f"stage {number}"] = method.for_target(setup, float(target))
+        return found
+
+    def work(self, setup: Setup) -> float:
+        return 0
+
+    def train(self, context: Context) -> Predictor:
+        models = (context.predictor(f"stage {number}") for number in range(1, len(self.stages) + 1))
+        return Predictor(stage for model in models for stage in model.stages)
+
+    def exit_rule(self, setup: Setup) -> ExitRule:
+        return Confident()

@@ -1,0 +1,93 @@
+"""Head pruning (Michel et al. 2019): the baseline loses its least important attention heads, with no retraining.
+
+Departures from the authors' code: the matrices are really cut, each layer keeps a head, and importance is measured on
+the holdout.
+"""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from harness import Batch, Classifier, Context, Declined, Method, Needs, Predictor, Setup, nearest, task_loss
+
+Share = Annotated[float, Field(gt=0, le=1)]
+BATCH_SIZE = 16
+
+
+def importance(model: Classifier, context: Context, rows: int) -> tuple[list[Tensor], list[Tensor]]:
+    """By layer, each head's and each feed-forward unit's sum over tokens of |o . dLoss/do|, o being its output."""
+    outputs: list[Tensor] = []
+    readers = [reader for parts in model.encoder.parts for reader in (parts.attention_output, parts.contract)]
+    sizes = [model.encoder.head_size, 1] * len(model.encoder.layers)
+    hooks = [reader.register_forward_pre_hook(lambda _, given: outputs.append(given[0])) for reader in readers]
+    totals = [torch.zeros(reader.in_features // size) for reader, size in zip(readers, sizes, strict=True)]
+    sample = np.random.RandomState(context.seed).permutation(len(context.holdout))[:rows]
+    for chosen in np.array_split(sample, math.ceil(len(sample) / BATCH_SIZE)):
+        outputs.clear()
+        with context.device.autocast():
+            logits = model(Batch(context.holdout.inputs, chosen))
+        loss = len(chosen) * task_loss(logits, torch.tensor(context.holdout.labels[chosen]).to(logits.device))
+        for total, size, output, gradient in zip(
+            totals, sizes, outputs, torch.autograd.grad(loss, outputs), strict=True
+        ):
+            total += (output.detach() * gradient).float().unflatten(1, (-1, size)).sum(2).abs().sum(0).cpu()
+    for hook in hooks:
+        hook.remove()
+    return totals[::2], totals[1::2]
+
+
+def survivors(scores: list[Tensor], count: int) -> list[list[int]]:
+    """By layer, the `count` best of all layers, once each layer's scores are at unit length. Each keeps its best."""
+    scaled = torch.cat([normalize(one, dim=0).index_fill(0, one.argmax(), math.inf) for one in scores])
+    kept = torch.zeros(len(scaled), dtype=torch.bool).index_fill(0, scaled.topk(max(count, len(scores))).indices, True)
+    return [part.nonzero()[:, 0].tolist() for part in kept.split([len(one) for one in scores])]
+
+
+def counts_by_round(start: int, end: int, step: float) -> list[int]:
+    """What is left after each round, which removes that share of the first number."""
+    return [*range(start, end, -max(round(step * start), 1))[1:], end]
+
+
+class HeadPruning(Method):
+    """The baseline without its least important heads."""
+
+    name = "head-pruning"
+    title = "Head pruning"
+    family = "pruning"
+    shortfall = "attention is only about a third of a layer's cost, and without retraining it can't lose all its heads"
+
+    heads: PositiveInt | None = None
+    """How many to keep, as a mean over the layers. By default, the number nearest the target."""
+    least_share: Share = 0.5
+    """The default keeps at least this share of the heads."""
+    step: Share = 0.1
+    """The share that a round removes, before importance is measured again."""
+    importance_rows: PositiveInt = 2000
+    """Of the holdout."""
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        if (shape := setup.backbone.shape).shared:
+            raise Declined("the backbone's layers share their heads")
+        counts, size = range(shape.heads, math.ceil(self.least_share * shape.heads) - 1, -1), shape.width // shape.heads
+        heads = self.heads or nearest(counts, lambda n: setup.speedup(replace(shape, heads=n, head_size=size)), target)
+        return self.model_copy(update={"heads": min(heads, shape.heads)})
+
+    def needs(self, setup: Setup) -> Needs:
+        return {"baseline": setup.method("baseline")}
+
+    def work(self, setup: Setup) -> float:
+        return min(self.importance_rows / setup.train_rows, 0.25) / self.step * setup.backbone.shape.token_flops()
+
+    def train(self, context: Context) -> Predictor:
+        model, shape = context.classifier("baseline").to(context.device.where), context.setup.backbone.shape
+        for count in counts_by_round(shape.depth * shape.heads, shape.depth * (self.heads or 0), self.step):
+            of_heads, _ = importance(model, context, self.importance_rows)
+            for index, heads in enumerate(survivors(of_heads, count)):
+                model.encoder.narrow(index, heads, range(shape.feed_forward))
+        return Predictor([model])

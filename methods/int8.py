@@ -1,0 +1,66 @@
+"""Dynamic int8: any method's trained model with 8-bit weights, and inputs scaled to 8 bits at each call. No training.
+
+Departures from PyTorch's dynamic quantisation: weights have a scale for each row, not for each matrix, and inputs one
+for each token, so that an example's answer doesn't depend on its batch. The word embeddings are stored in 8 bits too.
+Attention, norms and heads stay in floating point.
+"""
+
+from dataclasses import replace
+from typing import Self
+
+from pydantic import PositiveFloat
+
+from harness import Context, Declined, ExitRule, Method, Needs, Predictor, Setup, quantise
+
+
+def require_cpu(setup: Setup) -> None:
+    if setup.device != "cpu":
+        raise Declined("the int8 kernels run on a CPU")
+
+
+class Int8(Method):
+    """Another method's model, by default the baseline, in int8."""
+
+    name = "int8"
+    title = "Dynamic int8"
+    family = "quantisation"
+    shortfall = "int8 saves bytes and time, but no layers or FLOPs"
+    rule_options = frozenset({"at"})
+
+    of: str = "baseline"
+    """The method to quantise."""
+    at: PositiveFloat | None = None
+    """The target that a static one is made for. By default the row's, with int8's gain counted in on the clock."""
+
+    def inner(self, setup: Setup, target: float | None = None) -> Method:
+        method, clock = setup.method(self.of), setup.clock
+        if setup.task.regression and not method.regression:
+            raise Declined(f"{self.of} has no form for regression")
+        quantised = replace(setup, clock=clock and (lambda shape: clock(replace(shape, int8=True))))
+        return method.for_target(quantised, self.at or target or 2)
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        require_cpu(setup)
+        depends = not self.at and not self.inner(setup, target).dynamic(setup)
+        return self.model_copy(update={"at": target}) if depends else self
+
+    def needs(self, setup: Setup) -> Needs:
+        return {"model": self.inner(setup)}
+
+    def work(self, setup: Setup) -> float:
+        return 0
+
+    def train(self, context: Context) -> Predictor:
+        predictor = context.predictor("model")
+        if predictor.int8:
+            raise Declined(f"{self.of} is in int8 already")
+        for encoder in predictor.encoders:
+            for module in (*encoder.linears, encoder.model.embeddings.word_embeddings):
+                quantise(module, module.weight.abs().amax(1, keepdim=True))
+        return predictor
+
+    def dynamic(self, setup: Setup) -> bool:
+        return setup.method(self.of).dynamic(setup)
+
+    def exit_rule(self, setup: Setup) -> ExitRule | None:
+        return self.inner(setup).exit_rule(setup)

@@ -1,0 +1,79 @@
+"""Knowledge distillation (Hinton et al. 2015): a student learns the labels and the teacher's softened probabilities.
+
+For regression, which the paper doesn't treat, the soft term is the squared error to the teacher.
+"""
+
+from typing import Self
+
+from pydantic import PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from harness import (
+    BaselineOutputs,
+    Context,
+    Fraction,
+    Needs,
+    Predictor,
+    SearchSpace,
+    Setup,
+    Span,
+    StaticMethod,
+    TrainingBatch,
+    task_loss,
+)
+
+
+def soft_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """T^2 KL(teacher || student), from logits [batch, classes]; the mean over the batch."""
+    if student.shape[-1] == 1:
+        return functional.mse_loss(student, teacher)
+    log_student, log_teacher = ((logits / temperature).log_softmax(-1) for logits in (student, teacher))
+    return temperature**2 * (log_teacher.exp() * (log_teacher - log_student)).sum(-1).mean()
+
+
+class Kd(StaticMethod):
+    """The baseline's logits, distilled into the backbone's first n layers."""
+
+    name = "kd"
+    title = "KD"
+    family = "distillation"
+
+    model: str | None = None
+    """A complete pre-trained model to be the student, whatever the target."""
+    temperature: PositiveFloat = 5.0
+    alpha: Fraction = 0.7
+    """The weight of the teacher against the labels."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.model})" if self.model else super().label
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        return self if self.model else super().for_target(setup, target)
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"temperature": Span(1, 20, log=True), "alpha": Span(0.1, 1)}
+
+    def needs(self, setup: Setup) -> Needs:
+        return {"teacher": BaselineOutputs(), **({"model": setup.checkpoint(self.model)} if self.model else {})}
+
+    def work(self, setup: Setup) -> float:
+        return (
+            3
+            * self.epochs
+            * (setup.checkpoint(self.model) if self.model else setup.backbone).shape.token_flops(self.depth)
+        )
+
+    def loss(self, logits: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
+        return (1 - self.alpha) * task_loss(logits, labels) + self.alpha * soft_loss(logits, teacher, self.temperature)
+
+    def train(self, context: Context) -> Predictor:
+        student = context.pretrained("model" if self.model else None, depth=self.depth)
+        teacher = context.tensors("teacher")["logits"]
+
+        def loss(batch: TrainingBatch) -> Tensor:
+            return self.loss(logits := student(batch), teacher[batch.rows].to(logits), batch.labels)
+
+        context.fit(student, self, loss)
+        return Predictor([student])

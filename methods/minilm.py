@@ -1,0 +1,51 @@
+"""MiniLM's distillation (Wang et al. 2020), on the task: the last layer's attention and the relations of its values.
+
+The paper distils during pre-training, with no labels. Here the task's own loss is added, and the student starts as the
+backbone's first layers, so this is not the released checkpoint.
+"""
+
+from torch import Tensor
+
+from harness import Context, Needs, Predictor, Setup, StaticMethod, TrainingBatch, Walk, task_loss
+
+MASKED = -1e9
+
+
+def relations(walk: Walk) -> list[Tensor]:
+    """Q K^T and V V^T of the last layer, scaled, each [B, A, S, S]."""
+    query, key, value = walk.by_head(-1)
+    return [(left @ right.mT).float() / left.shape[-1] ** 0.5 for left, right in ((query, key), (value, value))]
+
+
+def relation_loss(student: Tensor, teacher: Tensor, real: Tensor) -> Tensor:
+    """KL(teacher || student) of each row's softmax, averaged over the heads and the rows that `real` [B, S] marks."""
+    ours, theirs = (scores.masked_fill(~real[:, None, None], MASKED).log_softmax(-1) for scores in (student, teacher))
+    return (theirs.exp() * (theirs - ours)).sum(-1).mean(1)[real].mean()
+
+
+class MiniLm(StaticMethod):
+    """MiniLM's self-attention distillation, on the task."""
+
+    name = "minilm"
+    title = "MiniLM-style"
+    family = "distillation"
+
+    def needs(self, setup: Setup) -> Needs:
+        return {"teacher": setup.method("baseline")}
+
+    def work(self, setup: Setup) -> float:
+        return super().work(setup) + self.epochs * setup.backbone.shape.token_flops()
+
+    def train(self, context: Context) -> Predictor:
+        teacher, student = context.teacher("teacher").encoder, context.pretrained(depth=self.depth)
+
+        def loss(batch: TrainingBatch) -> Tensor:
+            walk = student.encoder.walk(batch)
+            attention, values = (
+                relation_loss(ours, theirs, walk.layout.mask)
+                for ours, theirs in zip(relations(walk), relations(teacher.walk(batch)), strict=True)
+            )
+            return task_loss(student.head(walk.states[-1][walk.layout.first]), batch.labels) + attention + values
+
+        context.fit(student, self, loss)
+        return Predictor([student])

@@ -1,0 +1,78 @@
+"""Q8BERT (Zafrir et al. 2019): fine-tuning on weights and inputs that are rounded to 8 bits, so that int8 costs little.
+
+Departures from the authors' code: the head stays in floating point, and so do the biases, which are added after the
+integer sums have been scaled.
+"""
+
+from typing import Self
+
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from harness import Batch, Context, Fraction, Method, Predictor, Setup, quantise, rounded, task_loss
+from methods.int8 import require_cpu
+
+
+class RoundedWeight(nn.Module):
+    """M is the matrix's largest absolute value."""
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return rounded(weight, weight.detach().abs().max())
+
+
+class RoundedInput:
+    """A hook. M is a running average of each training batch's largest absolute value, from the first batch's."""
+
+    def __init__(self, decay: float) -> None:
+        self.decay = decay
+        self.limit: Tensor | None = None
+
+    def __call__(self, linear: nn.Module, given: tuple[Tensor]) -> tuple[Tensor]:
+        largest = given[0].detach().abs().max().float()
+        self.limit = largest if self.limit is None else self.limit.lerp(largest, (1 - self.decay) * linear.training)
+        return (rounded(given[0], self.limit),)
+
+
+def rounded_rows(table: nn.Module, ids: object, rows: Tensor) -> Tensor:
+    """A hook that rounds only the rows that were looked up."""
+    return rounded(rows, table.get_parameter("weight").detach().abs().max())
+
+
+class Q8Bert(Method):
+    """The backbone, fine-tuned with quantisation in mind, in int8."""
+
+    name = "q8bert"
+    title = "Q8BERT"
+    family = "quantisation"
+    shortfall = "int8 saves bytes and time, but no layers or FLOPs"
+
+    limit_decay: Fraction = 0.9999
+    """Of the running average of the inputs' limits."""
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        require_cpu(setup)
+        return self
+
+    def train(self, context: Context) -> Predictor:
+        model = context.pretrained()
+        inputs = {linear: RoundedInput(self.limit_decay) for linear in model.encoder.linears}
+        tables = [module for module in model.encoder.modules() if isinstance(module, nn.Embedding)]
+        hooks = [table.register_forward_hook(rounded_rows) for table in tables]
+        for linear, hook in inputs.items():
+            parametrize.register_parametrization(linear, "weight", RoundedWeight())
+            hooks.append(linear.register_forward_pre_hook(hook))
+
+        def logits(batch: Batch) -> Tensor:
+            # With every token in the top layer too, a layer's three projections find one limit, and can be one product.
+            walk = model.encoder.walk(batch)
+            return model.head(walk.states[-1][walk.layout.first])
+
+        context.fit(model, self, lambda batch: task_loss(logits(batch), batch.labels), predict=logits)
+        for handle in hooks:
+            handle.remove()
+        for linear, hook in inputs.items():
+            parametrize.remove_parametrizations(linear, "weight")
+            quantise(linear, linear.weight.abs().max(), hook.limit)
+        for table in tables:
+            quantise(table, table.weight.abs().max())
+        return Predictor([model])

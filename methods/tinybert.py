@@ -1,0 +1,99 @@
+"""TinyBERT's task distillation (Jiao et al. 2020): first the teacher's states and attention scores, then its logits.
+
+Departures: there is no general distillation and no data augmentation, on both of which the published scores rely, so
+the student starts as the backbone's first layers, and the map to the teacher's width as the identity. Padding has no
+part in either mean.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from harness import (
+    BaselineOutputs,
+    Classifier,
+    Context,
+    Head,
+    Needs,
+    Predictor,
+    Setup,
+    StaticMethod,
+    TrainingBatch,
+    Walk,
+    task_loss,
+)
+
+
+def attention_scores(walk: Walk, layer: int) -> Tensor:
+    """[pairs of tokens, heads] before the softmax, at the layer with that index."""
+    (query, key, _), real = walk.by_head(layer), walk.layout.mask
+    scores = query @ key.mT / query.shape[-1] ** 0.5
+    return scores.permute(0, 2, 3, 1)[real[:, :, None] & real[:, None]].float()
+
+
+def layers_loss(student: Walk, teacher: Walk, project: nn.Module) -> Tensor:
+    """Stage 1. Student layer i follows teacher layer iL/n, and the embeddings are layer 0."""
+    depth = len(student.projections)
+    step = len(teacher.projections) // depth
+    pairs = [(project(student.states[i]), teacher.states[i * step]) for i in range(depth + 1)]
+    pairs += [(attention_scores(student, i - 1), attention_scores(teacher, i * step - 1)) for i in range(1, depth + 1)]
+    return torch.stack([functional.mse_loss(ours.float(), theirs.float()) for ours, theirs in pairs]).sum()
+
+
+def prediction_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
+    """Stage 2: the soft cross-entropy, averaged over the batch and the classes. Regression takes the gold labels."""
+    return (
+        task_loss(student, labels)
+        if student.shape[-1] == 1
+        else -(teacher.softmax(-1) * student.log_softmax(-1)).mean()
+    )
+
+
+class TinyBert(StaticMethod):
+    """TinyBERT's two stages of task distillation. The recipe is that of the first."""
+
+    name = "tinybert"
+    title = "TinyBERT-style"
+    family = "distillation"
+
+    learning_rate: PositiveFloat = 5e-5
+    epochs: PositiveInt = 10
+    rate_falls: bool = False
+    prediction_learning_rate: PositiveFloat = 3e-5
+    prediction_epochs: PositiveInt = 3
+
+    def depths(self, backbone_depth: int) -> Sequence[int]:
+        return [depth for depth in range(1, backbone_depth) if backbone_depth % depth == 0]
+
+    def needs(self, setup: Setup) -> Needs:
+        return {"teacher": setup.method("baseline"), "outputs": BaselineOutputs()}
+
+    def work(self, setup: Setup) -> float:
+        shape = setup.backbone.shape
+        return (
+            3 * (self.epochs + self.prediction_epochs) * shape.token_flops(self.depth)
+            + self.epochs * shape.token_flops()
+        )
+
+    def train(self, context: Context) -> Predictor:
+        teacher, start = context.teacher("teacher").encoder, context.pretrained(depth=self.depth)
+        student = Classifier(start.encoder, Head(start.head.pooler, context.setup.task.outputs, "relu"))
+        project = nn.Linear(teacher.shape.width, teacher.shape.width)
+        nn.init.eye_(project.weight)
+        nn.init.zeros_(project.bias)
+        context.fit(
+            nn.ModuleList([student.encoder, project]),
+            self.model_copy(update={"keep": "last"}),
+            lambda batch: layers_loss(student.encoder.walk(batch), teacher.walk(batch), project),
+        )
+        teacher_logits = context.tensors("outputs")["logits"]
+
+        def loss(batch: TrainingBatch) -> Tensor:
+            return prediction_loss(logits := student(batch), teacher_logits[batch.rows].to(logits), batch.labels)
+
+        stage2 = {"learning_rate": self.prediction_learning_rate, "epochs": self.prediction_epochs, "rate_falls": True}
+        context.fit(student, self.model_copy(update=stage2), loss)
+        return Predictor([student])

@@ -1,0 +1,84 @@
+"""Pruning of heads and feed-forward units, which unlike that of heads alone can reach any speed-up.
+
+Both are ranked by the importance of Michel et al. (2019), and cut from the baseline in rounds. What is left is then
+trained on the labels and the baseline's logits. That combination is accelbench's, and follows no one paper.
+"""
+
+from typing import Self
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from harness import (
+    BaselineOutputs,
+    Classifier,
+    Context,
+    Declined,
+    Fraction,
+    Method,
+    Needs,
+    Predictor,
+    Setup,
+    TrainingBatch,
+    nearest,
+    task_loss,
+)
+from methods.head_pruning import Share, importance, survivors
+from methods.kd import soft_loss
+
+
+class WidthPruning(Method):
+    """The baseline with fewer heads and feed-forward units in each layer, trained again."""
+
+    name = "width-pruning"
+    title = "Head and unit pruning"
+    family = "pruning"
+    shortfall = "it keeps every layer, and a head in each"
+
+    share: Share | None = None
+    """Of the baseline's FLOPs, to keep. By default, what the target allows."""
+    step: Share = 0.1
+    importance_rows: PositiveInt = 2000
+    temperature: PositiveFloat = 5.0
+    alpha: Fraction = 0.7
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        if (shape := setup.backbone.shape).shared:
+            raise Declined("the backbone's layers share their heads and units")
+        share = self.share or 1 / target
+        if setup.clock and not self.share:
+            share = nearest(range(128, 0, -1), lambda n: setup.speedup(shape.narrowed(n / 128)), target) / 128
+        return self.model_copy(update={"share": share})
+
+    def needs(self, setup: Setup) -> Needs:
+        return {"baseline": setup.method("baseline"), "teacher": BaselineOutputs()}
+
+    def work(self, setup: Setup) -> float:
+        ranking = min(self.importance_rows / setup.train_rows, 0.25) / self.step
+        return (ranking + 3 * self.epochs * (self.share or 1)) * setup.backbone.shape.token_flops()
+
+    def cut(self, model: Classifier, context: Context, share: float) -> None:
+        """Down to that share of the heads, and to as many units as then make that share of the FLOPs."""
+        encoder, shape, inputs = model.encoder, context.setup.backbone.shape, context.holdout.inputs
+        of_heads, of_units = importance(model, context, self.importance_rows)
+        for index, heads in enumerate(survivors(of_heads, round(share * shape.depth * shape.heads))):
+            encoder.narrow(index, heads, range(len(of_units[index])))
+        lengths = encoder.tokenizer.encode(inputs).lengths
+        surplus = model.flops(inputs).sum() - share * shape.classifier_flops(lengths, context.setup.task.outputs).sum()
+        fewer = max(round(surplus / (4 * shape.width * lengths.sum())), 0)
+        for index, units in enumerate(survivors(of_units, sum(map(len, of_units)) - fewer)):
+            encoder.narrow(index, range(encoder.layer_shapes[index].heads), units)
+
+    def train(self, context: Context) -> Predictor:
+        model, teacher = context.classifier("baseline").to(context.device.where), context.tensors("teacher")["logits"]
+        end = self.share or 1
+        for share in (*np.arange(1 - self.step, end + 1e-9, -self.step), end):
+            self.cut(model, context, float(share))
+
+        def loss(batch: TrainingBatch) -> Tensor:
+            soft = soft_loss(logits := model(batch), teacher[batch.rows].to(logits), self.temperature)
+            return (1 - self.alpha) * task_loss(logits, batch.labels) + self.alpha * soft
+
+        context.fit(model, self, loss)
+        return Predictor([model])

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from harness import Device, quantise, rounded
+from harness.models.int8 import integers
+from harness.runtime import products
+from methods.q8bert import RoundedInput
+
+
+def test_rounding_to_8_bits_and_its_straight_gradient():
+    values = torch.tensor([0.5, -1.27, 0.004, 0.333], requires_grad=True)
+    assert integers(values, torch.tensor(1.27)).tolist() == [50, -127, 0, 33]
+    assert (grid := rounded(values, torch.tensor(1.27))).tolist() == pytest.approx([0.5, -1.27, 0, 0.33])
+    assert torch.autograd.grad(grid.sum(), values)[0].tolist() == [1] * 4
+
+
+def test_an_inputs_limit_starts_at_the_first_batch_and_is_fixed_at_inference():
+    hook, linear = RoundedInput(0.9), nn.Linear(1, 1)
+    for largest, training in ((2.0, True), (12.0, True), (100.0, False)):
+        [given] = hook(linear.train(training), (torch.tensor([largest]),))
+    assert (hook.limit.item(), given.item()) == pytest.approx((3, 3))
+
+
+@given(seed=st.integers(0, 10**6), rows=st.integers(1, 9), fixed=st.booleans())
+def test_the_integer_kernel_gives_what_the_rounded_floats_do(seed, rows, fixed):
+    torch.manual_seed(seed)
+    layers, values = [nn.Linear(24, 8), nn.Linear(24, 5)], torch.randn(rows, 24) * torch.rand(rows, 1) * 4
+    values[-1] *= rows == 1  # as the rows that fill up a batch are
+    for layer in layers:
+        quantise(layer, layer.weight.abs().amax(1, keepdim=True), torch.tensor(3.0) if fixed else None)
+    expected = torch.cat([layer(values) for layer in layers], dim=1).detach()
+    kernel = products.product(Device(torch.device("cpu")), *layers)
+    assert kernel.weight.dtype == torch.int8
+    np.testing.assert_allclose(kernel(values), expected, atol=0.02 if products.has_int8() else 0.2)
+    torch.testing.assert_close(kernel(values[:1]), kernel(values)[:1])
+
+
+def test_q8berts_projections_share_a_limit(trained_model):
+    for parts in trained_model("q8bert").encoders[0].parts:
+        assert parts.query.input_limit == parts.key.input_limit == parts.value.input_limit > 0
