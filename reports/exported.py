@@ -23,7 +23,8 @@ class Rule(Record):
     """For each composed method, the one that it is made of."""
     signals: int
     train_rows: int
-    backbone_shape: dict[str, Any]
+    shapes: dict[str, dict[str, Any]]
+    """Of the pre-trained models that it was made from, by name."""
     probe: list[float]
     """The rule's measures and exits on fixed, made-up logits."""
 

@@ -81,3 +81,11 @@ def test_add_a_method(bench, sweep, models):
     assert [row.speedup_layers for row in rows] == pytest.approx([2, 3], rel=0.01)
     assert all(row.latency_ms for row in rows)
     assert re.fullmatch(r"row,label,confidence,exit,cut\n2,positive,0\.\d+,\d+,false\n", predicted.stdout)
+
+
+def test_the_composed_methods_are_planned(bench, models):
+    example = blocks("methods.md", "toml")[0].replace("google/bert_uncased_L-2_H-128_A-2", models.small)
+    Path("bench.toml").write_text(tomli_w.dumps(models.settings() | tomllib.loads(example) | {"cache_dir": "store"}))
+    planned = bench("run", "--task", "demo", "--dry-run").stdout
+    assert all(f"seed 0: {name}" in planned for name in tomllib.loads(example)["compose"])
+    assert "failed" not in planned

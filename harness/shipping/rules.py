@@ -1,7 +1,6 @@
 """An exit rule in an export. The folder holds no code: it names the method, which makes the rule again."""
 
 from dataclasses import asdict
-from functools import partial
 
 import numpy as np
 
@@ -22,7 +21,8 @@ PROBES = 12
 
 
 def rule_record(node: Node, policy: Policy, config: Config, signals: int) -> Rule:
-    setup, jobs = node.footing.setup, (needed.job for needed in node.lineage())
+    setup, jobs = node.footing.setup, (earlier.job for earlier in node.lineage())
+    needed = (model for earlier in node.lineage() for model in earlier.checkpoints.values())
     return Rule(
         knob_name=policy.rule.knob.name,
         knob=policy.knob,
@@ -31,7 +31,7 @@ def rule_record(node: Node, policy: Policy, config: Config, signals: int) -> Rul
         composed={name: entry.method for name, entry in config.compose.items()},
         signals=signals,
         train_rows=setup.train_rows,
-        backbone_shape=asdict(setup.backbone.shape),
+        shapes={model.name: asdict(model.shape) for model in (setup.backbone, *needed)},
         probe=_probe(policy, setup.task.outputs, signals),
     )
 
@@ -45,15 +45,16 @@ def policy_of(manifest: Manifest, record: Rule, predictor: Predictor, plugins: P
             raise InputError(f"This model's exit rule needs the method {base!r}, of {manifest.plugin}. {way_out}.")
         return known[base].parse(record.options.get(name, {}), f"{name} option")
 
+    def checkpoint(name: str) -> Checkpoint:
+        """As much of one as a rule can ask about, with nothing fetched."""
+        if name not in record.shapes:
+            raise InputError(f"The exit rule of {manifest.method} asks about {name!r}, which its `needs` don't name.")
+        shape, tokenizer = Shape(**record.shapes[name]), predictor.encoders[-1].tokenizer
+        return Checkpoint(name=name, revision="", shape=shape, tokenizer=tokenizer)
+
     task = Task(name=manifest.task, title=manifest.task, metric=manifest.metric, labels=manifest.labels)
-    backbone = Checkpoint(
-        name=manifest.backbone,
-        revision=manifest.backbone_revision,
-        shape=Shape(**record.backbone_shape),
-        tokenizer=predictor.encoders[-1].tokenizer,
-    )
-    find = partial(Checkpoint.find, max_length=manifest.max_length)
-    setup = Setup(task=task, train_rows=record.train_rows, backbone=backbone, checkpoint=find, method=method)
+    backbone = checkpoint(manifest.backbone)
+    setup = Setup(task=task, train_rows=record.train_rows, backbone=backbone, checkpoint=checkpoint, method=method)
     rule = method(manifest.method).exit_rule(setup)
     policy = rule and Policy(rule, record.knob, record.leaving)
     if not policy or not np.allclose(_probe(policy, task.outputs, record.signals), record.probe, rtol=1e-9, atol=1e-12):

@@ -15,7 +15,7 @@ def row():
         right = np.arange(277, 0, -1) <= 2.77 * (score or 0) if right is None else right
         figures = {"status": "ok", "score": score, "train_seconds": 1200 / target, "model_key": method, "n_timed": 128}
         figures |= {f"speedup_{name}": target for name in ("layers", "flops", "latency", "throughput")}
-        figures |= {"mean_layers": 12 / target, "mean_flops": 6e9 / target}
+        figures |= {"mean_layers": 12 / target, "mean_flops": 6e9 / target, "size_bytes": round(4.4e8 / target)}
         figures |= {"latency_ms": 90 / target, "throughput_per_s": 15 * target}
         figures |= {"latency_p99_ms": 200 / target, "clock_noise": 0.02, "predictions": pack(right)}
         figures |= {"exit_counts": [len(right) - 77, 77] if KINDS.get(method) == "dynamic" else [len(right)]}
