@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-real test-wheel gate gate-baseline benchmark lint install
+.PHONY: demo test simulate test-real test-wheel gate gate-baseline benchmark lint install
 
 demo: install
 	$(BIN)/bench run --methods table1 --task demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -p no:benchmark
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -p no:benchmark -m "not simulation"
+
+simulate: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -p no:benchmark -m simulation
 
 test-real: install
 	$(BIN)/pytest --confcutdir tests/real -m "not large" tests/real/test_weights.py
@@ -39,5 +42,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -1,7 +1,6 @@
 """From a trained model to its operating point on one split. Nothing here can see a scored label."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from harness.clock.matching import Stopwatch
 from harness.config import Config
+from harness.device import has_int8
 from harness.digest import digest
 from harness.exits import ExitRule
 from harness.graph import Node
@@ -66,9 +66,8 @@ class Evaluation:
         return self.node.footing.data.holdout.inputs if held_out else self.clean or self.inputs
 
     def trace_key(self, inputs: Inputs) -> str:
-        runtime = [self.config.runtime, RUNTIME_VERSION, self.config.eval_batch_size]
-        versions = [version(name) for name in libraries(self.config.runtime)]
-        return digest([self.node.key, inputs.fingerprint, runtime, versions])
+        runtime = [self.config.runtime, RUNTIME_VERSION, self.config.eval_batch_size, has_int8()]
+        return digest([self.node.key, inputs.fingerprint, runtime, libraries(self.config.runtime)])
 
     def trace(self, inputs: Inputs | None = None) -> Trace:
         """The trace of the split's inputs, or of others. It is recorded once and stored."""

@@ -121,7 +121,10 @@ class Method(Job, Recipe):
         return ""
 
     def search_space(self) -> SearchSpace:
-        """The options that `bench tune` searches. By default, the learning rates, within a factor of 4 of these."""
+        """The options that `bench tune` searches. By default, the learning rates, within a factor of 4 of these.
+
+        A method that has none is not tuned.
+        """
         rates = {"learning_rate": self.learning_rate, "head_learning_rate": self.head_learning_rate}
         return {name: Span(rate / 4, rate * 4, log=True) for name, rate in rates.items() if rate}
 
@@ -147,6 +150,11 @@ class Method(Job, Recipe):
     def dynamic(self, setup: Setup) -> bool:
         """Whether tables list it among the methods with an exit rule, even where it declines."""
         return type(self).exit_rule is not Method.exit_rule
+
+    @property
+    def evaluates_itself(self) -> bool:
+        """Whether its stages and rule alone don't give its answers, so that no other method can build on them."""
+        return type(self).evaluate is not Method.evaluate
 
     def evaluate(self, evaluation: Evaluation) -> Outcome:
         """Each example's logits and cost. Override it only where stages and a rule can't express the method."""

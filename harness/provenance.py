@@ -51,7 +51,7 @@ def _is_words(key: str, value: Any) -> bool:
 
 def provenance(runtime: Runtime) -> Provenance:
     """The time, the system and the libraries' versions."""
-    versions = {name: version(name) for name in ("accelbench", *libraries(runtime))}
+    versions = {"accelbench": version("accelbench"), **libraries(runtime)}
     versions |= {"cuda": torch.version.cuda} if torch.version.cuda else {}
     return Provenance(
         created=datetime.now(UTC).isoformat(timespec="seconds"),

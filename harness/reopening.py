@@ -30,9 +30,11 @@ class StoredRun:
 
     def plan(self, rows: Sequence[Row]) -> Plan:
         """Of those rows' methods, tasks and seeds."""
-        wanted = {
+        wanted: dict[str, object] = {
             f"{key}s": tuple(dict.fromkeys(getattr(row, key) for row in rows)) for key in ("method", "task", "seed")
         }
+        if self.config.on_the_clock:  # the rows name their models, so no depth has to be timed again
+            wanted["match"] = "flops"
         working = self.local.working_folder
         try:
             with chdir(working if working.is_dir() else Path.cwd()):

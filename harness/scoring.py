@@ -63,6 +63,8 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
     """All that is known of a row before it is scored."""
     method, data = entry.method, entry.footing.data
     lineage = entry.node.lineage() if entry.node else []
+    parts, spent = [node.job for node in lineage], config.tuning.get(data.task.name, {})
+    base = config.compose[method.name].method if method.name in config.compose else ""
     return Row(
         task=data.task.name,
         split=split,
@@ -73,8 +75,8 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         metric=data.task.metric,
         n_eval=len(data.scored[split]),
         title=method.title,
-        tuning_trials=config.tuning.get(data.task.name, {}).get(method.name, 0),
-        note=method.note,
+        tuning_trials=spent.get(method.name, 0) + spent.get(base, 0),
+        note=" ".join(dict.fromkeys(job.note for job in (*parts, method) if isinstance(job, Method) and job.note)),
         family=method.family,
         kind="baseline"
         if method.name == "baseline"

@@ -145,7 +145,7 @@ def rate_factor(step: int, steps: int, warmup: float) -> float:
 
 def _groups(model: nn.Module, weights: list[nn.Parameter], recipe: Recipe) -> list[dict[str, Any]]:
     heads = (module for module in model.modules() if isinstance(module, Head | CustomHead))
-    new = {weight for head in heads for weight in head.linear.parameters()}
+    new = {weight for head in heads for name, weight in head.named_parameters() if name.split(".")[0] in head.new_parts}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for weight in weights:
         rate = (recipe.head_learning_rate if weight in new else None) or recipe.learning_rate

@@ -122,8 +122,11 @@ def _with(config: Config, task: str, name: str, options: Values) -> Config:
 
 
 def _search(planner: Planner, config: Config, task: str, name: str, trials: int) -> Search | None:
-    """None for a method that declines every target, or that a given baseline leaves no way to tune."""
+    """None for a method that declines every target, or that there is no way to tune."""
     space, search = config.method(name, task).search_space(), Search(task=task, method=name, options=[], scores=[])
+    if not space:
+        log.info("%s has no options to search, so it is not tuned.", name)
+        return None
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(
         direction="maximize", sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=RANDOM_TRIALS)
@@ -144,7 +147,8 @@ def _search(planner: Planner, config: Config, task: str, name: str, trials: int)
             why = "is not trained" if name == "baseline" else "may have seen the holdout, on which knobs would be set"
             log.info("%s is not tuned: the given baseline %s.", name, why)
             return None
-        new = [entry.node.key for entry in entries if entry.node and entry.node.key not in work.store]
+        own = (node for entry in entries if entry.node for node in entry.node.lineage())
+        new = [node.key for node in own if node.key not in work.store]
         search.scores.append(score := _score(work, entries))
         log.info("%s, %s, trial %d of %d: %s %s", task, name, number + 1, trials, shown(score, ".1f"), options or "")
         if trial:
@@ -192,9 +196,8 @@ def _stored_score(work: Plan, entry: Entry) -> float:
             score = score_at(curve_of(evaluation, holdout.labels), match, entry.target)
         return {"title": f"{evaluation.node.title}, holdout score", "score": score}
 
-    key = digest(
-        ["trial", evaluation.trace_key(holdout.inputs), entry.method.model_dump(mode="json"), entry.target, match]
-    )
+    options = [node.job.model_dump(mode="json") for node in evaluation.node.lineage()]
+    key = digest(["trial", evaluation.trace_key(holdout.inputs), options, entry.target, match])
     work.store.ensure(key, make)
     return work.store.entry(key)["score"]
 

@@ -3,7 +3,7 @@
 It has a ninth of BERT's weights and all of its cost, so only an early exit makes it faster. PABEE's authors use it so.
 """
 
-from harness import Context, Method, Needs, Predictor, Setup
+from harness import Context, FineTune, Method, Needs, Predictor, Setup
 from methods.pabee import Pabee
 
 ALBERT = "albert/albert-base-v2"
@@ -20,15 +20,13 @@ class Albert(Method):
     model: str = ALBERT
 
     def needs(self, setup: Setup) -> Needs:
-        return {"model": setup.checkpoint(self.model)}
+        return {"model": FineTune(model=self.model, **self.recipe())}
 
     def work(self, setup: Setup) -> float:
-        return 3 * self.epochs * setup.checkpoint(self.model).shape.token_flops()
+        return 0
 
     def train(self, context: Context) -> Predictor:
-        model = context.pretrained("model")
-        context.fit(model, self)
-        return Predictor([model])
+        return context.predictor("model")
 
 
 class AlbertPabee(Pabee):

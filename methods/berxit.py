@@ -33,7 +33,7 @@ from methods.deebert import LowEntropy
 class DoubtingHead(CustomHead):
     """The standard head, and from its pooled vector the uncertainty u, by a layer that all exits share."""
 
-    kind, signals = "berxit", 1
+    kind, signals, new_parts = "berxit", 1, ("linear", "doubt")
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__(width=width, outputs=outputs)

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from harness import Context, ExitRule, InputError, Method, Needs, Predictor, Setup
+from harness import Context, ExitRule, InputError, Method, Needs, Predictor, SearchSpace, Setup
 from methods.cascadebert import Confident
 
 
@@ -19,6 +19,9 @@ class Cascade(Method):
     stages: tuple[str | dict[str, Any], ...] = Field(default=({"method": "bert-nl", "at": 6}, "baseline"), min_length=2)
     """Each a method's name, or a table of its `method`, the target that it is made for as `at`, and any options."""
 
+    def search_space(self) -> SearchSpace:
+        return {}
+
     def needs(self, setup: Setup) -> Needs:
         found = {}
         for number, stage in enumerate(self.stages, 1):
@@ -28,6 +31,8 @@ class Cascade(Method):
                 raise InputError(
                     f"Stage {number} of {self.name} is {method.name}, which is dynamic. Name a static one."
                 )
+            if method.evaluates_itself:
+                raise InputError(f"Stage {number} of {self.name} is {method.name}, which evaluates itself.")
             method = method.parse(method.model_dump(exclude_unset=True) | options, f"{method.name} option")
             found[f"stage {number}"] = method.for_target(setup, float(target))
         return found

@@ -38,8 +38,8 @@ class AttentionHead(CustomHead):
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__(width=width, outputs=outputs)
-        self.narrow = nn.Linear(width, WIDTH)
-        self.query, self.key, self.value, self.attended, self.hidden = (nn.Linear(WIDTH, WIDTH) for _ in range(5))
+        self.narrow = new_linear(width, WIDTH)
+        self.query, self.key, self.value, self.attended, self.hidden = (new_linear(WIDTH, WIDTH) for _ in range(5))
         self.linear = new_linear(WIDTH, outputs)
 
     def forward(self, states: Tensor, layout: Layout) -> Tensor:

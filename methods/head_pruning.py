@@ -14,7 +14,19 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from harness import Batch, Classifier, Context, Declined, Method, Needs, Predictor, Setup, nearest, task_loss
+from harness import (
+    Batch,
+    Classifier,
+    Context,
+    Declined,
+    Method,
+    Needs,
+    Predictor,
+    SearchSpace,
+    Setup,
+    nearest,
+    task_loss,
+)
 
 Share = Annotated[float, Field(gt=0, le=1)]
 BATCH_SIZE = 16
@@ -77,6 +89,9 @@ class HeadPruning(Method):
         counts, size = range(shape.heads, math.ceil(self.least_share * shape.heads) - 1, -1), shape.width // shape.heads
         heads = self.heads or nearest(counts, lambda n: setup.speedup(replace(shape, heads=n, head_size=size)), target)
         return self.model_copy(update={"heads": min(heads, shape.heads)})
+
+    def search_space(self) -> SearchSpace:
+        return {}
 
     def needs(self, setup: Setup) -> Needs:
         return {"baseline": setup.method("baseline")}

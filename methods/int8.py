@@ -10,7 +10,9 @@ from typing import Self
 
 from pydantic import PositiveFloat
 
-from harness import Context, Declined, ExitRule, Method, Needs, Predictor, Setup, quantise
+from harness import Context, Declined, ExitRule, Method, Needs, Predictor, SearchSpace, Setup, quantise
+
+SHORTFALL = "int8 saves bytes, and what time the processor allows, but no layers or FLOPs"
 
 
 def require_cpu(setup: Setup) -> None:
@@ -24,7 +26,7 @@ class Int8(Method):
     name = "int8"
     title = "Dynamic int8"
     family = "quantisation"
-    shortfall = "int8 saves bytes and time, but no layers or FLOPs"
+    shortfall = SHORTFALL
     rule_options = frozenset({"at"})
 
     of: str = "baseline"
@@ -36,6 +38,8 @@ class Int8(Method):
         method, clock = setup.method(self.of), setup.clock
         if setup.task.regression and not method.regression:
             raise Declined(f"{self.of} has no form for regression")
+        if method.evaluates_itself:
+            raise Declined(f"{self.of} evaluates itself, so its stages alone don't give its answers")
         quantised = replace(setup, clock=clock and (lambda shape: clock(replace(shape, int8=True))))
         return method.for_target(quantised, self.at or target or 2)
 
@@ -43,6 +47,9 @@ class Int8(Method):
         require_cpu(setup)
         depends = not self.at and not self.inner(setup, target).dynamic(setup)
         return self.model_copy(update={"at": target}) if depends else self
+
+    def search_space(self) -> SearchSpace:
+        return {}
 
     def needs(self, setup: Setup) -> Needs:
         return {"model": self.inner(setup)}

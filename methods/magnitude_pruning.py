@@ -1,6 +1,7 @@
 """Magnitude pruning, the baseline of Sanh et al. (2020): in fine-tuning, each matrix keeps its largest entries.
 
-The zeros are stored as a bit each, but dense kernels multiply them all the same.
+The zeros are stored as a bit each, but dense kernels multiply them all the same. The last epoch is always kept, as an
+earlier one would be denser.
 """
 
 import math
@@ -74,7 +75,7 @@ class MagnitudePruning(Method):
                 choose(share)
             return task_loss(model(batch), batch.labels)
 
-        context.fit(model, self.model_copy(update={"keep": "last"}), loss)  # an earlier epoch would be denser
+        context.fit(model, self.model_copy(update={"keep": "last"}), loss)
         choose(self.density)
         for linear in model.encoder.linears:
             parametrize.remove_parametrizations(linear, "weight")

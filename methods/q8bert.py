@@ -9,8 +9,8 @@ from typing import Self
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from harness import Batch, Context, Fraction, Method, Predictor, Setup, quantise, rounded, task_loss
-from methods.int8 import require_cpu
+from harness import Batch, Context, Declined, Fraction, Method, Predictor, Setup, quantise, rounded, task_loss
+from methods.int8 import SHORTFALL, require_cpu
 
 
 class RoundedWeight(nn.Module):
@@ -44,13 +44,15 @@ class Q8Bert(Method):
     name = "q8bert"
     title = "Q8BERT"
     family = "quantisation"
-    shortfall = "int8 saves bytes and time, but no layers or FLOPs"
+    shortfall = SHORTFALL
 
     limit_decay: Fraction = 0.9999
     """Of the running average of the inputs' limits."""
 
     def for_target(self, setup: Setup, target: float) -> Self:
         require_cpu(setup)
+        if setup.backbone.shape.shared:
+            raise Declined("the backbone's layers share their weights, and would share one limit for their inputs")
         return self
 
     def train(self, context: Context) -> Predictor:

@@ -4,7 +4,6 @@ Departures from the authors' code: the mixing weights are trained, where the cod
 the temperatures are fitted on the holdout.
 """
 
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -28,12 +27,13 @@ from harness import (
     new_linear,
     task_loss,
 )
+from methods.deebert import exits_loss
 
 
 class MixingHead(CustomHead):
     """A linear layer on sum_j w_j dropout(pool(h_j)), with w at unit length."""
 
-    kind, reads = "right-tool", "layers"
+    kind, reads, new_parts = "right-tool", "layers", ("linear", "mix")
 
     def __init__(self, width: int, outputs: int, layers: int) -> None:
         super().__init__(width=width, outputs=outputs, layers=layers)
@@ -48,11 +48,6 @@ class MixingHead(CustomHead):
         return 2 * (
             len(self.mix) * (self.pooler.weight.numel() + self.pooler.out_features) + self.linear.weight.numel()
         )
-
-
-def exits_loss(logits: Sequence[Tensor], labels: Tensor) -> Tensor:
-    """The unweighted sum of the exits' cross-entropies."""
-    return torch.stack([task_loss(one, labels) for one in logits]).sum()
 
 
 def temperature(logits: Tensor, labels: Tensor) -> float:
@@ -83,6 +78,8 @@ class RightTool(EarlyExitMethod):
 
     def for_target(self, setup: Setup, target: float) -> Self:
         depth = setup.backbone.shape.depth
+        if setup.given_outputs:
+            raise Declined("its temperatures are fitted on the holdout, which the given baseline may have seen")
         if max(self.exits, default=0) > depth:
             raise Declined(f"the backbone has no layer {max(self.exits)}")
         exits = {*(self.exits or (1, depth // 3, depth // 2)), depth} - {0}

@@ -80,7 +80,7 @@ class TinyBert(StaticMethod):
 
     def train(self, context: Context) -> Predictor:
         teacher, start = context.teacher("teacher").encoder, context.pretrained(depth=self.depth)
-        student = Classifier(start.encoder, Head(start.head.pooler, context.setup.task.outputs, "relu"))
+        student = Classifier(start.encoder, Head(start.head.pooler, context.setup.task.outputs, "tanh+relu"))
         project = nn.Linear(teacher.shape.width, teacher.shape.width)
         nn.init.eye_(project.weight)
         nn.init.zeros_(project.bias)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -104,9 +103,9 @@ class Stopwatch:
 
     def _stored(self, what: object, measure: Callable[[], Any]) -> Any:
         config, store = self.config, Store(self.config.store_folder)
-        runtime = [config.runtime, RUNTIME_VERSION, [version(name) for name in libraries(config.runtime)]]
-        work = [self.backbone.revision, config.max_length, self.inputs.fingerprint, config.timed_rows]
+        runtime = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
+        work = [self.backbone.revision, config.max_length, self.inputs.fingerprint]
         machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]
-        key = digest(["stopwatch", what, runtime, work, machine])
+        key = digest(["stopwatch", what, runtime, work, machine, config.timed_rows, config.timing_seconds])
         store.ensure(key, lambda _: {"title": "a measurement for --match", "value": measure()})
         return store.entry(key)["value"]

@@ -27,13 +27,14 @@ def new_linear(inputs: int, outputs: int) -> nn.Linear:
 class Head(nn.Module):
     """The standard head on a first token's state: pooler, dropout, and a new linear layer."""
 
-    signals = 0
+    signals, new_parts = 0, ("linear",)
 
     def __init__(self, pooler: nn.Linear, outputs: int, activation: str = "tanh") -> None:
+        """`activation` is the pooler's: tanh, relu or gelu, or several in a row, as in "tanh+relu"."""
         super().__init__()
         self.pooler = pooler
         self.activation_name = activation
-        self.activation = ACTIVATIONS[activation]()
+        self.activation = nn.Sequential(*(ACTIVATIONS[name]() for name in activation.split("+")))
         self.dropout = nn.Dropout(0.1)
         self.linear = new_linear(pooler.out_features, outputs)
 
@@ -65,7 +66,9 @@ class CustomHead(nn.Module, ABC):
     signals: ClassVar[int] = 0
     """How many numbers follow the logits in its output, for the exit rule to read."""
     linear: nn.Linear
-    """The layer that gives the logits. It trains at `head_learning_rate`."""
+    """The layer that gives the logits."""
+    new_parts: ClassVar[tuple[str, ...]] = ("linear",)
+    """The attributes whose weights train at `head_learning_rate`."""
 
     def __init_subclass__(cls, **more: Any) -> None:
         super().__init_subclass__(**more)

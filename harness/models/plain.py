@@ -10,14 +10,16 @@ from transformers.initialization import no_init_weights
 
 from harness.models.heads import Head
 from harness.models.predictor import Predictor
+from harness.models.saving import is_sparse
 
 
 def is_plain(predictor: Predictor) -> bool:
-    """Whether it is one whole encoder, neither narrowed nor quantised, under its family's usual head."""
+    """Whether it is one whole encoder, not narrowed, sparse or quantised, under its family's usual head."""
     stage, *others = predictor.stages
     usual_head = type(stage.head) is Head and stage.head.activation_name == stage.encoder.family.pooler_activation
     encoder = stage.encoder
-    return not others and usual_head and stage.stop == len(encoder.layers) and not (encoder.narrowed or predictor.int8)
+    smaller = encoder.narrowed or predictor.int8 or any(is_sparse(linear.weight) for linear in encoder.linears)
+    return not others and usual_head and stage.stop == len(encoder.layers) and not smaller
 
 
 def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:

@@ -62,6 +62,10 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
     save_file({name: part.detach().cpu().contiguous() for name, part in tensors.items()}, folder / WEIGHTS_FILE)
 
 
+def is_sparse(weight: Tensor) -> bool:
+    return weight.ndim == 2 and bool(weight.count_nonzero() < SPARSE_BELOW * weight.numel())
+
+
 def stored_bytes(folder: Path) -> int:
     """The size of a saved predictor's files."""
     patterns = ("predictor.json", "tokenizer-*.json", WEIGHTS_FILE)
@@ -80,9 +84,12 @@ def load_predictor(folder: Path) -> Predictor:
     tensors = load_file(folder / WEIGHTS_FILE)
     names = [name for name in tensors if ":" not in name]
     weights = {name: nn.Parameter(_whole(tensors, name)) for name in names}
-    predictor.load_state_dict(
-        weights | {name: weights[first] for name, first in structure["shared"].items()}, assign=True
-    )
+    # `load_state_dict` would walk an encoder once for each of its stages.
+    for name, empty in list(predictor.named_parameters()):
+        owner, _, attribute = name.rpartition(".")
+        if (weight := weights[structure["shared"].get(name, name)]).shape != empty.shape:
+            raise ValueError(f"{name} has the shape {list(weight.shape)}, not {list(empty.shape)}.")
+        setattr(predictor.get_submodule(owner), attribute, weight)
     for name in (name for name in names if f"{name}:limit" in tensors):
         module: Any = predictor.get_submodule(name.rpartition(".")[0])
         quantise(module, tensors[f"{name}:limit"], tensors.get(f"{name}:input_limit"))
@@ -123,7 +130,7 @@ def _parts(predictor: Predictor, name: str) -> dict[str, Tensor]:
     if attribute == "weight" and is_int8(module):
         limits = {":limit": module.weight_limit, ":input_limit": getattr(module, "input_limit", None)}
         parts = {"": weight_integers(module).cpu(), **{k: v for k, v in limits.items() if isinstance(v, Tensor)}}
-    if weight.ndim == 2 and weight.count_nonzero() < SPARSE_BELOW * weight.numel():
+    if is_sparse(weight):
         kept = weight != 0
         parts |= {"": parts[""][kept], ":places": torch.from_numpy(np.packbits(kept.numpy(), axis=1))}
         parts[":shape"] = torch.tensor(weight.shape)

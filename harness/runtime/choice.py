@@ -1,5 +1,7 @@
 """Which runtimes there are, and what each needs."""
 
+from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Literal
 
@@ -11,9 +13,12 @@ Peer = Literal["transformers"]
 """What is only ever timed, for comparison."""
 
 
-def libraries(runtime: Runtime) -> tuple[str, ...]:
-    """The distributions that a runtime's numbers depend on."""
-    return ("torch", "transformers", "tokenizers", *["onnxruntime"] * (runtime == "onnx"))
+@cache
+def libraries(runtime: Runtime) -> dict[str, str]:
+    """The distributions that a runtime's numbers depend on, with their versions."""
+    return {
+        name: version(name) for name in ("torch", "transformers", "tokenizers", *["onnxruntime"] * (runtime == "onnx"))
+    }
 
 
 def has_onnx() -> bool:

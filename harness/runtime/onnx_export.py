@@ -23,6 +23,8 @@ TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 class PaddedGraph(Graph):
     """Its states are [B, S, D]."""
 
+    portable = True
+
     def __init__(self) -> None:
         super().__init__()
         padding = self.node("Cast", self.node("Sub", self.whole(1), "attention_mask"), to=TensorProto.FLOAT)

@@ -60,6 +60,9 @@ def layout_inputs(layout: Layout, head_counts: frozenset[int]) -> dict[str, np.n
 class Graph:
     """Collects nodes and weights. Each method gives the name of the value that it computes."""
 
+    portable = False
+    """Whether it may run on another CPU. int8 weights are then unsigned, which ONNX Runtime never lets overflow."""
+
     def __init__(self) -> None:
         self.model = helper.make_model(
             helper.make_graph([], "stage", [], []),
@@ -91,7 +94,7 @@ class Graph:
         """The layers' outputs side by side, without their biases."""
         if not is_int8(layers[0]):
             return self.product(value, torch.cat([layer.weight for layer in layers]).T)
-        levels = LEVELS if has_int8() else LEVELS // 2  # as in the packed runtime
+        levels = LEVELS if has_int8() or self.portable else LEVELS // 2  # as in the packed runtime
         if (limit := layers[0].get_buffer("input_limit")) is None:
             reach = self.node("ReduceMax", self.node("Abs", value), self.constant(np.array([-1])))
         else:
@@ -99,8 +102,10 @@ class Graph:
         step = self.node("Div", self.node("Max", reach, self.number(TINY)), self.number(levels))
         zero = self.constant(np.array(levels + 1, np.uint8))
         whole = self.node("QuantizeLinear", self.node("Div", value, step), self.number(1), zero)
-        weights = self.constant(torch.cat([weight_integers(layer) for layer in layers]).T)
-        sums = self.node("Cast", self.node("MatMulInteger", whole, weights, zero), to=TensorProto.FLOAT)
+        signed = torch.cat([weight_integers(layer) for layer in layers]).T
+        matrix = self.constant((signed.int() + 128).to(torch.uint8) if self.portable else signed)
+        matrix_zero = [self.constant(np.array(128, np.uint8))] if self.portable else []
+        sums = self.node("Cast", self.node("MatMulInteger", whole, matrix, zero, *matrix_zero), to=TensorProto.FLOAT)
         steps = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers]) / LEVELS
         return self.node("Mul", self.node("Mul", sums, self.constant(steps)), step)
 
@@ -180,7 +185,10 @@ class Graph:
         return self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
 
     def logits(self, head: Head, first: str) -> str:
-        return self.linear(head.linear, self.activation(head.activation_name, self.linear(head.pooler, first)))
+        pooled = self.linear(head.pooler, first)
+        for name in head.activation_name.split("+"):
+            pooled = self.activation(name, pooled)
+        return self.linear(head.linear, pooled)
 
     def finish(
         self, inputs: Mapping[str, Signature], outputs: Mapping[str, tuple[str, Sequence[int | str]]]

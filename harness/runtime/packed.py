@@ -142,7 +142,7 @@ class PackedStage:
             hidden = layer(hidden, layout)
             firsts += (hidden.index_select(0, layout.first),) if self.collects else ()
         projected: Tensor = top.project(hidden)
-        put_off = (isinstance(head, PackedHead) or head.reads != "tokens") and (
+        put_off = not (isinstance(head, CustomHead) and head.reads == "tokens") and (
             leaving == 1
             or first_tokens_pay(leaving, layout.tokens, len(layout.lengths), PASS_TOKENS[layout.device.type])
         )
@@ -152,9 +152,9 @@ class PackedStage:
             hidden = top.finish(hidden, projected, layout)
             firsts += (hidden.index_select(0, layout.first),)
         state = PackedState(hidden, layout, projected if put_off else None, firsts if self.collects else ())
-        if isinstance(head, PackedHead):
-            return head(firsts[-1]), state
-        return answer(head, firsts, lambda: hidden[: layout.tokens], layout), state
+        if isinstance(head, CustomHead):
+            return answer(head, firsts, lambda: hidden[: layout.tokens], layout), state
+        return head(firsts[-1]), state
 
 
 def first_tokens_pay(leaving: float, tokens: int, examples: int, pass_tokens: int) -> bool:

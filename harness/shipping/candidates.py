@@ -20,6 +20,7 @@ from reports.recommendation import Candidate
 SLOWEST, KNOBS_TRIED, KNOBS_TIMED = 1.1, 24, 6
 AROUND_SPEEDUP = (0.95, 1.05, 1.15, 1.3, 1.5, 2)
 """A dynamic method saves less on the clock than it counts, so its knobs are tried at these multiples of a request."""
+AROUND_SPEEDUP_IN_INT8 = (0.3, 0.4, 0.5, 0.65, 0.85, 1.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ def along_knob(
     most = max(metrics.speedup(costs, trace.flops[0]), SLOWEST)
     targets = np.geomspace(SLOWEST, most, KNOBS_TRIED)
     if min_speedup:
-        targets = np.append(min_speedup * np.array(AROUND_SPEEDUP), most)
+        targets = np.append(min_speedup * np.array(AROUND_SPEEDUP_IN_INT8 if trace.int8 else AROUND_SPEEDUP), most)
     knobs = dict.fromkeys(trace.solve(rule, trace.flops, costs, target) for target in targets)
     found = [replace(option, entrant=replace(option.entrant, policy=whole.policy(rule, knob))) for knob in knobs]
     if min_speedup:

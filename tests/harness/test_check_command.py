@@ -22,7 +22,7 @@ def worse(sweep, tmp_path):
 
 def test_a_run_passes_against_itself_clocks_and_all(sweep, bench, tmp_path):
     done = bench("check", sweep.config.out, sweep.config.out, "--require-timing", "--junit", "out/junit.xml")
-    assert (done.exit_code, "of 14 rows, and the clocks of 14" in done.stdout) == (0, True)
+    assert (done.exit_code, "14 by score and FLOPs, 14 by the clock" in done.stdout) == (0, True)
     assert 'failures="0"' in (tmp_path / "out" / "junit.xml").read_text()
 
 

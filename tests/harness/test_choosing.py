@@ -36,9 +36,9 @@ def trial(draw, rows, drops, disagreement):
     ("rows", "drops", "disagreement", "trials"),
     [
         (8000, [1.001], 8, 1000),
-        (8000, [1.001] * 6, 8, 400),
-        (8000, [0, 0.5, 1.001, 1.001, 1.2, 2], 8, 200),
-        (600, [1.001], 1.001, 1000),
+        pytest.param(8000, [1.001] * 6, 8, 400, marks=pytest.mark.simulation),
+        pytest.param(8000, [0, 0.5, 1.001, 1.001, 1.2, 2], 8, 200, marks=pytest.mark.simulation),
+        pytest.param(600, [1.001], 1.001, 1000, marks=pytest.mark.simulation),
     ],
 )
 def test_the_bound_is_broken_in_at_most_one_trial_of_twenty(rows, drops, disagreement, trials):
@@ -46,7 +46,9 @@ def test_the_bound_is_broken_in_at_most_one_trial_of_twenty(rows, drops, disagre
     assert sum((trial(draw, rows, drops, disagreement) or 0) > 1 for _ in range(trials)) <= 0.05 * trials
 
 
-@pytest.mark.parametrize(("drops", "trials"), [([0], 800), ([0, 0, 3, 5], 400)])
+@pytest.mark.parametrize(
+    ("drops", "trials"), [([0], 800), pytest.param([0, 0, 3, 5], 400, marks=pytest.mark.simulation)]
+)
 def test_no_true_drop_is_certified_four_times_in_five_on_6000_rows(drops, trials):
     draw = np.random.default_rng(0)
     assert len(judge_of(*np.zeros((2, 8000))).certifying) == 6000
@@ -64,7 +66,10 @@ def population(metric, draw, size=200_000):
     return labels, baseline, np.where(draw.random(size) < 0.05, 0, baseline)
 
 
-@pytest.mark.parametrize(("metric", "rows"), [("f1", 300), ("macro-f1", 300), ("matthews", 300), ("spearman", 60)])
+@pytest.mark.parametrize(
+    ("metric", "rows"),
+    [("f1", 300), ("macro-f1", 300), ("matthews", 300), pytest.param("spearman", 60, marks=pytest.mark.simulation)],
+)
 def test_other_metrics_bounds_hold(metric, rows):
     draw = np.random.default_rng(0)
     whole = Comparison(metric, *population(metric, draw))

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import tomli_w
 from hypothesis import given
@@ -43,7 +44,12 @@ def test_composed_methods_reuse_stored_models_and_export(sweep, configure, train
     assert "Two and six" not in harness.report([config.out], ["quantisation"])
     assert harness.load_config(config.out / "settings.toml", backbone=config.backbone).compose == config.compose
     harness.export(config.out, tmp_path, "small-int8", onnx=True)
-    answers = harness.load_model(tmp_path).predict(harness.load_task("demo", max_eval=300).scored["dev"].inputs.texts)
+    inputs = harness.load_task("demo", max_eval=300).scored["dev"].inputs
+    ids, types, mask = harness.Checkpoint.find(config.backbone).tokenizer.encode(inputs).padded()
+    feed = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
+    [logits] = onnxruntime.InferenceSession(tmp_path / "stage-1.onnx").run(None, feed)
+    np.testing.assert_allclose(logits, np.load(config.out / quantised.trace_file)["trace_logits"][0], atol=0.05)
+    answers = harness.load_model(tmp_path).predict(inputs.texts)
     assert np.bincount([answer.exit - 1 for answer in answers]).tolist() == quantised.exit_counts
 
 
@@ -115,3 +121,14 @@ def test_typos_are_seeded_and_touch_letters_alone(text):
 
 def test_a_fifth_of_the_words_get_a_typo():
     assert np.mean([word != "letter" for word in mistyped("letter " * 5000).split()]) == pytest.approx(0.2, abs=0.02)
+
+
+def test_a_part_keeps_its_note_and_must_not_evaluate_itself(sweep, configure, register):
+    register(type("Own", (harness.registered_methods()["baseline"],), {"name": "own", "evaluate": lambda *_: None}))
+    compose = {name: {"method": "int8", "of": of} for name, of in (("mixed", "pabee"), ("opaque", "own"))}
+    config = configure(
+        compose=compose, methods=list(compose), options={"pabee": {"mix": True}}, speedups=[2], max_eval=8
+    )
+    _, mixed, opaque = harness.run(config).rows
+    assert "patiences are mixed" in mixed.note
+    assert (opaque.status, opaque.reason[:20]) == ("declined", "own evaluates itself")

@@ -80,6 +80,7 @@ def test_a_files_methods_join_the_default_ones(plugin):
 )
 def test_a_file_that_fails_to_load_is_named_and_the_others_work(bench, sweep, configure, plugin, text, message):
     flags = ["--plugin", plugin(text, "broken.py"), "--plugin", plugin(), "--set", "lost.option=1", "--dry-run"]
+    flags += ["--methods", "all"]
     result = bench("run", "--config", configure.file, *flags)
     assert (result.exit_code, "seed 0: margin" in result.stdout) == (0, True)
     assert re.search(rf"broken\.py can't be loaded: .*{message}", result.stderr)

@@ -15,7 +15,7 @@ import transformers
 
 import harness
 from harness import InputError
-from harness.shipping import candidates, recommending
+from harness.shipping import candidates, contest
 from reports.records import Ratio
 from reports.vectors import unpack
 
@@ -44,13 +44,13 @@ def exported(run, tmp_path_factory):
 @pytest.fixture
 def counted_clock(monkeypatch):
     """Every race is run, and then each ratio is replaced by that of the FLOPs."""
-    real = recommending.time_course
+    real = contest.time_course
 
     def counted(record):
         ratio = Ratio(value=record.speedup_flops, low=record.speedup_flops * 0.99, high=record.speedup_flops * 1.01)
         return record.model_copy(update={"passes": [p.model_copy(update={"speedup": ratio}) for p in record.passes]})
 
-    monkeypatch.setattr(recommending, "time_course", lambda *arguments: list(map(counted, real(*arguments))))
+    monkeypatch.setattr(contest, "time_course", lambda *arguments: list(map(counted, real(*arguments))))
 
 
 def row_of(run, method):
@@ -99,9 +99,7 @@ def test_a_least_speedup_takes_the_best_that_is_that_fast(run, counted_clock):
 def test_a_lower_precision_is_a_candidate_that_must_be_certified(run, counted_clock, monkeypatch):
     monkeypatch.setattr(candidates, "has_bf16", lambda where: True)
     seen = {}
-    monkeypatch.setattr(
-        recommending.Judge, "decide", lambda self, said, *_: seen.update(said) or recommending.Decision()
-    )
+    monkeypatch.setattr(contest.Judge, "decide", lambda self, said, *_: seen.update(said) or contest.Decision())
     harness.recommend(run[0], max_drop=20, methods=["baseline"])
     assert {option.entrant.precision: said is None for option, said in seen.items()} == {"fp32": True, "bf16": False}
 

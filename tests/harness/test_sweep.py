@@ -62,7 +62,7 @@ def test_the_run_folder_can_be_scored_again_and_holds_no_text_or_path(sweep):
     scored = sweep.entry("baseline").footing.data.scored["dev"]
     for row in (row for row in sweep.results.rows if row.score is not None):
         with np.load(folder / row.trace_file) as arrays:
-            assert all(np.issubdtype(values.dtype, np.number) for values in arrays.values())
+            assert all(values.dtype.kind in "fiub" for values in arrays.values())
             assert (arrays["ids"] == scored.ids).all()
             assert 100 * np.mean(arrays["logits"].argmax(-1) == arrays["labels"]) == pytest.approx(row.score)
             assert len(arrays["trace_logits"]) > arrays["exits"].max()

@@ -43,6 +43,8 @@ def test_each_row_says_what_it_reaches(sweep, configure):
     for row in (sparse, int8, albert):
         assert (row.status, "saves bytes" in row.reason or "save bytes" in row.reason) == ("missed", True)
         assert row.size_bytes < 0.6 * baseline.size_bytes
+    harness.export(config.out, config.out / "sparse", "magnitude-pruning")
+    assert (config.out / "sparse/weights.safetensors").stat().st_size < sparse.size_bytes
     assert "† Magnitude pruning: sparse matrices save bytes, and no time" in (config.out / "table.md").read_text(
         "utf-8"
     )

@@ -147,6 +147,7 @@ def test_false_alarms_are_at_most_one_in_twenty(simulate):
     assert simulate(400) <= 0.05
 
 
+@pytest.mark.simulation
 def test_nine_in_ten_drops_of_three_points_are_caught(simulate):
     assert simulate(200, drop=0.03) >= 0.9
 

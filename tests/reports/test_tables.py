@@ -104,6 +104,7 @@ def test_an_untimed_run_shows_no_time(row, results):
         "-",
         "-",
         "-",
+        "220",
         "600",
     ]
     assert "Not timed" in table.notes[1]

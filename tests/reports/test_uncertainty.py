@@ -82,14 +82,14 @@ def coverage(metric, examples, seeds, seed_spread, trials):
     ("metric", "examples", "seeds", "seed_spread", "trials"),
     [
         ("accuracy", 277, 1, 0, 2000),
-        ("f1", 408, 1, 0, 2000),
-        ("matthews", 408, 1, 0, 2000),
-        ("spearman", 200, 1, 0, 1000),
-        ("accuracy", 277, 3, 0, 10_000),
+        pytest.param("f1", 408, 1, 0, 2000, marks=pytest.mark.simulation),
+        pytest.param("matthews", 408, 1, 0, 2000, marks=pytest.mark.simulation),
+        pytest.param("spearman", 200, 1, 0, 1000, marks=pytest.mark.simulation),
+        pytest.param("accuracy", 277, 3, 0, 10_000, marks=pytest.mark.simulation),
         ("accuracy", 277, 3, 0.07, 2000),
-        ("accuracy", 277, 3, 0.2, 10_000),
-        ("accuracy", 1000, 3, 0.1, 2000),
-        ("f1", 408, 5, 0.1, 2000),
+        pytest.param("accuracy", 277, 3, 0.2, 10_000, marks=pytest.mark.simulation),
+        pytest.param("accuracy", 1000, 3, 0.1, 2000, marks=pytest.mark.simulation),
+        pytest.param("f1", 408, 5, 0.1, 2000, marks=pytest.mark.simulation),
     ],
 )
 def test_intervals_cover_93_to_97_percent(metric, examples, seeds, seed_spread, trials):
