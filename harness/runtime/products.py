@@ -57,10 +57,10 @@ class Int8Linear:
     def __call__(self, hidden: Tensor) -> Tensor:
         values = hidden.float()
         if self.limit is None:
-            step = values.abs().amax(1, keepdim=True).clamp_(min=TINY).div_(self.levels)
+            step = torch.maximum(values.amax(1, True), values.amin(1, True).neg_()).clamp_(min=TINY).div_(self.levels)
         else:
             values, step = values.clamp(-self.limit, self.limit), self.limit.clamp(min=TINY) / self.levels
-        whole = torch.addcdiv(self.middle, values, step).to(torch.uint8)
+        whole = (values * step.reciprocal()).add_(self.middle).short().byte()  # faster than one cast
         sums = torch.ops.onednn.qlinear_pointwise(
             whole,
             1.0,
@@ -79,7 +79,7 @@ class Int8Linear:
         return torch.addcmul(self.bias, sums, step, out=sums).to(hidden.dtype)
 
     def activated(self, hidden: Tensor, name: str, activation: nn.Module) -> Tensor:
-        return activation(self(hidden))
+        return torch.ops.aten.gelu_(self(hidden)) if name == "gelu" else activation(self(hidden))
 
     def added_to(self, residual: Tensor, hidden: Tensor) -> Tensor:
         return self(hidden).add_(residual)
