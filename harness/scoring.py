@@ -21,6 +21,8 @@ from reports.vectors import pack
 
 log = logging.getLogger(__name__)
 CURVE_POINTS = 41
+FAR_SHORT = 0.85
+"""Under this share of its target, a method's own limit explains a miss better than noise or a coarse knob does."""
 
 
 @dataclass(eq=False)
@@ -33,15 +35,14 @@ class Point:
     shortfall: str
 
     def judge(self) -> None:
-        """Mark a missed target. A measured speed-up misses only by more than its own interval."""
+        """Mark a missed target. A wide interval is no excuse: it is the measured speed-up that must be near it."""
         row = self.row
         if (reached := getattr(row, f"speedup_{row.match}")) is None:
             self.row = without_result(row, "declined", f"it was not timed, so it can't be matched by {row.match}")
             return
-        low, high = (getattr(row, f"speedup_{row.match}_{end}", reached) for end in ("low", "high"))
-        tolerance = TOLERANCE if row.match in CLOCKS else metrics.TARGET_TOLERANCE
-        if low / row.target - 1 > tolerance or 1 - high / row.target > tolerance:
-            why = f"; {self.shortfall}" * bool(self.shortfall and reached < row.target)
+        if abs(reached / row.target - 1) > (TOLERANCE if row.match in CLOCKS else metrics.TARGET_TOLERANCE):
+            far = reached < max(FAR_SHORT * row.target, 1 + TOLERANCE)
+            why = f"; {self.shortfall}" * bool(self.shortfall and far)
             self.update(status="missed", reason=f"reached {reached:.3f}x in {row.match}{why}")
 
     def update(self, **values: object) -> None:

@@ -64,7 +64,7 @@ def model_card(manifest: Manifest, figures: Sequence[Table]) -> str:
         "Input": f"{' and '.join(manifest.text_columns)}, cut at {manifest.max_length} tokens",
         "Output": ", ".join(f'"{label}"' for label in manifest.labels) or f"a number: {manifest.label_column}",
         "Exit rule": f"{rule.knob_name} {rule.knob:.6g}, over {len(rule.leaving)} stages" if rule else "none",
-        "Runs on": f"the {manifest.runtime} runtime, in {manifest.precision}",
+        "Runs on": f"the {manifest.runtime} runtime, with floating point in {manifest.precision}",
         "Needs": "accelbench"
         + f" and the plugin {manifest.plugin}" * bool(manifest.plugin and manifest.layout == "stages"),
     }

@@ -4,6 +4,7 @@ import math
 import re
 
 from reports.merge import Merged
+from reports.metrics import TARGET_TOLERANCE
 from reports.records import CLOCKS, Row, TaskRecord
 from reports.timings import NOISY, TOLERANCE
 
@@ -66,12 +67,9 @@ def cost_notes(merged: Merged) -> list[str]:
 
 
 def mark_notes(rows: list[Row]) -> list[str]:
-    counted, timed = (
-        "More than 1% from the target",
-        f"The clock's interval is more than {TOLERANCE:.0%} from the target",
-    )
     misses = [row for row in rows if row.status == "missed"]
-    missed = [f"{MISSED_MARK} {timed if row.match in CLOCKS else counted}." for row in misses]
+    limits = (TOLERANCE if row.match in CLOCKS else TARGET_TOLERANCE for row in misses)
+    missed = [f"{MISSED_MARK} More than {limit:.0%} from the target." for limit in limits]
     missed += [f"{MISSED_MARK} {row.title}: {why}." for row in misses if (why := row.reason.partition("; ")[2])]
     missed = list(dict.fromkeys(missed))
     collapsed = "Collapsed: one class takes at least 98% of the predictions. Such a score is not ranked."

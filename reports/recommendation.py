@@ -36,7 +36,7 @@ class Candidate(Record):
         if self.method == "baseline":
             return f"{self.title} ({self.runtime}, {self.precision})"
         if self.knob is None:
-            return f"{self.title} at {self.target:g}x"
+            return f"{self.title}, of the {self.target:g}x row"
         return f"{self.title} with {self.knob_name} {self.knob:.6g}"
 
 
