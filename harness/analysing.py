@@ -9,7 +9,7 @@ import numpy as np
 from harness.config import Config
 from harness.errors import unknown, verdict
 from harness.planning import Entry, Plan, entry_of, plan
-from harness.provenance import results_of, without_folders
+from harness.provenance import publishable, results_of
 from harness.scoring import Point, score_entry
 from harness.sweep import prepare, train_jobs
 from reports import metrics
@@ -80,7 +80,7 @@ def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
     analysis = Analysis(
         results=results, probes=measured, ablated=rows(ablated), left_out=list(dict.fromkeys(left_out)), failed=failed
     )
-    analysis = Analysis.model_validate(without_folders(analysis.model_dump(mode="json")))
+    analysis = publishable(analysis)
     write_analysis(folder, analysis)
     return analysis
 

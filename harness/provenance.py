@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,9 +14,10 @@ from harness.graph import Footing
 from harness.planning import rows_cut
 from harness.runtime.choice import Runtime, libraries
 from harness.tasks.catalog import TaskData
-from reports.records import Conditions, Curve, Provenance, Results, Row, TaskRecord
+from reports.records import Conditions, Curve, Provenance, Record, Results, Row, TaskRecord
 from reports.vectors import pack
 
+R = TypeVar("R", bound=Record)
 ABSOLUTE_FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?:[^/\\'"\s]+[/\\])+(?=[^/\\'"\s])""")
 USERS_WORDS = {"labels", "label", "label_column", "positive", "text", "text_columns"}
 """Keys whose values are no paths, whatever they look like."""
@@ -27,7 +28,12 @@ def results_of(config: Config, footings: list[Footing], rows: list[Row], curves:
     results = Results(
         config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows, curves=curves
     )
-    return Results.model_validate(without_folders(results.model_dump(mode="json")))
+    return publishable(results)
+
+
+def publishable(record: R) -> R:
+    """A copy that names no folder of this machine."""
+    return record.model_validate(without_folders(record.model_dump(mode="json")))
 
 
 def without_folders(value: Any) -> Any:

@@ -25,9 +25,8 @@ from harness import (
     Setup,
     TrainingBatch,
     new_linear,
-    task_loss,
 )
-from methods.deebert import LowEntropy
+from methods.deebert import LowEntropy, exits_loss
 
 
 class DoubtingHead(CustomHead):
@@ -51,7 +50,7 @@ class DoubtingHead(CustomHead):
 def alternating_loss(logits: Sequence[Tensor], labels: Tensor, step: int, learned: bool) -> Tensor:
     """Even updates train the last exit, and odd ones all of them; with the learned exit, all but the last."""
     trained = logits[-1:] if step % 2 == 0 else logits[:-1] if learned else logits
-    return torch.stack([task_loss(one, labels) for one in trained]).sum()
+    return exits_loss(trained, labels)
 
 
 def errors(logits: Tensor, labels: Tensor) -> Tensor:

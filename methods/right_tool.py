@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 import torch
 from pydantic import PositiveInt
-from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from harness import (
@@ -18,7 +17,6 @@ from harness import (
     CustomHead,
     Declined,
     EarlyExitMethod,
-    Evidence,
     ExitRule,
     Knob,
     Predictor,
@@ -27,6 +25,7 @@ from harness import (
     new_linear,
     task_loss,
 )
+from methods.cascadebert import Confident
 from methods.deebert import exits_loss
 
 
@@ -52,17 +51,16 @@ class MixingHead(CustomHead):
 
 def temperature(logits: Tensor, labels: Tensor) -> float:
     """The T, between 1/20 and 20, at which softmax(z / T) has the least cross-entropy."""
+    from scipy.optimize import minimize_scalar  # every command loads every method
+
     best = minimize_scalar(lambda log_t: task_loss(logits.double() / np.exp(log_t), labels).item(), bounds=(-3, 3))
     return float(np.exp(best.x))
 
 
-class Calibrated(ExitRule):
+class Calibrated(Confident):
     """Exit when the top probability is at least the threshold. Each exit's temperature is in its weights."""
 
     knob = Knob(name="confidence", exit_when=">=", low=0, high=1.01)
-
-    def measure(self, seen: Evidence) -> np.ndarray:
-        return np.exp(seen.log_probabilities.max(-1))
 
 
 class RightTool(EarlyExitMethod):

@@ -22,10 +22,9 @@ from harness import (
     Setup,
     TrainingBatch,
     nearest,
-    task_loss,
 )
 from methods.head_pruning import Share, importance, survivors
-from methods.kd import soft_loss
+from methods.kd import Kd
 
 
 class WidthPruning(Method):
@@ -76,9 +75,10 @@ class WidthPruning(Method):
         for share in (*np.arange(1 - self.step, end + 1e-9, -self.step), end):
             self.cut(model, context, float(share))
 
+        kd = Kd(temperature=self.temperature, alpha=self.alpha)
+
         def loss(batch: TrainingBatch) -> Tensor:
-            soft = soft_loss(logits := model(batch), teacher[batch.rows].to(logits), self.temperature)
-            return (1 - self.alpha) * task_loss(logits, batch.labels) + self.alpha * soft
+            return kd.loss(logits := model(batch), teacher[batch.rows].to(logits), batch.labels)
 
         context.fit(model, self, loss)
         return Predictor([model])

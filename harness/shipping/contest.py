@@ -11,7 +11,7 @@ from harness.clock.heat import time_course
 from harness.errors import RuntimeMismatch
 from harness.measuring import clock_settings
 from harness.options import Options
-from harness.provenance import provenance, without_folders
+from harness.provenance import provenance, publishable
 from harness.reopening import StoredRun
 from harness.shipping.candidates import Option, along_knob, unchanged
 from harness.shipping.choosing import TOO_SLOW, Decision, Judge
@@ -113,7 +113,7 @@ class Contest:
             hardware=self.footing.device.hardware,
             provenance=provenance(self.config.runtime),
         )
-        return chosen, Recommendation.model_validate(without_folders(recommendation.model_dump(mode="json")))
+        return chosen, publishable(recommendation)
 
     def _options(self) -> list[Option]:
         judge, request = self.judge, self.request

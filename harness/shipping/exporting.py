@@ -12,7 +12,7 @@ from harness.models.plain import is_plain, save_plain
 from harness.models.saving import load_predictor, save_predictor
 from harness.planning import Entry
 from harness.plugins import origin
-from harness.provenance import provenance, without_folders
+from harness.provenance import provenance, publishable
 from harness.reopening import StoredRun, narrowed
 from harness.runtime.choice import require_onnx
 from harness.shipping.rules import rule_record
@@ -117,7 +117,7 @@ def write_export(
             files=sorted([CARD_FILE, *(file.name for file in draft.iterdir())]),
             provenance=provenance(runtime or config.runtime),
         )
-        manifest = Manifest.model_validate(without_folders(manifest.model_dump(mode="json")))
+        manifest = publishable(manifest)
         write_file(draft / CARD_FILE, model_card(manifest, figures))
         write_file(draft / MANIFEST_FILE, manifest.model_dump_json(indent=1) + "\n")
         earlier = read_manifest(folder).files if (folder / MANIFEST_FILE).exists() else []

@@ -18,7 +18,7 @@ from harness.measuring import clock_columns
 from harness.models.labels import output_labels
 from harness.models.saving import save_predictor
 from harness.options import Options
-from harness.provenance import provenance, without_folders
+from harness.provenance import provenance, publishable
 from harness.shipping.serving import Model
 from harness.tasks.catalog import own_name, sample
 from harness.tasks.own import class_names, read_labelled, split_of
@@ -113,7 +113,7 @@ def evaluate_model(model: Model, eval: Path | str, *, out: Path | str | None = N
         tasks={TASK: record},
         rows=[row],
     )
-    results = Results.model_validate(without_folders(results.model_dump(mode="json")))
+    results = publishable(results)
     write_run(folder, results, timings_of(timed, clock), None)
     log.info("Written to %s.", folder)
     return results

@@ -10,8 +10,9 @@ import numpy as np
 from harness.errors import unknown
 from harness.tasks import demo, glue
 from harness.tasks.own import read_own
+from harness.tasks.sources import source_name
 from harness.tasks.spec import HUB_PREFIX, DataSpec
-from harness.tasks.splitting import stratified, text_key
+from harness.tasks.splitting import copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
 from reports.errors import InputError
 
@@ -43,10 +44,9 @@ class TaskData:
 
     def novelty(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """[scored rows] whether each text is in no training row, and whether it is in no earlier scored row."""
-        keys = list(map(text_key, self.scored[split].inputs.texts))
-        seen = set(keys).intersection(map(text_key, self.whole_train.texts))
+        keys = list(map(text_key, texts := self.scored[split].inputs.texts))
         first = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
-        return np.array([key not in seen for key in keys]), np.isin(np.arange(len(keys)), list(first.values()))
+        return ~copied(texts, self.whole_train.texts), np.isin(np.arange(len(keys)), list(first.values()))
 
 
 def task_names(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
@@ -92,7 +92,7 @@ def load_task(
     """
     if own:
         task, splits = read_own(name, own)
-        source = " and ".join(s if s.startswith(HUB_PREFIX) else Path(s).name for s in (own.train, own.eval) if s)
+        source = " and ".join(source_name(one) for one in (own.train, own.eval) if one)
         if unseen_only:
             task, splits["dev"] = _unseen(task, splits["train"], splits["dev"])
     elif not isinstance(task := TASKS[name], glue.GlueTask):
@@ -123,8 +123,7 @@ def sample(split: Split, rows: int | None) -> Split:
 
 
 def _unseen(task: Task, train: Split, scored: Split) -> tuple[Task, Split]:
-    seen = set(map(text_key, train.inputs.texts))
-    if not len(kept := np.flatnonzero([text_key(row) not in seen for row in scored.inputs.texts])):
+    if not len(kept := np.flatnonzero(~copied(scored.inputs.texts, train.inputs.texts))):
         raise InputError("Every --eval text is in the training rows, which the baseline may have seen. Give others.")
     note = " They are left out, as the baseline may have seen them." * (len(kept) < len(scored))
     return replace(task, note=task.note + note), scored.take(kept)

@@ -11,7 +11,7 @@ import numpy as np
 from harness.tasks import labels
 from harness.tasks.sources import open_table, quick_count, source_name
 from harness.tasks.spec import MAX_CLASSES, MAX_ROWS, DataSpec
-from harness.tasks.splitting import stratified, text_key
+from harness.tasks.splitting import copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
 from reports.errors import InputError
 
@@ -146,8 +146,7 @@ def read_eval(train: Labelled, spec: DataSpec) -> Labelled:
 
 def overlap(train: Labelled, scored: Labelled) -> int:
     """The scored rows that are copies of a training row."""
-    keys = set(map(text_key, train.texts))
-    return sum(text_key(row) in keys for row in scored.texts)
+    return int(copied(scored.texts, train.texts).sum())
 
 
 def read_own(name: str, spec: DataSpec) -> tuple[Task, dict[str, Split]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -61,3 +61,10 @@ def _shuffled_copies(split: Split) -> list[list[int]]:
     groups = list(copies.values())
     # RandomState's stream is frozen across NumPy's versions; Generator's is not.
     return [groups[index] for index in np.random.RandomState(0).permutation(len(groups))]
+
+
+def copied(texts: Sequence[tuple[str, ...]], others: Sequence[tuple[str, ...]]) -> np.ndarray:
+    """[texts] whether each is a copy of one of the others."""
+    keys = list(map(text_key, texts))
+    shared = set(keys).intersection(map(text_key, others))
+    return np.array([key in shared for key in keys], bool)
