@@ -31,11 +31,13 @@ class StandIns:
         words = sorted({word for (text,) in demo.generate()["train"].inputs.texts for word in text.split()})
         distilled = transformers.DistilBertConfig(n_layers=6, dim=32, hidden_dim=64, n_heads=2)
         return cls(
-            base=_save(root / "base", transformers.BertConfig(**_sizes(12, 32)), words),
-            small=_save(root / "small", transformers.BertConfig(**_sizes(2, 16)), words[::-1]),
-            four=_save(root / "four", transformers.BertConfig(**_sizes(4, 32)), words),
-            distilled=_save(root / "six", distilled, words),
-            shared=_save(root / "shared", transformers.AlbertConfig(embedding_size=16, **_sizes(12, 32)), words),
+            base=save_stand_in(root / "base", transformers.BertConfig(**_sizes(12, 32)), words),
+            small=save_stand_in(root / "small", transformers.BertConfig(**_sizes(2, 16)), words[::-1]),
+            four=save_stand_in(root / "four", transformers.BertConfig(**_sizes(4, 32)), words),
+            distilled=save_stand_in(root / "six", distilled, words),
+            shared=save_stand_in(
+                root / "shared", transformers.AlbertConfig(embedding_size=16, **_sizes(12, 32)), words
+            ),
         )
 
     def settings(self) -> dict[str, Any]:
@@ -55,6 +57,7 @@ class StandIns:
             "options": {
                 "bert-small": {"checkpoints": {"6": self.distilled}},
                 "cascadebert": {"small_model": self.small},
+                "relay": {"students": [self.small]},
                 "albert": {"model": self.shared},
                 "albert-pabee": {"model": self.shared},
             },
@@ -65,7 +68,7 @@ def _sizes(depth: int, width: int) -> dict[str, int]:
     return {"num_hidden_layers": depth, "hidden_size": width, "intermediate_size": 2 * width, "num_attention_heads": 2}
 
 
-def _save(folder: Path, config: Any, words: list[str]) -> str:
+def save_stand_in(folder: Path, config: Any, words: list[str]) -> str:
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
     config.vocab_size, config.initializer_range = len(vocabulary), 0.1
     torch.manual_seed(0)
