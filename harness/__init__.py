@@ -22,9 +22,16 @@ if TYPE_CHECKING:
     from harness.errors import RuntimeMismatch as RuntimeMismatch
     from harness.evaluation import Evaluation as Evaluation
     from harness.evaluation import Outcome as Outcome
+    from harness.executing.settings import SlurmSettings as SlurmSettings
+    from harness.executing.status import SweepStatus as SweepStatus
+    from harness.executing.status import cancel as cancel
+    from harness.executing.status import status as status
     from harness.exits import Evidence as Evidence
     from harness.exits import ExitRule as ExitRule
     from harness.exits import Knob as Knob
+    from harness.housekeeping import Inventory as Inventory
+    from harness.housekeeping import list_cache as list_cache
+    from harness.housekeeping import prune_cache as prune_cache
     from harness.jobs import BaselineOutputs as BaselineOutputs
     from harness.jobs import FineTune as FineTune
     from harness.layers import load_config as load_config
@@ -83,6 +90,7 @@ if TYPE_CHECKING:
     from reports.analyses import elue_score as elue_score
     from reports.analysis_records import Analysis as Analysis
     from reports.analysis_tables import render_analysis as render_analysis
+    from reports.errors import DiskFull as DiskFull
     from reports.errors import InputError as InputError
     from reports.exported import Manifest as Manifest
     from reports.folder import read_analysis as read_analysis
@@ -113,7 +121,10 @@ _MODULES = {
     "harness.device": ["Device"],
     "harness.errors": ["Declined", "RuntimeMismatch"],
     "harness.evaluation": ["Evaluation", "Outcome"],
+    "harness.executing.settings": ["SlurmSettings"],
+    "harness.executing.status": ["SweepStatus", "cancel", "status"],
     "harness.exits": ["Evidence", "ExitRule", "Knob"],
+    "harness.housekeeping": ["Inventory", "list_cache", "prune_cache"],
     "harness.jobs": ["BaselineOutputs", "FineTune"],
     "harness.layers": ["load_config"],
     "harness.method": ["EarlyExitMethod", "Job", "Method", "Needs", "Setup", "StaticMethod", "Tensors", "nearest"],
@@ -143,7 +154,7 @@ _MODULES = {
     "reports.analyses": ["auroc", "calibration_error", "difficulty_inversion_score", "elue_score"],
     "reports.analysis_records": ["Analysis"],
     "reports.analysis_tables": ["render_analysis"],
-    "reports.errors": ["InputError"],
+    "reports.errors": ["DiskFull", "InputError"],
     "reports.exported": ["Manifest"],
     "reports.folder": ["read_analysis", "read_recommendation", "read_results", "read_timings"],
     "reports.gate": ["Verdict"],

@@ -8,14 +8,16 @@ import numpy as np
 
 from harness.config import Config
 from harness.errors import unknown, verdict
+from harness.executing.leading import execute, jobs_of, leading
+from harness.executing.ledger import Ledger
 from harness.planning import Entry, Plan, entry_of, plan
 from harness.provenance import publishable, results_of
 from harness.scoring import Point, score_entry
-from harness.sweep import prepare, train_jobs
+from harness.sweep import prepare
 from reports import metrics
 from reports.analyses import auroc, calibration_error, difficulty_inversion_score
 from reports.analysis_records import FAMILIES, WITH_MARGIN, WITHOUT_MARGIN, Analysis, Probe
-from reports.errors import InputError
+from reports.errors import DiskFull, InputError
 from reports.folder import check_settings_file, write_analysis
 from reports.published import FIGURE2_DEPTHS
 from reports.records import Row
@@ -40,6 +42,7 @@ def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
         InputError: Before any training, for a regression task, a depth that the backbone lacks, or as `run` does.
     """
     config.require_counted_match("analyze")
+    config = config.in_one_process("analyze")
     check_settings_file(folder := analysis_folder(config))
     config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})
     work = plan(config)
@@ -58,7 +61,11 @@ def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
     extra = [*(entry for _, _, entry, _ in probes), *ablated]
     whole = replace(work, entries={f: es + [e for e in extra if e.footing is f] for f, es in work.entries.items()})
     prepare(whole, folder)
-    failures = train_jobs(whole)
+    trainings = [job for job in jobs_of(whole) if job.kind == "train"]
+    with leading(ledger := Ledger.of(work.store, folder)):
+        ledger = execute(whole, ledger, folder, trainings)
+        failures = ledger.failures(ledger.jobs)
+        ledger.mark("finished")
 
     def rows(entries: Sequence[Entry]) -> list[Row]:
         scored = (result for entry in entries for result in score_entry(whole, entry, failures))
@@ -70,12 +77,17 @@ def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
         try:
             entry.raise_problem(failures)
             measured += _measure(whole, family, entry, stage)
+        except DiskFull:
+            raise
         except Exception as error:  # one model's fault must not cost the others' results
             status, reason = verdict(error)
             name = family + f" at {depth} layers" * bool(depth)
             left_out.append(f"{entry.footing.data.task.title}: {name} is left out ({status}: {reason}).")
             failed += [name] * (status == "failed")
-    results = results_of(config, list(work.entries), rows([e for es in work.entries.values() for e in es]), [])
+    hardware = {task: [work.device.hardware] for task in config.tasks}
+    results = results_of(
+        config, list(work.entries), rows([e for es in work.entries.values() for e in es]), [], hardware
+    )
     failed += [row.method for row in results.failed]
     analysis = Analysis(
         results=results, probes=measured, ablated=rows(ablated), left_out=list(dict.fromkeys(left_out)), failed=failed

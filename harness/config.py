@@ -1,26 +1,32 @@
 """A run's settings, and the presets."""
 
+import logging
 import tomllib
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from platformdirs import user_cache_path
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
+from harness.device import Device
 from harness.digest import digest
 from harness.errors import unknown
+from harness.executing.settings import Executor, SlurmSettings
 from harness.method import Method
 from harness.options import Options
 from harness.registry import Composed, Registry
 from harness.runtime.choice import Runtime
+from harness.store import Store
 from harness.tasks.spec import DataSpec
 from reports.errors import InputError
 from reports.records import CLOCKS, Match
 
+log = logging.getLogger(__name__)
 PRESETS = ("paper", "laptop", "smoke")
 PATHS = {"data_dir", "cache_dir", "out"}
+EXECUTION = {"executor", "slurm", "checkpoint_seconds"}
+"""Settings that say how the work is done, and change no result."""
 Values = dict[str, Any]
 
 
@@ -45,6 +51,9 @@ class Config(Options):
     max_eval: PositiveInt | None = None
     max_length: Annotated[int, Field(ge=8)] = 128
     device: str = "auto"
+    executor: Executor = "local"
+    slurm: SlurmSettings = SlurmSettings()
+    checkpoint_seconds: NonNegativeFloat = 300
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     runtime: Runtime = "packed"
     eval_batch_size: PositiveInt = 32
@@ -80,6 +89,18 @@ class Config(Options):
         if self.on_the_clock:
             raise InputError(f"`bench {command}` times nothing, so it can't match by {self.match}. Use --match flops.")
 
+    @property
+    def devices(self) -> list[str]:
+        """One for each worker."""
+        return self.device.split(",")
+
+    def in_one_process(self, command: str) -> "Config":
+        """For a command that shares out no work."""
+        if self.executor != "local" or len(self.devices) > 1:
+            Device.choose(self.devices[0], self.precision)  # refuses a device that this machine lacks
+            log.warning("`bench %s` runs in this process alone, on %s.", command, self.devices[0])
+        return self.model_copy(update={"executor": "local", "device": self.devices[0]})
+
     def method(self, name: str, task: str) -> Method:
         """A method with its options for a task. A composed one starts from those of the method that it is made of."""
         values = dict(self.training)
@@ -91,9 +112,12 @@ class Config(Options):
         return self.max_train.get(task) if isinstance(self.max_train, dict) else self.max_train
 
     def public(self) -> Values:
-        """Without the folders of the data, the store and the run, or the gate's tolerances."""
+        """Without the folders of the data, the store and the run, the gate's tolerances, or how the work is shared."""
         data = {name: spec.model_dump(mode="json", exclude_defaults=True) for name, spec in self.data.items()}
-        return self.model_dump(mode="json", exclude={*PATHS, "check"}) | {"data": data}
+        return self.model_dump(mode="json", exclude={*PATHS, *EXECUTION, "check"}) | {
+            "data": data,
+            "device": self.devices[0],
+        }
 
     def changed_options(self, task: str) -> list[str]:
         """The options for a task that are not the preset's, as `method.option=value`."""
@@ -102,7 +126,7 @@ class Config(Options):
 
     @property
     def store_folder(self) -> Path:
-        return self.cache_dir or user_cache_path("accelbench")
+        return Store.open(self.cache_dir).root
 
     @property
     def run_folder(self) -> Path:

@@ -18,6 +18,7 @@ from harness.models.predictor import Classifier, Predictor
 from harness.models.saving import load_predictor
 from harness.models.tokens import Batch
 from harness.options import Recipe
+from harness.resuming import Snapshots
 from harness.tasks.task import Inputs, Split
 from reports import metrics
 
@@ -37,6 +38,7 @@ class Context:
     title: str
     checkpoints: Mapping[str, Checkpoint]
     folders: Mapping[str, Path]
+    snapshots: Snapshots
 
     def pretrained(self, need: str | None = None, *, depth: int | None = None) -> Classifier:
         """The backbone, or a needed checkpoint, cut to `depth` layers, with a new head for the task."""
@@ -81,7 +83,8 @@ class Context:
         """Train the weights of `model` that require a gradient.
 
         Args:
-            model: Holds every module that the loss uses; it is moved to the device.
+            model: Holds every module that the loss uses; it is moved to the device. Whatever else the loss carries
+                from one update to the next must be a buffer of one of them, for a checkpoint to have it.
             recipe: Usually the method itself.
             loss: By default the task's loss on `model(batch)`.
             rows: The training rows to use, by default all.
@@ -101,6 +104,7 @@ class Context:
             device=self.device,
             judge=judge,
             title=self.title,
+            snapshots=self.snapshots,
         )
 
     def predict(self, model: Callable[[Batch], Tensor], inputs: Inputs, rows: np.ndarray | None = None) -> Tensor:

@@ -51,6 +51,14 @@ class Device:
         name = _cpu_capabilities().get("cpu_name") or platform.machine()
         return f"{name} ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()}-thread)"
 
+    @property
+    def generators(self) -> dict[str, torch.Generator]:
+        """torch's global generators that work on this device draws from."""
+        if self.where.type != "cuda":
+            return {"cpu": torch.default_generator}
+        torch.cuda.init()
+        return {"cpu": torch.default_generator, "cuda": torch.cuda.default_generators[self.where.index or 0]}
+
     def autocast(self) -> torch.autocast:
         """Mixed precision for training."""
         return torch.autocast(self.where.type, self.dtype, enabled=self.precision != "fp32")

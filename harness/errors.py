@@ -1,13 +1,21 @@
 """Errors, and the wording that they share."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Literal
 
 from reports.errors import InputError
+
+LESS_MEMORY = "Lower batch_size, eval_batch_size, --max-length or --max-train, or give the job more."
 
 
 class Declined(Exception):
     """Raised by a method that can't serve a task or target. The message becomes the row's reason."""
+
+
+class JobFailed(Exception):
+    """Stands for the failure of a job, which may have run in another process. The message is the reason."""
 
 
 class RuntimeMismatch(RuntimeError):
@@ -23,10 +31,16 @@ def unknown(kind: str, value: str, known: Iterable[str]) -> InputError:
 
 def describe(error: BaseException) -> str:
     """An exception in one line."""
+    if isinstance(error, JobFailed):
+        return str(error)
     lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+    text = f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+    # A GPU's allocator, a CPU's and Python's have no class of error in common.
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", text):
+        return f"Out of memory. {LESS_MEMORY} ({text[:150]})"
+    return text
 
 
-def verdict(error: Exception) -> tuple[str, str]:
+def verdict(error: Exception) -> tuple[Literal["declined", "failed"], str]:
     """The status and reason of a row whose method raised this."""
     return ("declined", str(error)) if isinstance(error, Declined) else ("failed", describe(error))

@@ -54,7 +54,7 @@ class Evaluation:
 
     def predictor(self) -> Predictor:
         """A fresh copy of the trained model."""
-        return load_predictor(self.store.folder(self.node.key))
+        return load_predictor(self.store.sound_folder(self.node.key))
 
     def runner(self) -> Runner:
         return Runner(self.predictor(), self.node.footing.device, self.config.runtime)
@@ -65,7 +65,16 @@ class Evaluation:
         held_out = self.rule is not None and self.config.calibrate == "holdout"
         return self.node.footing.data.holdout.inputs if held_out else self.clean or self.inputs
 
+    @property
+    def weights_key(self) -> str:
+        """Tells the stored model from one that is made again under its key, which on a GPU is not quite the same."""
+        return digest([self.node.key, self.store.entry(self.node.key).get("files")])
+
     def trace_key(self, inputs: Inputs) -> str:
+        return digest([self.weights_key, self.setting_key(inputs)])
+
+    def setting_key(self, inputs: Inputs) -> str:
+        """Of all that a trace depends on and that is known before training."""
         runtime = [self.config.runtime, RUNTIME_VERSION, self.config.eval_batch_size, has_int8()]
         return digest([self.node.key, inputs.fingerprint, runtime, libraries(self.config.runtime)])
 
@@ -94,7 +103,7 @@ class Evaluation:
             return trace.solve(rule, getattr(trace, match), baseline_costs(footing.setup, inputs)[match], self.target)
         watch = Stopwatch(footing.setup.backbone, inputs, footing.device, self.config)
         options = [node.job.model_dump(mode="json") for node in self.node.lineage()]
-        return watch.knob([self.node.key, options], self.runner, trace, rule, self.target)
+        return watch.knob([self.weights_key, options], self.runner, trace, rule, self.target)
 
 
 def baseline_costs(setup: Setup, inputs: Inputs) -> dict[str, np.ndarray]:

@@ -17,6 +17,7 @@ from harness.models.checkpoint import Checkpoint
 from harness.models.predictor import Predictor
 from harness.models.saving import save_predictor, stored_bytes
 from harness.plugins import source_digest
+from harness.resuming import Snapshots
 from harness.store import Store
 from harness.tasks.catalog import TaskData
 from harness.training import TRAINING_VERSION
@@ -30,6 +31,7 @@ class Footing:
     data: TaskData
     seed: int
     device: Device
+    checkpoint_seconds: float
 
     @property
     def title(self) -> str:
@@ -97,6 +99,8 @@ class Node:
         footing = self.footing
 
         def make(folder: Path) -> dict[str, Any]:
+            folders = {name: store.sound_folder(node.key) for name, node in self.inputs.items()}
+            snapshots = Snapshots(store.unfinished(self.key), footing.checkpoint_seconds, footing.device.clock)
             context = Context(
                 setup=footing.setup,
                 train=footing.data.train,
@@ -105,12 +109,12 @@ class Node:
                 seed=footing.seed,
                 title=self.title,
                 checkpoints=self.checkpoints,
-                folders={name: store.folder(node.key) for name, node in self.inputs.items()},
+                folders=folders,
+                snapshots=snapshots,
             )
             torch.manual_seed(footing.seed)
-            start = footing.device.clock()
             result = self.job.train(context)
-            record = {"title": self.title, "seconds": footing.device.clock() - start, "identity": self.identity}
+            record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity}
             record["hardware"] = footing.device.hardware
             if isinstance(result, Predictor):
                 save_predictor(result, folder)

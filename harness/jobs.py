@@ -26,6 +26,9 @@ class FineTune(Job, Recipe):
     def work(self, setup: Setup) -> float:
         return 3 * self.epochs * setup.checkpoint(self.model).shape.token_flops()
 
+    def disk_bytes(self, setup: Setup) -> int:
+        return setup.checkpoint(self.model).weight_bytes()
+
     def train(self, context: Context) -> Predictor:
         model = context.pretrained("model")
         context.fit(model, self)
@@ -44,6 +47,9 @@ class BaselineOutputs(Job):
 
     def needs(self, setup: Setup) -> Needs:
         return {"baseline": setup.method("baseline")}
+
+    def disk_bytes(self, setup: Setup) -> int:
+        return 4 * setup.train_rows * setup.backbone.shape.depth * setup.backbone.shape.width
 
     @torch.no_grad()
     def train(self, context: Context) -> Tensors:

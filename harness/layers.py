@@ -10,11 +10,11 @@ from typing import Any
 from harness.checking import Tolerances
 from harness.config import PATHS, Config, Values, merged, preset_values
 from harness.errors import describe
+from harness.executing.settings import SlurmSettings, devices_for
 from harness.models.checkpoint import Checkpoint
 from harness.options import Recipe
 from harness.plugins import from_file
 from harness.registry import Composed, Registry
-from harness.runtime.choice import device_for
 from harness.tasks.catalog import TASKS, check_own_name, own_name, task_names
 from harness.tasks.spec import HUB_PREFIX, DataSpec
 from reports.errors import InputError
@@ -40,7 +40,8 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
     registry = Registry(plugins, asked.compose)
     if not (tasks := task_names(asked.tasks or ["own"], asked.data)):
         raise InputError(f"No task given. Pass --train with a file, or --task with some of: glue, {', '.join(TASKS)}.")
-    device = device_for(asked.runtime, asked.device, asked.precision)
+    slurm = asked.slurm if asked.executor == "slurm" else None
+    device, *more = devices_for(asked.device, asked.precision, asked.runtime, slurm)
     preset = asked.preset or ("smoke" if tasks == ["demo"] else "paper" if device.where.type == "cuda" else "laptop")
     values = {key: os.environ.get(f"BENCH_{key.upper()}") or None for key in ("data_dir", "cache_dir")}
     for layer in (preset_values(preset), lower, upper):
@@ -50,11 +51,16 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
         methods += tuple(name for plugin in plugins for name in from_file(plugin).methods) + tuple(asked.compose)
     resolved: Values = {key: Path(path).expanduser() for key in PATHS if (path := values.get(key))}
     resolved |= {"preset": preset, "tasks": tasks, "methods": registry.expanded(methods), "plugins": plugins}
-    resolved |= {"device": str(device.where), "precision": device.precision}
+    resolved |= {"device": ",".join(str(one.where) for one in (device, *more)), "precision": device.precision}
     config = Config.parse(values | resolved, "setting")
     _check_sources(config)
     if config.on_the_clock and not config.timing:
         raise InputError(f"--match {config.match} needs the clock. Leave out --no-timing, or match by flops.")
+    if config.on_the_clock and (slurm or len(set(config.devices)) < len(config.devices)):
+        raise InputError(
+            f"--match {config.match} times models as it plans, which needs a device of this machine to itself. "
+            "Give --executor local and each device once, or match by flops."
+        )
     if config.baseline and "max_length" not in values:
         longest = Checkpoint.find(config.baseline, fine_tuned=True).tokenizer.max_length
         return config.model_copy(update={"max_length": longest})
@@ -114,6 +120,8 @@ def _layer(values: Values, kind: str, folder: Path) -> Values:
     for key in ("backbone", "baseline"):
         if values.get(key) and (folder / Path(str(values[key])).expanduser()).is_dir():
             values[key] = found(values[key])
+    if isinstance(values.get("slurm"), dict):
+        SlurmSettings.parse(values["slurm"], "slurm key")
     layer = Config.parse(values, kind)
     Recipe.parse(layer.training, "training option")
     Tolerances.parse(layer.check, "check key")

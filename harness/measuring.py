@@ -1,23 +1,61 @@
-"""Running a sweep's scored operating points for real: on the clock, or only to confirm their answers."""
+"""The last job of a task and seed: score its methods, and run them for real, timed or only to confirm."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from harness.clock.entrants import Course, Entrant, representative_rows
 from harness.clock.heat import NO_BASELINE, time_course
+from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
 from harness.config import Config
 from harness.errors import describe
-from harness.scoring import Point, without_result
-from reports.timings import TimedModel
+from harness.graph import Footing
+from harness.planning import Plan
+from harness.scoring import Point, curves_of, score_entry, without_result
+from reports.errors import needing_room
+from reports.folder import read_record, write_file
+from reports.records import FORMAT_VERSION, Curve, Record, Row
+from reports.timings import TimedModel, Timings
 
 log = logging.getLogger(__name__)
+
+
+class Part(Record):
+    """One task and seed's share of a run folder."""
+
+    format_version: int = FORMAT_VERSION
+    rows: list[Row]
+    curves: list[Curve]
+    timings: Timings
+
+    @classmethod
+    def read(cls, folder: Path) -> "Part":
+        return read_record(cls, folder / "part.json")
+
+
+def measure(work: Plan, footing: Footing, failures: dict[str, Exception], folder: Path) -> None:
+    """Write the part, and its rows' traces, into the folder."""
+    config = work.config
+    scored = [result for entry in work.entries[footing] for result in score_entry(work, entry, failures)]
+    points = [result for result in scored if isinstance(result, Point)]
+    timed = time_points(points, config) if config.timing else []
+    for point in (point for point in points if config.on_the_clock and point.row.score is not None):
+        point.judge()
+    confirm_points([point for point in points if point.row.disagreements is None], config)
+    rows = [result.row if isinstance(result, Point) else result for result in scored]
+    part = Part(rows=rows, curves=curves_of(points), timings=timings_of(timed, clock_settings(config)))
+    with needing_room(work.store.root):
+        folder.mkdir(exist_ok=True)
+        for point in points:
+            point.save(folder)
+    write_file(folder / "part.json", part.model_dump_json())
 
 
 def clock_settings(config: Config) -> ClockSettings:
     """What a sweep's tables need of the clock. `bench time` measures the rest."""
     return ClockSettings(
-        device=config.device,
+        device=config.devices[0],
         precision=config.precision,
         runtime=config.runtime,
         batch_sizes=(config.eval_batch_size,),
@@ -78,7 +116,7 @@ def _entrant(point: Point) -> Entrant:
         method=row.method,
         title=row.title,
         target=row.target,
-        folder=evaluation.store.folder(evaluation.node.key),
+        folder=evaluation.store.sound_folder(evaluation.node.key),
         parameters=row.parameters or 0,
         policy=evaluation.trace(evaluation.calibration_inputs).policy(evaluation.rule, point.outcome.knob),
         trace=evaluation.trace(),

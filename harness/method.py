@@ -77,6 +77,10 @@ class Job(Options, ABC):
         """About how many FLOPs `train` spends per token of the training set. Only the dry run's estimate uses it."""
         return setup.backbone.shape.token_flops()
 
+    def disk_bytes(self, setup: Setup) -> int:
+        """About how large its result is. Only the warning of a disk that is too small uses it."""
+        return 0
+
     @abstractmethod
     def train(self, context: Context) -> Predictor | Tensors:
         """Do the work. torch's global generator has been seeded."""
@@ -138,6 +142,9 @@ class Method(Job, Recipe):
 
     def work(self, setup: Setup) -> float:
         return 3 * self.epochs * setup.backbone.shape.token_flops()
+
+    def disk_bytes(self, setup: Setup) -> int:
+        return setup.backbone.weight_bytes()
 
     @abstractmethod
     def train(self, context: Context) -> Predictor:
@@ -206,3 +213,6 @@ class StaticMethod(Method):
 
     def work(self, setup: Setup) -> float:
         return 3 * self.epochs * setup.backbone.shape.token_flops(self.depth)
+
+    def disk_bytes(self, setup: Setup) -> int:
+        return setup.backbone.weight_bytes(self.depth)

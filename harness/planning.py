@@ -1,11 +1,12 @@
 """From a configuration to the work that it asks for. All bad input is found here, before any training."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
+from rich.filesize import decimal
 from tabulate import tabulate
 
 from harness.clock.matching import Stopwatch
@@ -28,6 +29,10 @@ from reports.errors import InputError
 
 log = logging.getLogger(__name__)
 LARGE_SCORE = 20
+CHECKPOINT_COPIES = 6
+"""Of a model's weights: with the optimiser's two moments, and the checkpoint before."""
+NOMINAL_GPU_RATE = 1e14
+"""FLOPs a second, for the estimate of a sweep on a cluster's GPUs, which can't be measured from here."""
 MATMUL_SHARE = 0.75
 """Roughly how much of the machine's matrix-product rate a whole job gets."""
 
@@ -70,9 +75,9 @@ class Plan:
     entries: dict[Footing, list[Entry]]
     """For each task and seed. The baseline's entry comes first."""
 
-    def nodes(self) -> list[Node]:
-        """Every job, once, after those that it needs."""
-        wanted = (entry.node for entries in self.entries.values() for entry in entries if entry.node)
+    def nodes(self, footings: Iterable[Footing] | None = None) -> list[Node]:
+        """Every job, or those of some footings, once, after those that it needs."""
+        wanted = (entry.node for footing in footings or self.entries for entry in self.entries[footing] if entry.node)
         return list({node.key: node for last in wanted for node in last.lineage()}.values())
 
     def evaluation(self, entry: Entry, split: str) -> Evaluation:
@@ -96,14 +101,32 @@ class Plan:
         for checkpoint in dict.fromkeys(needed):
             checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
 
+    def disk_bytes(self) -> int:
+        """Roughly what the store has yet to take: the results, and the checkpoints of the jobs that run at once."""
+        config = self.config
+        sizes = sorted(node.job.disk_bytes(node.footing.setup) for node in self.nodes() if node.key not in self.store)
+        at_once = (config.slurm.concurrency or len(self.entries)) if config.executor == "slurm" else len(config.devices)
+        return sum(sizes) + CHECKPOINT_COPIES * sum(sizes[-at_once:])
+
+    def disk_warning(self) -> str:
+        needed, free = self.disk_bytes(), self.store.free_bytes
+        return (needed > free) * (
+            f"This sweep needs roughly {decimal(needed)}, and the disk of {self.store.root} has {decimal(free)} free. "
+            "Make room with `bench cache --prune`, or give another --cache-dir."
+        )
+
     def steps(self) -> list[Step]:
         """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
-        rate = MATMUL_SHARE * self.device.matmul_rate()
+        rate = MATMUL_SHARE * (NOMINAL_GPU_RATE if self._gpus_elsewhere else self.device.matmul_rate())
         work = {key: (title, flops) for key, title, flops in self._work(rate)}
         return [
             Step(title=title, stored=key in self.store, seconds=0 if key in self.store else flops / rate)
             for key, (title, flops) in work.items()
         ]
+
+    @property
+    def _gpus_elsewhere(self) -> bool:
+        return self.config.executor == "slurm" and self.device.where.type == "cuda"
 
     def describe(self) -> str:
         """The text of a dry run."""
@@ -116,8 +139,10 @@ class Plan:
             if entry.problem
         ]
         stored, seconds = sum(step.stored for step in steps), sum(step.seconds for step in steps)
-        total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}."
-        return f"{tabulate(lines, ('job', 'state'), disable_numparse=True)}\n\n{total}"
+        total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}"
+        total += f" on one GPU of {NOMINAL_GPU_RATE / 1e12:.0f} TFLOPs." if self._gpus_elsewhere else " on one device."
+        disk = self.disk_warning() or f"The store will grow by roughly {decimal(self.disk_bytes())}."
+        return f"{tabulate(lines, ('job', 'state'), disable_numparse=True)}\n\n{total}\n{disk}"
 
     def _work(self, rate: float) -> Iterator[tuple[str, str, float]]:
         for node in self.nodes():
@@ -166,7 +191,7 @@ class Planner:
     """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for."""
 
     def __init__(self, config: Config) -> None:
-        self.device = Device(torch.device(config.device), config.precision)
+        self.device = Device(torch.device(config.devices[0]), config.precision)
         self.checkpoint = cache(partial(Checkpoint.find, max_length=config.max_length))
         self.task = cache(partial(self._task, config))
 
@@ -193,13 +218,15 @@ class Planner:
                 clock=Stopwatch(backbone, timed.inputs, self.device, config).of_shape if config.on_the_clock else None,
             )
             for seed in config.seeds:
-                footing = Footing(setup=setup, data=data, seed=seed, device=self.device)
+                footing = Footing(
+                    setup=setup, data=data, seed=seed, device=self.device, checkpoint_seconds=config.checkpoint_seconds
+                )
                 entries[footing] = [
                     entry_of(footing, setup.method(name), target)
                     for name in config.methods
                     for target in ((1.0,) if name == "baseline" else config.speedups)
                 ]
-        return Plan(config=config, device=self.device, store=Store(config.store_folder), entries=entries)
+        return Plan(config=config, device=self.device, store=Store.open(config.cache_dir), entries=entries)
 
 
 def entry_of(footing: Footing, method: Method, target: float) -> Entry:

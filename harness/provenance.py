@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -23,8 +24,12 @@ USERS_WORDS = {"labels", "label", "label_column", "positive", "text", "text_colu
 """Keys whose values are no paths, whatever they look like."""
 
 
-def results_of(config: Config, footings: list[Footing], rows: list[Row], curves: list[Curve]) -> Results:
-    tasks = {footing.data.task.name: _task_record(footing, config) for footing in footings}
+def results_of(
+    config: Config, footings: list[Footing], rows: list[Row], curves: list[Curve], hardware: Mapping[str, list[str]]
+) -> Results:
+    """`hardware` has, by task, the processor that scored each seed."""
+    by_task = {footing.data.task.name: footing for footing in footings}
+    tasks = {name: _task_record(footing, config, hardware[name]) for name, footing in by_task.items()}
     results = Results(
         config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows, curves=curves
     )
@@ -66,7 +71,7 @@ def provenance(runtime: Runtime) -> Provenance:
     )
 
 
-def _task_record(footing: Footing, config: Config) -> TaskRecord:
+def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskRecord:
     data, backbone = footing.data, footing.setup.backbone
     splits = {"train": data.train, "holdout": data.holdout, **data.scored}
     return TaskRecord(
@@ -94,7 +99,7 @@ def _task_record(footing: Footing, config: Config) -> TaskRecord:
             precision=config.precision,
             runtime=config.runtime,
             batch_size=config.eval_batch_size,
-            hardware=footing.device.hardware,
+            hardware=" and ".join(dict.fromkeys(hardware)) or "unknown",
         ),
     )
 

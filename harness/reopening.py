@@ -70,13 +70,13 @@ class StoredRun:
         )
 
     def model_folder(self, row: Row) -> Path:
-        store = Store(self.config.store_folder)
+        store = Store.open(self.config.cache_dir)
         if not row.model_key or row.model_key not in store:
             raise InputError(
                 f"The store {store.root} lacks the model of {row.title} at {row.target:g}x. Give the store that the "
                 "run used as --cache-dir, or repeat `bench run` to train it."
             )
-        return store.folder(row.model_key)
+        return store.sound_folder(row.model_key)
 
     def entrant(self, row: Row, entry: Entry | None) -> Entrant:
         """A row's model at its knob, with its trace."""

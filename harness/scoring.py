@@ -15,6 +15,7 @@ from harness.evaluation import Evaluation, Outcome, baseline_costs
 from harness.method import Method
 from harness.planning import Entry, Plan
 from reports import metrics
+from reports.errors import DiskFull
 from reports.records import CLOCKS, Curve, Row
 from reports.timings import TOLERANCE
 from reports.vectors import pack
@@ -139,6 +140,8 @@ def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Ite
             entry.raise_problem(failures)
             log.info("%s: scoring %s at %gx on %s", entry.footing.title, entry.method.name, entry.target, split)
             yield score_point(row, entry.method, work.evaluation(entry, split))
+        except DiskFull:
+            raise
         except Exception as error:  # one method's fault must not cost the others' results
             log.debug("", exc_info=True)
             yield without_result(row, *verdict(error))

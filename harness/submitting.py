@@ -15,7 +15,7 @@ from harness.reopening import StoredRun, narrowed
 from harness.tasks import glue
 from reports import metrics
 from reports.errors import InputError
-from reports.folder import SUBMISSIONS, check_writable, run_folder, write_submission
+from reports.folder import SUBMISSIONS, check_writable, run_folder, write_submission, writing
 from reports.records import Row
 from reports.submissions import TEST_ROWS, Submission, SubmittedFile
 
@@ -62,13 +62,13 @@ def submit(
     first = chosen[0][1].model_dump(include={"method", "title", "kind", "target", "seed"})
     submission = Submission(**first, files=files, missing=missing, placeholders=placeholders)
     answers |= {name: [PLACEHOLDERS[name]] * TEST_ROWS[name] for name in missing if placeholders}
-    draft = folder / f"{submission.stem}.draft"
-    with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    file = folder / f"{submission.stem}.zip"
+    with writing(file) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, said in answers.items():
             lines = (f"{index}\t{answer}\n" for index, answer in enumerate(said))
             archive.writestr(f"{name}.tsv", "index\tprediction\n" + "".join(lines))
     write_submission(folder, submission)
-    return draft.replace(folder / f"{submission.stem}.zip"), submission
+    return file, submission
 
 
 def _chosen(runs: list[StoredRun], method: str, target: float | None, seed: int | None) -> list[tuple[StoredRun, Row]]:

@@ -1,84 +1,101 @@
-"""A whole run: train, trace, solve, score, run for real, and write the run folder."""
+"""A whole run: plan it, have its jobs done, and put what they found into the run folder."""
 
 import logging
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness.clock.output import timings_of
 from harness.config import Config
-from harness.errors import describe
-from harness.graph import Node
-from harness.measuring import clock_settings, confirm_points, time_points
+from harness.errors import verdict
+from harness.executing.leading import execute, jobs_of, leading
+from harness.executing.ledger import JobRecord, Ledger
+from harness.executing.settings import require_slurm
+from harness.measuring import Part
 from harness.planning import Plan, plan
-from harness.progress import duration
-from harness.provenance import results_of
-from harness.scoring import Point, curves_of, score_entry
-from reports.folder import check_settings_file, check_writable, write_run
-from reports.records import Local, Results, Row
+from harness.provenance import results_of, without_folders
+from harness.scoring import empty_row, without_result
+from reports.errors import InputError
+from reports.folder import check_replaceable, check_settings_file, check_writable, read_results, write_local, write_run
+from reports.records import Curve, Local, Results, Row
 
 log = logging.getLogger(__name__)
 
 
-def run(config: Config) -> Results:
+def run(config: Config, *, overwrite: bool = False) -> Results:
     """Do what `bench run` does. A method that fails gives `failed` rows, and the others go on.
+
+    Args:
+        overwrite: Whether the run folder may hold the results of other settings, which are then replaced.
 
     Raises:
         InputError: Before any training, for anything in the configuration that can't be had.
+        DiskFull: As soon as the store or the run folder has no room.
     """
-    work = plan(config)
-    check_settings_file(config.run_folder)
-    prepare(work, config.run_folder)
-    failures = train_jobs(work)
-    rows: list[Row] = []
-    timed, curves = [], []
-    for entries in work.entries.values():
-        scored = [result for entry in entries for result in score_entry(work, entry, failures)]
-        points = [result for result in scored if isinstance(result, Point)]
-        if config.timing:
-            timed += time_points(points, config)
-        for point in (point for point in points if config.on_the_clock and point.row.score is not None):
-            point.judge()
-        confirm_points([point for point in points if point.row.disagreements is None], config)
-        for point in points:
-            point.save(config.run_folder)
-        curves += curves_of(points)
-        rows += [result.row if isinstance(result, Point) else result for result in scored]
-    results = results_of(config, list(work.entries), rows, curves)
+    folder, work = config.run_folder, plan(config)
+    if config.executor == "slurm":
+        require_slurm()
+    check_settings_file(folder)
+    check_writable(work.store.root, "--cache-dir")
+    ledger, jobs = Ledger.of(work.store, folder), jobs_of(work)
     data_dir = config.data_dir and config.data_dir.resolve()
-    local = Local(
-        store=config.store_folder.resolve(), data_dir=data_dir, working_folder=Path.cwd(), config=config.public()
-    )
-    write_run(config.run_folder, results, timings_of(timed, clock_settings(config)), local)
+    local = Local(store=work.store.root.resolve(), data_dir=data_dir, working_folder=Path.cwd(), config=config.public())
+    with leading(ledger) as waited:
+        if waited and ledger.marked("finished") and ledger.sweep.jobs == jobs:
+            return read_results(folder)
+        if not overwrite:
+            check_replaceable(folder, local.config, without_folders(local.config))
+        prepare(work, folder)
+        if not (folder / "results.json").exists():
+            write_local(folder, local)  # by which `bench status` finds the store
+        ledger = execute(work, ledger, folder, jobs)
+        measured = [job for job in jobs if job.kind == "measure"]
+        results = _assemble(work, ledger, measured, local)
+        ledger.mark("finished")
+        for job in measured:
+            shutil.rmtree(ledger.part_folder(job.key), ignore_errors=True)
     return results
 
 
 def prepare(work: Plan, out: Path) -> None:
-    """Fail now, rather than after hours, for weights that can't be had or a folder that can't be written."""
-    work.fetch_weights()
+    """Fail or warn now, rather than after hours: for weights that can't be had, or a disk that won't do."""
     check_writable(work.store.root, "--cache-dir")
+    keys = [node.key for node in work.nodes()]
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(work.store.discard_damaged, keys))
+    for key in keys:
+        work.store.mark_used(key)
+    work.fetch_weights()
     check_writable(out, "--out")
+    if warning := work.disk_warning():
+        log.warning(warning)
 
 
-def train_jobs(work: Plan) -> dict[str, Exception]:
-    """Run the jobs that are not stored. Gives the error of each that failed, or whose prerequisite did."""
-    failures: dict[str, Exception] = {}
-    nodes = work.nodes()
-    waiting = [node for node in nodes if node.key not in work.store]
-    log.info("%d jobs to train, %d stored already.", len(waiting), len(nodes) - len(waiting))
-    for number, node in enumerate(waiting, 1):
-        log.info("[%d/%d] %s", number, len(waiting), node.title)
+def _assemble(work: Plan, ledger: Ledger, measured: list[JobRecord], local: Local) -> Results:
+    config, timed = work.config, []
+    rows: list[Row] = []
+    curves: list[Curve] = []
+    hardware: dict[str, list[str]] = {task: [] for task in config.tasks}
+    for (footing, entries), job in zip(work.entries.items(), measured, strict=True):
+        if failure := ledger.failure(job.key):
+            empty = (empty_row(entry, split, config) for entry in entries for split in footing.data.scored)
+            rows += [without_result(row, *verdict(failure)) for row in empty]
+            continue
         try:
-            _require_inputs(node, failures)
-            node.train(work.store)
-        except Exception as error:  # one method's fault must not cost the others' results
-            log.error("  %s failed. %s", node.title, describe(error))
-            log.debug("", exc_info=True)
-            failures[node.key] = error.with_traceback(None)  # the traceback would keep the job's weights alive
-        else:
-            log.info("  done in %s", duration(work.store.entry(node.key)["seconds"]))
-    return failures
-
-
-def _require_inputs(node: Node, failures: dict[str, Exception]) -> None:
-    for needed in node.inputs.values():
-        if needed.key in failures:
-            raise RuntimeError(f"It needs {needed.job.label}, which failed.")
+            part = Part.read(ledger.part_folder(job.key))
+        except InputError:
+            ledger.reset(job.key)  # so that repeating the command mends it
+            raise
+        rows += part.rows
+        curves += part.curves
+        timed.append(part.timings)
+        hardware[job.task].append(part.timings.hardware)
+    results = results_of(config, list(work.entries), rows, curves, hardware)
+    timings = None
+    if timed:
+        machines = {
+            name: " and ".join(dict.fromkeys(getattr(one, name) for one in timed)) for name in ("hardware", "host")
+        }
+        timings = timed[0].model_copy(update=machines | {"models": [model for one in timed for model in one.models]})
+    traces = [file for job in measured if ledger.done(job.key) for file in ledger.part_folder(job.key).glob("traces/*")]
+    write_run(config.run_folder, results, timings, local, traces)
+    return results

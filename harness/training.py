@@ -1,6 +1,7 @@
 """The one training loop. A method supplies the loss, and freezes a weight by turning its `requires_grad` off."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,6 +16,7 @@ from harness.models.packing import fused_attention
 from harness.models.tokens import TrainingBatch
 from harness.options import Recipe
 from harness.progress import track
+from harness.resuming import Snapshots, State, held_signals
 from harness.tasks.task import Split
 
 TRAINING_VERSION = 5
@@ -41,24 +43,24 @@ def fit(
     device: Device,
     judge: Callable[[], float],
     title: str,
+    snapshots: Snapshots,
 ) -> None:
     """Train on `rows` of `split`, shuffled by torch's global generator, and leave the model with dropout off.
 
     `judge` scores the model as it stands, and is called after each epoch if the recipe keeps the best.
     """
     loop = Loop(model, loss, recipe, split=split, rows=rows, device=device)
-    best_score, best_weights = -math.inf, []
-    for step in track(range(loop.steps), title):
-        loop.update(step)
-        if (step + 1) % loop.per_epoch == 0:
-            model.eval()
-            # In fp16 the scaler skips an update that is not finite, and halves its scale.
-            if loop.scaler.get_scale() < 1 or not all(weight.isfinite().all() for weight in loop.weights):
-                raise FloatingPointError("Training diverged: its numbers are not finite. Lower learning_rate.")
-            if recipe.keep == "best" and recipe.epochs > 1 and (score := judge()) >= best_score:
-                best_score, best_weights = score, [weight.detach().to("cpu", copy=True) for weight in loop.weights]
-    for weight, best in zip(loop.weights, best_weights, strict=False):
-        weight.data.copy_(best)
+    snapshots.begin_fit(loop.restore)
+    steps = track(range(loop.done, loop.steps), title)
+    while loop.done < loop.steps:
+        with held_signals() as stopping:
+            for step in steps:
+                loop.update(step)
+                if loop.done % loop.per_epoch == 0:
+                    loop.end_epoch(judge)
+                if stopping or snapshots.due:
+                    break
+            snapshots.save(loop.done, loop.state())
 
 
 class Loop:
@@ -74,14 +76,16 @@ class Loop:
         self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
         self.buffers = {weight: torch.empty_like(weight) for weight in self.weights if weight.is_cpu}
         self.per_epoch = math.ceil(len(rows) / recipe.batch_size)
-        self.steps = self.per_epoch * recipe.epochs
+        self.done, self.steps = 0, self.per_epoch * recipe.epochs
+        self.order, self.best_score = self.rows, -math.inf
+        self.best: list[Tensor] = []
 
     def update(self, step: int) -> None:
         """Steps are taken in order, from 0."""
         if step % self.per_epoch == 0:
             self.model.train()
-            self.batches = self.rows[torch.randperm(len(self.rows))].split(self.recipe.batch_size)
-        chosen = self.batches[step % self.per_epoch]
+            self.order = self.rows[torch.randperm(len(self.rows))]
+        chosen = self.order[step % self.per_epoch * self.recipe.batch_size :][: self.recipe.batch_size]
         labels = self.labels[chosen].to(self.device.where, non_blocking=True)
         with self.device.autocast(), fused_attention(), _sparse_gradients(self.model):
             value = self.loss(TrainingBatch(self.inputs, chosen.numpy(), labels, step, self.steps))
@@ -95,6 +99,52 @@ class Loop:
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
+        self.done = step + 1
+
+    def end_epoch(self, judge: Callable[[], float]) -> None:
+        self.model.eval()
+        # In fp16 the scaler skips an update that is not finite, and halves its scale.
+        if self.scaler.get_scale() < 1 or not all(weight.isfinite().all() for weight in self.weights):
+            raise FloatingPointError("Training diverged: its numbers are not finite. Lower learning_rate.")
+        if self.recipe.keep == "best" and self.recipe.epochs > 1 and (score := judge()) >= self.best_score:
+            self.best_score, self.best = score, [weight.detach().to("cpu", copy=True) for weight in self.weights]
+        for weight, best in zip(self.weights, self.best if self.done == self.steps else (), strict=False):
+            weight.data.copy_(best)
+
+    def state(self) -> State:
+        """All that the rest of the job depends on. The schedule is a function of the step."""
+        tensors = {f"weight:{name}": weight.data for name, weight in self.model.named_parameters()}
+        tensors |= {f"buffer:{name}": one.clone() for name, one in self.model.named_buffers(remove_duplicate=False)}
+        tensors |= {f"random:{name}": generator.get_state() for name, generator in self.device.generators.items()}
+        if self.done < self.steps:
+            tensors |= {f"best:{index}": weight for index, weight in enumerate(self.best)} | {"order:": self.order}
+            for index, moments in self.optimizer.state_dict()["state"].items():
+                tensors |= {f"adam {index}:{name}": moment for name, moment in moments.items()}
+        return tensors, {"done": self.done, "best_score": self.best_score, "scaler": self.scaler.state_dict()}
+
+    def restore(self, state: State) -> bool:
+        """Go on from a state, unless its weights are not of this model's shapes."""
+        (tensors, values), weights = state, dict(self.model.named_parameters())
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            kind, _, name = key.partition(":")
+            parts[kind][name] = tensor.clone()  # off the file, which is removed at the next snapshot
+        if {name: one.shape for name, one in parts["weight"].items()} != {n: w.shape for n, w in weights.items()}:
+            return False
+        for name, weight in weights.items():
+            weight.data.copy_(parts["weight"][name])
+        for name, buffer in parts["buffer"].items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(self.model.get_submodule(owner), attribute, buffer.to(self.device.where))
+        for name, generator in self.device.generators.items():
+            generator.set_state(parts["random"][name])
+        moments = {int(kind.split()[1]): part for kind, part in parts.items() if kind.startswith("adam")}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.scaler.load_state_dict(values["scaler"])
+        self.done, self.best_score, self.order = values["done"], values["best_score"], parts["order"].get("", self.rows)
+        self.best = [parts["best"][str(index)] for index in range(len(parts["best"]))]
+        self.model.train(self.done < self.steps)
+        return True
 
 
 def _clip(weights: list[nn.Parameter], optimizer: Any) -> None:

@@ -19,7 +19,7 @@ from harness.planning import Entry, Plan, Planner
 from harness.scoring import curve_of
 from harness.sweep import prepare
 from reports import metrics
-from reports.errors import InputError
+from reports.errors import DiskFull, InputError
 from reports.folder import write_file
 from reports.markup import Group, Table, shown, written
 from reports.page import settings_text
@@ -83,6 +83,7 @@ def tune(config: Config, trials: int = 20, out: Path | str = "tuned.toml") -> Tu
         InputError: Before any training, for anything in the configuration that can't be had.
     """
     config.require_counted_match("tune")
+    config = config.in_one_process("tune")
     file, planner, searches = Path(out), Planner(config), []
     if not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"Bad value {trials} for --trials: give 1 to {MAX_TRIALS}.")
@@ -171,6 +172,8 @@ def _suggest(trial: Any, space: SearchSpace) -> Values:
 def _score(work: Plan, entries: list[Entry]) -> float | None:
     try:
         return fmean([_stored_score(work, entry) for entry in entries])
+    except DiskFull:
+        raise
     except Exception as error:  # a trial may diverge, and the search goes on
         log.error("  The trial failed. %s", describe(error))
         log.debug("", exc_info=True)
@@ -197,7 +200,7 @@ def _stored_score(work: Plan, entry: Entry) -> float:
         return {"title": f"{evaluation.node.title}, holdout score", "score": score}
 
     options = [node.job.model_dump(mode="json") for node in evaluation.node.lineage()]
-    key = digest(["trial", evaluation.trace_key(holdout.inputs), options, entry.target, match])
+    key = digest(["trial", evaluation.setting_key(holdout.inputs), options, entry.target, match])
     work.store.ensure(key, make)
     return work.store.entry(key)["score"]
 

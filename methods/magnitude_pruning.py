@@ -25,9 +25,11 @@ def largest(weight: Tensor, share: float) -> Tensor:
 class Masked(nn.Module):
     """The entries under the mask keep their values, and may come back."""
 
+    mask: Tensor | None
+
     def __init__(self) -> None:
         super().__init__()
-        self.mask: Tensor | None = None
+        self.register_buffer("mask", None)
 
     def forward(self, weight: Tensor) -> Tensor:
         return weight if self.mask is None else weight * self.mask

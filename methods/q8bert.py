@@ -20,14 +20,17 @@ class RoundedWeight(nn.Module):
         return rounded(weight, weight.detach().abs().max())
 
 
-class RoundedInput:
+class RoundedInput(nn.Module):
     """A hook. M is a running average of each training batch's largest absolute value, from the first batch's."""
 
-    def __init__(self, decay: float) -> None:
-        self.decay = decay
-        self.limit: Tensor | None = None
+    limit: Tensor | None
 
-    def __call__(self, linear: nn.Module, given: tuple[Tensor]) -> tuple[Tensor]:
+    def __init__(self, decay: float) -> None:
+        super().__init__()
+        self.decay = decay
+        self.register_buffer("limit", None)
+
+    def forward(self, linear: nn.Module, given: tuple[Tensor]) -> tuple[Tensor]:
         largest = given[0].detach().abs().max().float()
         self.limit = largest if self.limit is None else self.limit.lerp(largest, (1 - self.decay) * linear.training)
         return (rounded(given[0], self.limit),)
@@ -69,7 +72,8 @@ class Q8Bert(Method):
             walk = model.encoder.walk(batch)
             return model.head(walk.states[-1][walk.layout.first])
 
-        context.fit(model, self, lambda batch: task_loss(logits(batch), batch.labels), predict=logits)
+        trained = nn.ModuleList([model, *inputs.values()])
+        context.fit(trained, self, lambda batch: task_loss(logits(batch), batch.labels), predict=logits)
         for handle in hooks:
             handle.remove()
         for linear, hook in inputs.items():

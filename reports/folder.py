@@ -1,9 +1,11 @@
 """Reading and writing a run folder, and those of timings, analyses and submissions."""
 
 import json
+import secrets
+import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +15,7 @@ from pydantic import ValidationError
 from reports.analysis_records import FAMILIES, Analysis
 from reports.analysis_tables import AnalysisReport
 from reports.drawing import FORMATS, Picture
-from reports.errors import InputError
+from reports.errors import InputError, needing_room
 from reports.exported import MANIFEST_FILE, Manifest
 from reports.figures import SPEEDUPS, run_figures
 from reports.markup import Table, written
@@ -42,19 +44,73 @@ def check_writable(folder: Path, flag: str) -> None:
         raise InputError(f"Can't write to {folder} ({error}). Give another {flag}.") from error
 
 
-def write_run(folder: Path, results: Results, timings: Timings, local: Local | None) -> None:
-    """Write the results, their tables, the raw timing samples, and this machine's paths."""
-    write_file(folder / "results.json", results.model_dump_json(indent=1) + "\n")
-    write_file(folder / "timings.json", timings.model_dump_json() + "\n")
-    write_file(folder / SETTINGS_FILE, SETTINGS_HEADER + settings_text(results.config))
-    if local:
-        write_file(folder / "local.json", local.model_dump_json(indent=1) + "\n")
-    for stale in ("recommendation.json", "recommendation.md"):
-        (folder / stale).unlink(missing_ok=True)
-    # An earlier run's figure of the clock would pass for that of an untimed one.
-    for (task, split), kind, form in product({(row.task, row.split) for row in results.rows}, RUN_FIGURES, FORMATS):
-        (folder / "figures" / f"{task}_{split}_{kind}.{form}").unlink(missing_ok=True)
-    write_report(folder, merge({folder.name: results}))
+def write_run(
+    folder: Path, results: Results, timings: Timings | None, local: Local | None, traces: Sequence[Path] = ()
+) -> None:
+    """Write the results, their tables, the raw timing samples, this machine's paths, and copies of the trace files.
+
+    An earlier run's files are replaced only once all the new ones are whole.
+    """
+    draft = folder / ".draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        with needing_room(folder):
+            (draft / "traces").mkdir(parents=True)
+            for trace in traces:
+                shutil.copyfile(trace, draft / "traces" / trace.name)
+            write_file(draft / "results.json", results.model_dump_json(indent=1) + "\n")
+            write_file(draft / SETTINGS_FILE, SETTINGS_HEADER + settings_text(results.config))
+            if timings:
+                write_file(draft / "timings.json", timings.model_dump_json() + "\n")
+            if local:
+                write_local(draft, local)
+            write_report(draft, merge({folder.name: results}))
+            _remove_outdated(folder, results)
+            for file in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name == "results.json"):
+                (final := folder / file.relative_to(draft)).parent.mkdir(exist_ok=True)
+                file.replace(final)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_local(folder: Path, local: Local) -> None:
+    write_file(folder / "local.json", local.model_dump_json(indent=1) + "\n")
+
+
+def _remove_outdated(folder: Path, results: Results) -> None:
+    """What an earlier run left, and would pass for this one's: its figure of the clock, say."""
+    rows = list(results.rows)
+    with suppress(InputError):  # there may be none, or a damaged one
+        rows += read_results(folder).rows
+    figures = (
+        f"figures/{row.task}_{row.split}_{kind}.{form}" for row, kind, form in product(rows, RUN_FIGURES, FORMATS)
+    )
+    traces = (row.trace_file for row in rows)
+    for name in {"timings.json", "recommendation.json", "recommendation.md", *figures, *traces}:
+        if (folder / name).resolve().is_relative_to(folder.resolve()):
+            (folder / name).unlink(missing_ok=True)
+
+
+def check_replaceable(folder: Path, settings: Mapping[str, Any], published: Mapping[str, Any]) -> None:
+    """Fail now if the folder holds the results of other settings. Adding the clock or the figures is no change.
+
+    Args:
+        settings: With their paths in full.
+        published: The same as `results.json` would have them.
+    """
+    if not (folder / "results.json").exists():
+        return
+    way_out = "Give another --out, or --overwrite to replace it."
+    try:
+        earlier, now = read_results(folder).config, published
+        if (folder / "local.json").exists():
+            earlier, now = read_local(folder).config, settings
+    except InputError as error:
+        raise InputError(f"{error} {way_out}") from error
+    for key, value in earlier.items():
+        same = sorted(value) == sorted(now.get(key, ())) if key == "methods" else value == now.get(key)
+        if not (same or key == "figures" or (key == "timing" and not value)):
+            raise InputError(f"{folder} holds a run with {key} = {value!r}, not {now.get(key)!r}. {way_out}")
 
 
 def write_report(folder: Path, merged: Merged, tables: Sequence[Table] | None = None) -> None:
@@ -149,13 +205,16 @@ def read_local(folder: Path) -> Local:
 
 
 def _read_versioned(kind: type[R], path: Path, name: str) -> R:
-    file = path / name if path.is_dir() else path
+    return read_record(kind, path / name if path.is_dir() else path)
+
+
+def read_record(kind: type[R], file: Path, version: int = FORMAT_VERSION) -> R:
+    """A JSON file that states its `format_version`."""
     values = _json(file)
-    if (found := values.get("format_version") if isinstance(values, dict) else None) != FORMAT_VERSION:
-        raise InputError(
-            f"{file} has format version {found}, and this accelbench reads {FORMAT_VERSION}. "
-            "Give a folder that accelbench wrote, or upgrade accelbench."
-        )
+    if (found := values.get("format_version") if isinstance(values, dict) else None) != version:
+        newer = isinstance(found, int) and found > version
+        way_out = "A newer accelbench wrote it: upgrade." if newer else "Give a folder that accelbench wrote."
+        raise InputError(f"{file} has format version {found}, and this accelbench reads {version}. {way_out}")
     return _validated(kind, values, file)
 
 
@@ -183,9 +242,10 @@ def write_file(file: Path, content: str | bytes) -> None:
 @contextmanager
 def writing(file: Path) -> Iterator[Path]:
     """A draft to write, which becomes the file whole or not at all."""
-    draft = file.with_name(file.name + ".draft")
+    draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}.draft")
     try:
-        yield draft
-        draft.replace(file)
+        with needing_room(file.parent):
+            yield draft
+            draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import signal
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ ConfigFile = Annotated[Path | None, option("Settings. Default: ./bench.toml, if 
 Verbose = Annotated[bool, option("Show the traceback of a method that fails.", None, "--verbose")]
 Device = Annotated[str | None, option("Default: auto.", "auto|cpu|cuda|cuda:N")]
 Plugins = Annotated[list[Path] | None, option("A Python file that defines methods.", "FILE", "--plugin")]
+CacheDir = Annotated[Path | None, option("The store. Default: $BENCH_CACHE_DIR, else the user's cache.", "DIR")]
+Overwrite = Annotated[bool, option("Replace a run with other settings in --out.", None, "--overwrite")]
 LabelMap = Annotated[list[str] | None, option("Which label an output of the model stands for.", "OUTPUT=LABEL")]
 Options = Annotated[
     list[str] | None, option("Set an option; METHOD `training` sets it for all.", "METHOD.OPTION=VALUE", "--set")
@@ -63,11 +66,21 @@ def command(verbose: bool = False) -> Iterator[None]:
     except (RuntimeMismatch, FloatingPointError) as error:
         typer.echo(f"Failed: {error}", err=True)
         raise typer.Exit(FAILED_JOBS) from None
-    except KeyboardInterrupt:
-        typer.echo("Interrupted. Finished jobs are stored: the same command goes on from them.", err=True)
+    except KeyboardInterrupt as stop:
+        typer.echo(str(stop) or "Interrupted. The work so far is stored: the same command goes on from it.", err=True)
         raise typer.Exit(INTERRUPTED) from None
     finally:
         log.removeHandler(handler)
+
+
+@contextmanager
+def ending_as_interrupted() -> Iterator[None]:
+    """SIGTERM, which `bench status --cancel` sends, acts as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def exit_if_failed(methods: list[str]) -> None:

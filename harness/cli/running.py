@@ -8,14 +8,17 @@ import typer
 import harness
 from harness.cli import data
 from harness.cli.parts import (
+    CacheDir,
     ConfigFile,
     Device,
     LabelMap,
     Options,
+    Overwrite,
     Plugins,
     Verbose,
     assignments,
     command,
+    ending_as_interrupted,
     exit_if_failed,
     label_pairs,
     listed,
@@ -41,7 +44,7 @@ Baseline = Annotated[str | None, option("A fine-tuned classifier, to be the base
 Train = Annotated[str | None, option("Your own training rows: a file, or hub:NAME.", "FILE")]
 Precision = Annotated[str | None, option("auto takes bf16 where the hardware has it.", "auto|fp32|bf16|fp16")]
 Runtime = Annotated[str | None, option("Default: packed.", "packed|reference|onnx")]
-CacheDir = Annotated[Path | None, option("The store. Default: $BENCH_CACHE_DIR, else the user's cache.", "DIR")]
+Devices = Annotated[str | None, option("Default: auto. Several give a worker each.", "auto|cpu|cuda:N,...")]
 
 
 def run(
@@ -71,7 +74,8 @@ def run(
     max_eval: MaxEval = None,
     max_length: MaxLength = None,
     options: Options = None,
-    device: Device = None,
+    device: Devices = None,
+    executor: Annotated[str | None, option("Where the jobs run. Default: local.", "local|slurm")] = None,
     precision: Precision = None,
     runtime: Runtime = None,
     cache_dir: CacheDir = None,
@@ -79,6 +83,7 @@ def run(
     perturb: Annotated[list[str] | None, option("Also score noisy inputs, at the same knobs.", "typos")] = None,
     timing: Annotated[bool | None, option("Measure the clock. Default: yes.", None, "--timing/--no-timing")] = None,
     out: Annotated[Path | None, option("The run folder. Default: under ./runs.", "DIR")] = None,
+    overwrite: Overwrite = False,
     dry_run: Annotated[bool, option("List the jobs, what is stored, and the time.", None, "--dry-run")] = False,
     verbose: Verbose = False,
 ) -> None:
@@ -88,7 +93,8 @@ def run(
         if dry_run:
             typer.echo(harness.plan(settings).describe())
             return
-        results = harness.run(settings)
+        with ending_as_interrupted():
+            results = harness.run(settings, overwrite=overwrite)
         typer.echo(harness.report([settings.run_folder], format="terminal"), nl=False)
         log.info("Written to %s.", settings.run_folder)
         exit_if_failed([row.method for row in results.failed])

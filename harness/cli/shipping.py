@@ -8,7 +8,7 @@ import typer
 
 import harness
 from harness.cli import data
-from harness.cli.parts import Device, LabelMap, Plugins, Verbose, command, label_pairs, listed, log, option
+from harness.cli.parts import Device, LabelMap, Overwrite, Plugins, Verbose, command, label_pairs, listed, log, option
 from harness.cli.stored import MovedData, MovedStore
 from reports.errors import InputError
 
@@ -111,6 +111,7 @@ def eval(
     positive: data.Positive = None,
     label_map: LabelMap = None,
     out: Annotated[Path | None, option("The run folder. Default: under ./runs.", "DIR")] = None,
+    overwrite: Overwrite = False,
     max_eval: Annotated[int | None, option("Score a sample of this many rows.", "N")] = None,
     timing: Annotated[bool, option("Measure the clock. Default: yes.", None, "--timing/--no-timing")] = True,
     timed_rows: Annotated[int | None, option("Examples to time. Default: 128.", "N")] = None,
@@ -133,7 +134,7 @@ def eval(
         from reports.render import render
 
         names = (*READING, "label", "metric", "positive", "out", "max_eval", "timing", "timed_rows", "timing_seconds")
-        settings = {name: flags[name] for name in names}
+        settings = {name: flags[name] for name in (*names, "overwrite")}
         results = harness.evaluate_model(_loaded(flags), file, label_map=label_pairs(label_map), **settings)
         typer.echo(render(merge({"eval": results}), "terminal"), nl=False)
 

@@ -105,7 +105,9 @@ def check(
         typer.echo(harness.verdict_markdown(verdict), nl=False)
         if junit:
             junit.parent.mkdir(parents=True, exist_ok=True)
-            junit.write_text(harness.verdict_junit(verdict), "utf-8")
+            from reports.folder import write_file
+
+            write_file(junit, harness.verdict_junit(verdict))
     if not verdict.passed:
         raise typer.Exit(REGRESSION)
 

@@ -102,7 +102,7 @@ class Stopwatch:
         return [1 / race.speedup(lane).value for lane in lanes[1:]]
 
     def _stored(self, what: object, measure: Callable[[], Any]) -> Any:
-        config, store = self.config, Store(self.config.store_folder)
+        config, store = self.config, Store.open(self.config.cache_dir)
         runtime = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
         work = [self.backbone.revision, config.max_length, self.inputs.fingerprint]
         machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]

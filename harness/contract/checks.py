@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from harness.config import Config
+from harness.contract.stopping import retrained_with_stops
 from harness.evaluation import Evaluation, Outcome
 from harness.layers import load_config
+from harness.method import Method
 from harness.planning import plan
 from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
@@ -147,6 +149,20 @@ def blind_to_scored_labels(trial: Trial) -> None:
     require(same, "the second run differs. Draw random numbers from torch's generator, or from context.seed")
 
 
+def resumes(trial: Trial) -> None:
+    """Stopped and resumed from checkpoints, it gives the same weights"""
+    work = plan(trial._config("run"))
+    [entries] = work.entries.values()
+    last = next(entry.node for entry in entries if entry.node and entry.node.key == trial.scored[-1].model_key)
+    own = (node for node in last.lineage() if node is last or not isinstance(node.job, Method))
+    for node in {type(node.job): node for node in own}.values():
+        again = retrained_with_stops(node, work.store, trial.folder / "resumed" / node.key)
+        require(
+            again == work.store.entry(node.key)["files"],
+            f"{node.job.label} differs. Keep what the loss carries between updates in a buffer of the model",
+        )
+
+
 def serves_regression(trial: Trial) -> None:
     """It predicts a number, or declines to"""
     file = trial.file("train", np.exp)
@@ -162,4 +178,13 @@ def exports(trial: Trial) -> None:
         require(said == metrics.predictions(outcome.logits).tolist(), f"they differ at {row.target:g}x")
 
 
-CHECKS = trains, runtimes_agree, costs_are_real, knob_is_sound, blind_to_scored_labels, serves_regression, exports
+CHECKS = (
+    trains,
+    runtimes_agree,
+    costs_are_real,
+    knob_is_sound,
+    blind_to_scored_labels,
+    resumes,
+    serves_regression,
+    exports,
+)

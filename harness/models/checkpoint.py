@@ -73,6 +73,12 @@ class Checkpoint:
             outputs=tuple(str(config.id2label[index]) for index in range(config.num_labels * fine_tuned)),
         )
 
+    def weight_bytes(self, depth: int | None = None) -> int:
+        """About what its word embeddings and the matrices of `depth` layers take in float32."""
+        shape, layers = self.shape, 1 if self.shape.shared else depth or self.shape.depth
+        table = self.tokenizer.size * (shape.projected_from or shape.width)
+        return 4 * (table + layers * shape.width * (4 * shape.width + 2 * shape.feed_forward))
+
     def load(self, outputs: int, depth: int | None = None) -> Classifier:
         """The embeddings, layers 1 to `depth` (by default all) and any pooler, under a new linear layer."""
         model, missing = self._weights(AutoModel, optional="pooler.")

@@ -71,6 +71,7 @@ class Tokenizer:
         # The library also returns all that it cuts off, for a pair in every combination: gigabytes, for long pairs.
         self._backend.no_truncation()
         self.max_length, self.types = max_length, types
+        self.size: int = self._backend.get_vocab_size()
         self.fingerprint = digest([self.description, types])
 
     def encode(self, inputs: Inputs) -> Tokens:

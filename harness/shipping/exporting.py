@@ -16,7 +16,7 @@ from harness.provenance import provenance, publishable
 from harness.reopening import StoredRun, narrowed
 from harness.runtime.choice import require_onnx
 from harness.shipping.rules import rule_record
-from reports.errors import InputError
+from reports.errors import InputError, needing_room
 from reports.exported import CARD_FILE, MANIFEST_FILE, Manifest, model_card
 from reports.folder import check_writable, read_manifest, write_file
 from reports.markup import Table
@@ -87,7 +87,7 @@ def write_export(
     )
     jobs = (node.job for node in (entry.node.lineage() if entry.node else ()))
     plugins = dict.fromkeys(origin(type(job)) for job in jobs if isinstance(job, Method))
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with needing_room(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch)
         if plain:
             save_plain(predictor, setup.task.labels, draft)

@@ -18,7 +18,7 @@ from harness.measuring import clock_columns
 from harness.models.labels import output_labels
 from harness.models.saving import save_predictor
 from harness.options import Options
-from harness.provenance import provenance, publishable
+from harness.provenance import provenance, publishable, without_folders
 from harness.shipping.serving import Model
 from harness.tasks.catalog import own_name, sample
 from harness.tasks.own import class_names, read_labelled, split_of
@@ -27,7 +27,7 @@ from harness.tasks.task import Split
 from harness.trace import Trace
 from reports import metrics
 from reports.errors import InputError
-from reports.folder import check_settings_file, check_writable, read_results, write_run
+from reports.folder import check_replaceable, check_settings_file, check_writable, read_results, write_run
 from reports.records import Conditions, Results, Row, TaskRecord
 from reports.timings import TimedModel
 from reports.vectors import pack
@@ -47,13 +47,16 @@ class EvalSettings(Options):
     timing_seconds: NonNegativeFloat = 60
 
 
-def evaluate_model(model: Model, eval: Path | str, *, out: Path | str | None = None, **settings: Any) -> Results:
+def evaluate_model(
+    model: Model, eval: Path | str, *, out: Path | str | None = None, overwrite: bool = False, **settings: Any
+) -> Results:
     """Do what `bench eval` does. The knob stays as it was exported, and nothing is trained or stored.
 
     Args:
         model: From `load_model`.
         eval: The labelled rows.
         out: The run folder. By default, one in `runs` that is named for the model and the rows.
+        overwrite: Whether `out` may hold the results of another model or other settings.
         settings: `EvalSettings`' and `DataSpec`'s fields. An export knows its columns and its metric.
     """
     given = {key: value for key, value in settings.items() if value not in (None, [], {})}
@@ -77,6 +80,10 @@ def evaluate_model(model: Model, eval: Path | str, *, out: Path | str | None = N
     tokenizer = model.predictor.encoders[-1].tokenizer
     identity = [model.revision, tokenizer.fingerprint, split.fingerprint, outputs, spec.metric, clock.model_dump()]
     folder = _folder(out, f"eval-{own_name(str(eval))}-{digest(identity)[:6]}")
+    config = {"model": model.name, **asked.model_dump(), **spec.model_dump(mode="json", exclude_defaults=True)}
+    config |= {"eval": str(eval), "device": clock.device, "precision": clock.precision, "runtime": clock.runtime}
+    if out and not overwrite:
+        check_replaceable(folder, config, without_folders(config))
     row, timed = _measure(model, split, spec, np.array([*map(classes.index, outputs)]), clock if asked.timing else None)
     record = TaskRecord(
         title=own_name(str(eval)),
@@ -105,7 +112,6 @@ def evaluate_model(model: Model, eval: Path | str, *, out: Path | str | None = N
             hardware=model.device.hardware,
         ),
     )
-    config = {"model": model.name, **asked.model_dump(), **spec.model_dump(exclude_defaults=True), "eval": str(eval)}
     results = Results(
         command="eval",
         config=config | {"figures": False},

@@ -1,4 +1,6 @@
 import math
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ import torch
 from torch import nn
 
 from harness import Device, Head, Inputs, Recipe, task_loss
+from harness.resuming import Snapshots
+from harness.store import Store
 from harness.tasks.task import Split
 from harness.training import fit, rate_factor
 
@@ -13,7 +17,10 @@ from harness.training import fit, rate_factor
 def train(model, loss, judge=None, rows=range(10), **recipe):
     split = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10))
     device = Device(torch.device("cpu"))
-    fit(model, loss, Recipe(**recipe), split=split, rows=np.array(rows), device=device, judge=judge, title="test")
+    with tempfile.TemporaryDirectory() as folder:
+        snapshots = Snapshots(Store(Path(folder)), 300, device.clock)
+        settings = {"split": split, "rows": np.array(rows), "device": device, "judge": judge, "snapshots": snapshots}
+        fit(model, loss, Recipe(**recipe), title="test", **settings)
 
 
 def test_the_rate_rises_then_falls_in_lines():

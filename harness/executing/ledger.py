@@ -1,0 +1,183 @@
+"""A sweep's folder in the store: its jobs, how each has ended, and their logs. Any process may read it."""
+
+import os
+import shutil
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from harness.digest import digest
+from harness.errors import LESS_MEMORY, Declined, JobFailed
+from harness.store import STORE_VERSION, Store
+from reports.errors import InputError, needing_room
+from reports.folder import read_record, write_file
+from reports.records import Record
+
+SWEEP_FILE, LEADER_FILE, NOTE_FILE = "sweep.json", "leader.json", "note.json"
+VANISHED = f"It was ended from outside, as for its time limit or for want of memory. {LESS_MEMORY}"
+
+
+class JobRecord(Record):
+    """A training; or the scoring and timing of all methods on one task and seed, which needs all their trainings."""
+
+    key: str
+    kind: Literal["train", "measure"]
+    task: str
+    seed: int
+    label: str
+    needs: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return f"{self.task}, seed {self.seed}: {self.label}"
+
+
+class SweepRecord(Record):
+    """All that another process needs to plan the same jobs."""
+
+    format_version: int = STORE_VERSION
+    out: Path
+    working_folder: Path
+    config: dict[str, Any]
+    threads: int
+    jobs: list[JobRecord]
+    """Each after those that it needs."""
+
+
+class Leader(Record):
+    """The process that last led the sweep."""
+
+    format_version: int = STORE_VERSION
+    host: str
+    pid: int
+
+
+class Note(Record):
+    """What a job last said of itself."""
+
+    format_version: int = STORE_VERSION
+    state: Literal["running", "done", "failed", "declined", "disk full"]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+    name: str
+
+    @classmethod
+    def of(cls, store: Store, out: Path) -> "Ledger":
+        """A run folder has one sweep at a time."""
+        return cls(store, digest(str(out.resolve()))[:12])
+
+    @classmethod
+    def all(cls, store: Store) -> Iterator["Ledger"]:
+        return (cls(store, file.parent.name) for file in sorted(store.root.glob(f"sweeps/*/{SWEEP_FILE}")))
+
+    @property
+    def folder(self) -> Path:
+        return self.store.root / "sweeps" / self.name
+
+    @property
+    def began(self) -> float | None:
+        file = self.folder / SWEEP_FILE
+        return file.stat().st_mtime if file.exists() else None
+
+    @cached_property
+    def sweep(self) -> SweepRecord:
+        return read_record(SweepRecord, self.folder / SWEEP_FILE, STORE_VERSION)
+
+    @cached_property
+    def jobs(self) -> dict[str, JobRecord]:
+        return {job.key: job for job in self.sweep.jobs}
+
+    def begin(self, sweep: SweepRecord) -> "Ledger":
+        """The ledger of this sweep, in place of the last one. Logs stay."""
+        for mark in ("cancelled", "finished"):
+            (self.folder / mark).unlink(missing_ok=True)
+        write_file(self.folder / SWEEP_FILE, sweep.model_dump_json())
+        return Ledger(self.store, self.name)
+
+    def mark(self, mark: Literal["cancelled", "finished"]) -> None:
+        (self.folder / mark).touch()
+
+    def marked(self, mark: Literal["cancelled", "finished"]) -> bool:
+        return (self.folder / mark).exists()
+
+    def lock(self) -> FileLock:
+        """Held by the command that leads the sweep."""
+        return self.store.lock(f"sweep-{self.name}")
+
+    @property
+    def led(self) -> bool:
+        try:
+            with self.lock().acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    def sign(self) -> None:
+        """As the leader, on taking the lock."""
+        with needing_room(self.store.root):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        write_file(self.folder / LEADER_FILE, Leader(host=socket.gethostname(), pid=os.getpid()).model_dump_json())
+
+    @property
+    def leader(self) -> Leader:
+        return read_record(Leader, self.folder / LEADER_FILE, STORE_VERSION)
+
+    def job_folder(self, key: str) -> Path:
+        return self.folder / "jobs" / key
+
+    def part_folder(self, key: str) -> Path:
+        """What a `measure` job has found, until it is in the run folder."""
+        return self.job_folder(key) / "part"
+
+    def new_log(self, key: str) -> Path:
+        with needing_room(self.store.root):
+            self.job_folder(key).mkdir(parents=True, exist_ok=True)
+        return self.job_folder(key) / "local_log.out"
+
+    def log(self, key: str) -> Path | None:
+        """Of the job's last try. submitit names those on Slurm."""
+        return max(self.job_folder(key).glob("*_log.out"), key=lambda file: file.stat().st_mtime, default=None)
+
+    def write(self, key: str, note: Note) -> None:
+        write_file(self.new_log(key).with_name(NOTE_FILE), note.model_dump_json())
+
+    def note(self, key: str) -> Note | None:
+        with suppress(InputError):  # there is none before the job starts
+            return read_record(Note, self.job_folder(key) / NOTE_FILE, STORE_VERSION)
+        return None
+
+    def reset(self, key: str) -> None:
+        """Before the job is tried again."""
+        (self.job_folder(key) / NOTE_FILE).unlink(missing_ok=True)
+        shutil.rmtree(self.part_folder(key), ignore_errors=True)
+
+    def done(self, key: str) -> bool:
+        if self.jobs[key].kind == "train":
+            return key in self.store
+        return (note := self.note(key)) is not None and note.state == "done"
+
+    def failed_need(self, job: JobRecord) -> str:
+        """Why a training can't start, given that all it needs has ended."""
+        lacking = (self.jobs[key] for key in job.needs if job.kind == "train" and not self.done(key))
+        return next((f"It needs {need.label}, which failed." for need in lacking), "")
+
+    def failure(self, key: str) -> Exception | None:
+        """Of a job that has ended, or that will never start."""
+        if self.done(key):
+            return None
+        if (note := self.note(key)) and note.reason:
+            return Declined(note.reason) if note.state == "declined" else JobFailed(note.reason)
+        return JobFailed(self.failed_need(self.jobs[key]) or VANISHED)
+
+    def failures(self, keys: Iterable[str]) -> dict[str, Exception]:
+        return {key: failure for key in keys if (failure := self.failure(key))}

@@ -1,0 +1,75 @@
+"""Doing one job, in whichever process, and noting how it ended."""
+
+import logging
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness.errors import JobFailed, verdict
+from harness.executing.ledger import JobRecord, Ledger, Note
+from harness.measuring import measure
+from harness.planning import Plan
+from harness.progress import duration
+from reports.errors import DiskFull
+
+log = logging.getLogger(__name__)
+LOG_FORMAT = "%(asctime)s %(message)s"
+
+
+def perform_all(work: Plan, ledger: Ledger, jobs: Sequence[JobRecord]) -> None:
+    """In this process, one after another."""
+    for number, job in enumerate(jobs, 1):
+        with logging_to(ledger.new_log(job.key)):
+            log.info("[%d/%d] %s", number, len(jobs), job.title)
+            with noting(ledger, job):
+                perform(work, ledger, job)
+
+
+def perform(work: Plan, ledger: Ledger, job: JobRecord) -> None:
+    if lacking := ledger.failed_need(job):
+        raise JobFailed(lacking)
+    footing = next(one for one in work.entries if (one.data.task.name, one.seed) == (job.task, job.seed))
+    nodes = {node.key: node for node in work.nodes([footing])}
+    if not set(job.needs if job.kind == "measure" else [job.key]) <= set(nodes):
+        raise RuntimeError("The code, the data or a checkpoint has changed since the sweep began. Repeat `bench run`.")
+    if job.kind == "train":
+        nodes[job.key].train(work.store)
+        log.info("  done in %s", duration(work.store.entry(job.key)["seconds"]))
+    else:
+        measure(work, footing, ledger.failures(job.needs), ledger.part_folder(job.key))
+
+
+@contextmanager
+def noting(ledger: Ledger, job: JobRecord) -> Iterator[None]:
+    """Around a job's work. Its failure is noted and goes no further, unless the disk is full."""
+    try:
+        ledger.write(job.key, Note(state="running"))
+        yield
+    except DiskFull as error:
+        with suppress(DiskFull):
+            ledger.write(job.key, Note(state="disk full", reason=str(error)))
+        raise
+    except Exception as error:  # one method's fault must not cost the others' results
+        state, reason = verdict(error)
+        log.error("  %s %s. %s", job.title, state, reason)
+        log.debug("", exc_info=True)
+        with suppress(OSError), (ledger.log(job.key) or ledger.new_log(job.key)).open("a", encoding="utf-8") as stream:
+            traceback.print_exc(file=stream)
+        ledger.write(job.key, Note(state=state, reason=reason))
+    else:
+        ledger.write(job.key, Note(state="done"))
+
+
+@contextmanager
+def logging_to(file: Path) -> Iterator[None]:
+    handler, logger = logging.FileHandler(file, encoding="utf-8"), logging.getLogger("harness")
+    handler.setFormatter(logging.Formatter(LOG_FORMAT))
+    handler.handleError = lambda record: None  # type: ignore[method-assign]  # a full disk has a message of its own
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()

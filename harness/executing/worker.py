@@ -1,0 +1,74 @@
+"""A process that does a sweep's jobs for the command that leads it. It plans them again from the ledger's settings.
+
+As a program, it is one of a pool: it reads a job's key on each line, and answers with a line when the job has ended.
+"""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from harness.config import Config
+from harness.device import Device
+from harness.executing.ledger import Ledger
+from harness.executing.performing import LOG_FORMAT, noting, perform
+from harness.planning import Planner
+from harness.store import Store
+from reports.errors import DiskFull
+
+log = logging.getLogger("harness")
+
+
+class Worker:
+    """Its log goes to standard error."""
+
+    def __init__(self, ledger: Ledger, device: str | None = None) -> None:
+        logging.basicConfig(format=LOG_FORMAT)
+        log.setLevel(logging.INFO)
+        os.chdir(ledger.sweep.working_folder)
+        self.ledger = ledger
+        self.config = Config.parse(ledger.sweep.config | ({"device": device} if device else {}), "setting")
+        self.planner = Planner(self.config)
+        if self.planner.device.where.type == "cpu":
+            torch.set_num_threads(ledger.sweep.threads)  # the order of a sum, and so its rounding, depends on them
+
+    def do(self, key: str) -> None:
+        job = self.ledger.jobs[key]
+        log.info("%s", job.title)
+        with noting(self.ledger, job):
+            device = Device.choose(self.config.device, self.config.precision)  # refuses one that this machine lacks
+            if device.where.type == "cuda":
+                torch.cuda.set_device(device.where)
+            work = self.planner.plan(self.config.model_copy(update={"tasks": (job.task,), "seeds": (job.seed,)}))
+            perform(work, self.ledger, job)
+
+
+def serve(store: str, sweep: str, device: str) -> None:
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a method prints is no answer
+    worker = Worker(Ledger(Store(Path(store)), sweep), device)
+    threading.Thread(target=_end_with, args=[worker.ledger.leader.pid], daemon=True).start()
+    for key in map(str.strip, sys.stdin):
+        with worker.ledger.new_log(key).open("ab") as file:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(file.fileno(), stream.fileno())
+        with suppress(DiskFull):  # which is noted
+            worker.do(key)
+        print(key, file=answers, flush=True)
+
+
+def _end_with(leader: int) -> None:
+    while os.getppid() == leader:
+        time.sleep(1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        serve(*sys.argv[1:])

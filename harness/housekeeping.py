@@ -1,0 +1,128 @@
+"""`bench cache`: what the store holds, and making room in it."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import Timeout
+from rich.filesize import decimal
+from tabulate import tabulate
+
+from harness.executing.ledger import Ledger
+from harness.executing.status import under_way
+from harness.store import ENTRY_FILE, Store
+from reports.errors import InputError
+from reports.folder import read_results
+from reports.records import Record
+
+DAY_SECONDS = 86_400
+
+
+class Item(Record):
+    """A folder of the store."""
+
+    kind: str
+    """`model`, `tensors`, `trace`, `figure`, a training's `checkpoint`, a `draft`, or the `logs` of a sweep."""
+    key: str
+    title: str
+    folder: Path
+    size_bytes: int
+    unused_days: float
+    damage: str = ""
+
+
+class Inventory(Record):
+    store: Path
+    items: list[Item]
+    """The largest first."""
+    free_bytes: int
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(item.size_bytes for item in self.items)
+
+    def describe(self) -> str:
+        lines = [
+            (item.title, item.kind, decimal(item.size_bytes), f"{item.unused_days:.0f} days", item.key)
+            for item in self.items
+        ]
+        table = tabulate(lines, ("entry", "kind", "size", "unused for", "key"), disable_numparse=True) + "\n\n"
+        damage = "".join(f"{item.damage}\n" for item in self.items if item.damage)
+        total = f"{len(lines)} items, {decimal(self.size_bytes)}, in {self.store}; {decimal(self.free_bytes)} free."
+        return table * bool(lines) + damage + total
+
+
+def list_cache(cache_dir: Path | str | None = None, *, verify: bool = False) -> Inventory:
+    """All that the store holds. `verify` reads every file, and names those that fail their checksum."""
+    store = Store.open(cache_dir)
+    return _inventory(store, list(_items(store, verify)))
+
+
+def prune_cache(
+    cache_dir: Path | str | None = None,
+    *,
+    unused_days: float = 30,
+    keep: Sequence[Path | str] = (),
+    verify: bool = False,
+    dry_run: bool = False,
+) -> Inventory:
+    """Remove what has not been used for that long, drafts, and with `verify` what is damaged. Gives what is removed.
+
+    Whatever a sweep under way or one of the runs in `keep` needs stays, as does an entry that is being made.
+    """
+    if not unused_days >= 0:
+        raise InputError(f"Bad value {unused_days} for --unused-days: give 0 or more.")
+    store = Store.open(cache_dir)
+    kept, removed = _needed(store, keep), []
+    for item in list(_items(store, verify)):
+        if item.damage or item.kind == "draft" or (item.unused_days >= unused_days and item.key not in kept):
+            lock = Ledger(store, item.key).lock() if item.kind == "logs" else store.lock(item.key)
+            with suppress(Timeout), lock.acquire(blocking=False):
+                if not dry_run:
+                    (item.folder / ENTRY_FILE).unlink(missing_ok=True)  # first, so that no half of it passes for whole
+                    shutil.rmtree(item.folder, ignore_errors=True)
+                removed.append(item)
+    return _inventory(store, removed)
+
+
+def _needed(store: Store, runs: Sequence[Path | str]) -> set[str]:
+    """The keys of models, of all that they were made from, and of their traces."""
+    wanted = [row.model_key for run in runs for row in read_results(run).rows if row.model_key]
+    wanted += [key for ledger in Ledger.all(store) if under_way(ledger) for key in (ledger.name, *ledger.jobs)]
+    for key in wanted:  # which grows meanwhile
+        wanted += store.entry(key).get("identity", {}).get("inputs", {}).values()
+    models = set(wanted)
+    return models | {key for key in store if store.entry(key).get("model") in models}
+
+
+def _items(store: Store, verify: bool) -> Iterator[Item]:
+    found = [("logs", ledger.folder, f"the sweep into {ledger.sweep.out}", "") for ledger in Ledger.all(store)]
+    for key in store:
+        entry = store.entry(key)
+        marks = {"parameters": "model", "identity": "tensors", "model": "trace"}
+        kind = next((kind for mark, kind in marks.items() if mark in entry), "figure")
+        damage = store.damage(key) if verify or not entry else ""
+        found.append((kind, store.folder(key), entry.get("title", ""), damage))
+    if (store.root / "entries").is_dir():  # other folders than a store's are never touched
+        found += [("checkpoint", at, "an unfinished training", "") for at in store.unfinished("").root.glob("*")]
+        found += [("draft", at, "an entry in the making", "") for at in store.draft("").glob("*")]
+    for kind, folder, title, damage in found:
+        with suppress(FileNotFoundError):  # a run may remove it meanwhile
+            stats = [path.stat() for path in (folder, *folder.rglob("*")) if not path.is_symlink()]
+            yield Item(
+                kind=kind,
+                key=folder.name,
+                title=title,
+                folder=folder,
+                size_bytes=sum(stat.st_size for stat in stats),
+                unused_days=max(time.time() - max(stat.st_mtime for stat in stats), 0) / DAY_SECONDS,
+                damage=damage,
+            )
+
+
+def _inventory(store: Store, items: list[Item]) -> Inventory:
+    return Inventory(
+        store=store.root, items=sorted(items, key=lambda item: -item.size_bytes), free_bytes=store.free_bytes
+    )

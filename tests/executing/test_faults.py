@@ -1,0 +1,209 @@
+"""A full disk, too little memory, damaged entries, runs that share a store, and a download that breaks off."""
+
+import hashlib
+import json
+import os
+import random
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+
+import harness
+from harness.graph import Node
+from methods.bert_nl import BertNL
+from reports.page import settings_text
+
+
+@pytest.fixture(scope="module")
+def undisturbed(small):
+    return harness.run(small())
+
+
+def sound(config):
+    return not any(
+        item.damage or item.kind == "draft" for item in harness.list_cache(config.cache_dir, verify=True).items
+    )
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """A real file system, and a way to set its size in kB."""
+    (folder := tmp_path / "disk").mkdir()
+    if sys.platform != "linux" or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", folder]).returncode:
+        pytest.skip("this user can't mount a small disk")
+    yield folder, lambda size: subprocess.run(["mount", "-o", f"remount,size={size}k", folder], check=True)
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_full_disk_stops_the_sweep_clearly_and_leaves_the_store_sound(small, disk, bench, undisturbed, findings):
+    folder, resize = disk
+    config = small(cache_dir=folder / "store", out=folder / "run")
+    Path("bench.toml").write_text(settings_text(config.public() | {"cache_dir": "disk/store", "out": "disk/run"}))
+    said = []
+    for size in (4, 16, 100, 300, 420, 520, 560, 600, 640, 680, 720, 2000):
+        resize(size)
+        said.append(outcome := bench("run"))
+        if outcome.exit_code == 0:
+            break
+        assert outcome.exit_code == 2 and "is full. What was finished is kept" in outcome.stderr, outcome.stderr
+        assert sound(config) and not (config.run_folder / "results.json").exists()
+    assert "This sweep needs roughly" in said[2].stderr and sum(one.stderr.count("done in") for one in said) == 2
+    assert findings(harness.read_results(config.run_folder)) == findings(undisturbed)
+
+
+def test_a_full_disk_leaves_an_earlier_run_whole(small, disk):
+    folder, resize = disk
+    resize(1000)
+    harness.run(config := small(out=folder))
+    before = {file: file.read_bytes() for file in folder.rglob("*.*")}
+    with pytest.raises(OSError, match="No space"):
+        (folder / "filler").write_bytes(bytes(10**6))
+    with pytest.raises(harness.DiskFull):
+        harness.run(config)
+    assert {file: file.read_bytes() for file in folder.rglob("*.*")} == before
+
+
+def gpu_runs_out():
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+
+@pytest.mark.parametrize("allocate", [lambda: torch.empty(2**55), lambda: bytearray(2**55), gpu_runs_out])
+def test_running_out_of_memory_fails_one_method_and_says_what_to_lower(small, monkeypatch, allocate):
+    monkeypatch.setattr(BertNL, "train", lambda *_: allocate())
+    baseline, failed = harness.run(config := small()).rows
+    assert baseline.status == "ok" and failed.reason.startswith("Out of memory. Lower batch_size")
+    assert sound(config)
+
+
+def flip(file):
+    content = bytearray(file.read_bytes())
+    content[random.Random(0).randrange(len(content) // 2, len(content))] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.fixture(scope="module")
+def finished(small):
+    harness.run(config := small())
+    return config
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [
+        ("weights.safetensors", lambda file: os.truncate(file, 1000)),
+        ("weights.safetensors", flip),
+        ("tokenizer-0.json", Path.unlink),
+        ("entry.json", lambda file: os.truncate(file, 0)),
+        ("entry.json", lambda file: file.write_text(file.read_text().replace('"parameters": ', '"parameters": 1'))),
+        ("trace.npz", flip),
+    ],
+)
+def test_a_damaged_entry_is_named_and_made_again(finished, bench, undisturbed, findings, trained, caplog, name, harm):
+    model = harness.plan(finished).store.folder(undisturbed.rows[1].model_key)
+    harm(file := next(finished.cache_dir.rglob(name)) if name == "trace.npz" else model / name)
+    listed = bench("cache", "--verify", "--cache-dir", finished.cache_dir)
+    assert listed.exit_code == 3 and f"{file} fails its checksum" in listed.stdout
+    if name != "trace.npz":
+        with pytest.raises(harness.InputError, match="is damaged"):
+            harness.export(finished.run_folder, "model", "bert-nl")
+    assert findings(harness.run(finished)) == findings(undisturbed)
+    assert f"{file} fails its checksum. It is removed" in caplog.text
+    assert trained == ["bert-nl (2 layers)"] * (name != "trace.npz") and sound(finished)
+
+
+def test_a_model_that_is_made_again_otherwise_is_traced_again(small, monkeypatch):
+    first = harness.run(config := small()).rows[1]
+    harness.plan(config).store.remove(first.model_key)
+    monkeypatch.setattr(BertNL, "train", lambda _, context: harness.Predictor([context.pretrained(depth=1)]))
+    again = harness.run(config).rows[1]
+    assert (again.model_key, first.mean_layers, again.mean_layers) == (first.model_key, 2, 1)
+
+
+@pytest.mark.parametrize("one_folder", [False, True])
+def test_two_runs_that_share_a_store_train_each_model_once(small, fork, findings, tmp_path, monkeypatch, one_folder):
+    def noted(node, store):
+        made = store.ensure
+        object.__setattr__(store, "ensure", lambda key, make: made(key, lambda at: note(key) or make(at)))
+        train(node, store)
+        object.__delattr__(store, "ensure")
+
+    def note(key):
+        with (tmp_path / "trained").open("a") as file:
+            print(key, file=file)
+
+    train = Node.train
+    monkeypatch.setattr(Node, "train", noted)
+    outs = [tmp_path / name for name in ("a", "a" if one_folder else "b")]
+    configs = [small(methods=["bert-nl", "theseus"], cache_dir=tmp_path / "store", out=out) for out in outs]
+    assert [ended() for ended in [fork(lambda c=c: not harness.run(c)) for c in configs]] == [0, 0]
+    assert sorted((tmp_path / "trained").read_text().split()) == sorted(n.key for n in harness.plan(configs[0]).nodes())
+    first, second = map(harness.read_results, outs)
+    assert findings(first) == findings(second) and not first.failed
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Serves one model's folder. Until `/mend` is asked for, the weights break off half-way."""
+
+    folder, mended, commit = None, False, "c" * 40
+
+    def do_HEAD(self):
+        file = self.folder / self.path.rpartition("/")[2]
+        if self.path == "/mend":
+            type(self).mended = True
+        if self.path.startswith("/api/"):
+            listing = [] if "/tree/" in self.path else {"id": "tests/model", "sha": self.commit, "siblings": []}
+            content, found = json.dumps(listing).encode(), True
+        else:
+            content, found = (file.read_bytes(), True) if file.is_file() else (b"", False)
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+        self.send_response(404 if not found else 206 if start else 200)
+        headers = {"X-Repo-Commit": self.commit, "ETag": hashlib.sha256(content).hexdigest()}
+        for name, value in (headers | {"Content-Length": len(content) - start}).items():
+            self.send_header(name, value)
+        if not found:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        self.end_headers()
+        return content[start : len(content) // 2 if file.suffix == ".safetensors" and not self.mended else None]
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+TWICE = """
+import os, time, urllib.request
+from harness.cli import app
+time.sleep = lambda seconds: None  # the Hub's client waits between its tries
+print("code", app(["run"], standalone_mode=False))
+try: urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/mend")
+except OSError: pass
+print("code", app(["run"], standalone_mode=False))
+"""
+
+
+def test_a_download_that_breaks_off_is_bad_input_and_is_fetched_again(small, models, undisturbed, tmp_path):
+    settings = small().public() | {"backbone": "tests/model", "cache_dir": "store", "out": "run"}
+    (tmp_path / "bench.toml").write_text(settings_text(settings))
+    with ThreadingHTTPServer(("127.0.0.1", 0), type("Hub", (Hub,), {"folder": Path(models.four)})) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hub")}
+        ended = subprocess.run(
+            [sys.executable, "-c", TWICE], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
+        )
+        server.shutdown()
+    assert [line for line in ended.stdout.splitlines() if line.startswith("code")] == ["code 2", "code None"], (
+        ended.stderr
+    )
+    before, _ = ended.stderr.split("Error: Can't load the model 'tests/model'")
+    assert "jobs to train" not in before
+    assert [row.predictions for row in harness.read_results(tmp_path / "run").rows] == [
+        row.predictions for row in undisturbed.rows
+    ]

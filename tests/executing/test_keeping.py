@@ -1,0 +1,78 @@
+"""What is kept and what is replaced: run folders, and the store."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+import harness
+
+
+def test_a_run_folder_is_replaced_by_other_settings_only_on_request(small):
+    config = small(methods=["bert-nl", "theseus"])
+    harness.run(config)
+    (config.run_folder / "mine.txt").touch()
+
+    def again(overwrite=False, **changes):
+        return harness.run(config.model_copy(update=changes), overwrite=overwrite)
+
+    before = (config.run_folder / "results.json").read_bytes()
+    for changes in ({"seeds": (1,)}, {"methods": ("baseline", "bert-nl")}, {"training": {"epochs": 2}}):
+        with pytest.raises(harness.InputError, match=f"holds a run with {next(iter(changes))} = .* --overwrite"):
+            again(**changes)
+    assert (config.run_folder / "results.json").read_bytes() == before
+    assert again(methods=("baseline", "theseus", "bert-nl"), timing=True).rows[1].speedup_latency
+    with pytest.raises(harness.InputError, match="timing = True"):
+        again()
+    (config.run_folder / "local.json").unlink()  # as in a published run
+    again(timing=True)
+    [row] = again(overwrite=True, methods=("baseline",)).rows
+    assert list(config.run_folder.glob("traces/*")) == [config.run_folder / row.trace_file]
+    assert (config.run_folder / "mine.txt").exists()
+
+
+def test_pruning_goes_by_last_use_and_spares_what_a_kept_run_needs(small, bench, trained):
+    old = small(methods=["deebert"])
+    recent, other = (small(cache_dir=old.cache_dir, seeds=[seed]) for seed in (1, 2))
+    for config in (old, recent, other):
+        harness.run(config)
+    for path in old.cache_dir.rglob("*"):
+        os.utime(path, (time.time() - 40 * 86_400,) * 2)
+    harness.run(recent)
+    (old.cache_dir / "drafts" / "left over").mkdir()
+
+    def cache(*flags):
+        return json.loads(bench("cache", "--json", "--cache-dir", old.cache_dir, *flags).stdout)["items"]
+
+    listed = cache()
+    model = next(item for item in listed if item["title"] == "demo, seed 0: baseline")
+    assert model["kind"] == "model" and round(model["unused_days"]) == 40
+    assert model["size_bytes"] >= Path(model["folder"], "weights.safetensors").stat().st_size
+    would = cache("--prune", "--keep", old.run_folder, "--dry-run")
+    assert len(cache()) == len(listed)
+    removed = cache("--prune", "--keep", old.run_folder)
+    assert [item["key"] for item in removed] == [item["key"] for item in would]
+    assert {item["title"][:12] for item in removed if item["kind"] not in ("logs", "draft")} == {"demo, seed 2"}
+    assert len(cache()) == len(listed) - len(removed) and "draft" in {item["kind"] for item in removed}
+
+    trained.clear()
+    assert all(step.stored for config in (old, recent) for step in harness.plan(config).steps())
+    cache("--prune", "--unused-days", 0)
+    assert not cache()
+
+
+def test_a_folder_that_is_no_store_is_left_alone(tmp_path):
+    (tmp_path / "drafts" / "my novel").mkdir(parents=True)
+    assert not harness.prune_cache(tmp_path, unused_days=0).items
+    assert [path.name for path in tmp_path.rglob("*")] == ["drafts", "my novel"]
+
+
+def test_the_estimate_of_disk_space_is_near_what_is_stored(small):
+    config = small(methods=["table1"], seeds=[0])
+    nodes = harness.plan(config).nodes()
+    harness.run(config)
+    real = sum(item.size_bytes for item in harness.list_cache(config.cache_dir).items if item.kind == "model")
+    # Position tables and the tokenizer, which it leaves out, are a large part of these tiny models only.
+    assert 0.4 < sum(node.job.disk_bytes(node.footing.setup) for node in nodes) / real < 1.2

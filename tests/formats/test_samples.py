@@ -1,0 +1,70 @@
+"""What each release stored must open in every later one. A sample is never changed once it is committed."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.store import STORE_VERSION
+from reports import metrics
+from reports.records import FORMAT_VERSION
+from reports.vectors import unpack
+
+SAMPLES = sorted(Path(__file__).parent.glob("v*"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda folder: folder.name)
+def sample(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path, dirs_exist_ok=True))
+    return json.loads(Path("answers.json").read_text())
+
+
+def test_todays_formats_have_a_sample():
+    def versions(name):
+        return {json.loads((folder / name).read_text())["format_version"] for folder in SAMPLES}
+
+    assert versions("store/store.json") == set(range(1, STORE_VERSION + 1))
+    for name in ("run/results.json", "run/timings.json", "exports/berxit/accelbench.json"):
+        assert versions(name) == set(range(1, FORMAT_VERSION + 1))
+
+
+def test_the_settings_and_the_run_folder_open(sample):
+    results = harness.read_results("run")
+    assert list(harness.load_config("bench.toml").methods) == results.config["methods"]
+    for row in results.rows:
+        gold = unpack(results.tasks[row.task].gold[row.split], row.n_eval)
+        assert metrics.score(row.metric, gold, unpack(row.predictions, row.n_eval)) == row.score
+        assert f"{row.score:.1f}" in harness.report(["run"])
+    assert len(harness.read_timings("run").models) == len(results.rows)
+    assert harness.check("run", "run").passed
+
+
+def test_the_exports_and_the_stores_models_give_their_answers(sample):
+    items = harness.list_cache("store", verify=True).items
+    assert {item.kind for item in items} == {"model", "trace"} and not any(item.damage for item in items)
+    for method, labels in sample["labels"].items():
+        harness.export("run", f"again/{method}", method)
+        for folder in ("exports", "again"):
+            model = harness.load_model(f"{folder}/{method}", device="cpu")
+            assert [answer.label for answer in model.predict(list(map(tuple, sample["texts"])))] == labels
+        assert len(set(labels)) == 2
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("run/results.json", "report run"),
+        ("run/results.json", "run --out run --cache-dir store"),
+        ("exports/berxit/accelbench.json", "predict exports/berxit texts.csv"),
+        ("store/store.json", "run --cache-dir store"),
+        ("store/store.json", "cache --prune --cache-dir store"),
+        ("store/store.json", "export run model --method baseline"),
+    ],
+)
+def test_a_newer_format_is_refused(sample, bench, file, command):
+    Path("texts.csv").write_text("text\nfine\n")
+    Path(file).write_text(json.dumps({"format_version": 99, "unheard of": True}))
+    outcome = bench(*command.split())
+    assert outcome.exit_code == 2 and "format version 99" in outcome.stderr and "upgrade" in outcome.stderr
