@@ -75,7 +75,7 @@ def test_add_a_method(bench, sweep, models):
     Path("bench.toml").write_text(tomli_w.dumps(settings))
     listed, verified, run, _, predicted = follow(bench, "plugins.md").values()
     assert "margin: Early exit when the best class" in listed.stdout
-    assert verified.stdout.count("ok  ") == 7
+    assert verified.stdout.count("ok  ") == 8
     assert ": deebert\n" not in run.stderr
     rows = [row for row in harness.read_results("runs/margin").rows if row.method == "margin"]
     assert [row.speedup_layers for row in rows] == pytest.approx([2, 3], rel=0.01)
@@ -89,3 +89,10 @@ def test_the_composed_methods_are_planned(bench, models):
     planned = bench("run", "--task", "demo", "--dry-run").stdout
     assert all(f"seed 0: {name}" in planned for name in tomllib.loads(example)["compose"])
     assert "failed" not in planned
+
+
+def test_the_slurm_settings_are_planned_without_a_gpu_and_all_are_listed(bench, models):
+    settings = {key: value for key, value in models.settings().items() if key not in ("device", "precision")}
+    Path("bench.toml").write_text(tomli_w.dumps(settings | tomllib.loads(blocks("scaling.md", "toml")[0])))
+    assert "bf16 on cuda:0" in bench("run", "--task", "demo", "--dry-run", "--cache-dir", "store").stderr
+    assert all(f"`{key}`" in (DOCS / "scaling.md").read_text("utf-8") for key in harness.SlurmSettings.model_fields)
