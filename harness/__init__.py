@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from harness.cost import Shape as Shape
     from harness.device import Device as Device
     from harness.errors import Declined as Declined
+    from harness.errors import JobFailed as JobFailed
     from harness.errors import RuntimeMismatch as RuntimeMismatch
     from harness.evaluation import Evaluation as Evaluation
     from harness.evaluation import Outcome as Outcome
@@ -119,7 +120,7 @@ _MODULES = {
     "harness.contract.suite": ["verify_method"],
     "harness.cost": ["Shape"],
     "harness.device": ["Device"],
-    "harness.errors": ["Declined", "RuntimeMismatch"],
+    "harness.errors": ["Declined", "JobFailed", "RuntimeMismatch"],
     "harness.evaluation": ["Evaluation", "Outcome"],
     "harness.executing.settings": ["SlurmSettings"],
     "harness.executing.status": ["SweepStatus", "cancel", "status"],

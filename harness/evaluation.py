@@ -67,8 +67,7 @@ class Evaluation:
 
     @property
     def weights_key(self) -> str:
-        """Tells the stored model from one that is made again under its key, which on a GPU is not quite the same."""
-        return digest([self.node.key, self.store.entry(self.node.key).get("files")])
+        return digest([self.node.key, self.store.content(self.node.key)])
 
     def trace_key(self, inputs: Inputs) -> str:
         return digest([self.weights_key, self.setting_key(inputs)])

@@ -100,7 +100,7 @@ class Node:
 
         def make(folder: Path) -> dict[str, Any]:
             folders = {name: store.sound_folder(node.key) for name, node in self.inputs.items()}
-            snapshots = Snapshots(store.unfinished(self.key), footing.checkpoint_seconds, footing.device.clock)
+            snapshots = Snapshots(store.unfinished(self.key), footing.checkpoint_seconds, footing.device)
             context = Context(
                 setup=footing.setup,
                 train=footing.data.train,
@@ -115,7 +115,7 @@ class Node:
             torch.manual_seed(footing.seed)
             result = self.job.train(context)
             record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity}
-            record["hardware"] = footing.device.hardware
+            record["hardware"] = " and ".join(snapshots.hardware)
             if isinstance(result, Predictor):
                 save_predictor(result, folder)
                 record["parameters"] = sum(weight.numel() for weight in result.parameters())

@@ -14,7 +14,7 @@ from harness.executing.ledger import Ledger
 from harness.executing.status import under_way
 from harness.store import ENTRY_FILE, Store
 from reports.errors import InputError
-from reports.folder import read_results
+from reports.folder import read_results, run_folder
 from reports.records import Record
 
 DAY_SECONDS = 86_400
@@ -89,8 +89,13 @@ def prune_cache(
 
 def _needed(store: Store, runs: Sequence[Path | str]) -> set[str]:
     """The keys of models, of all that they were made from, and of their traces."""
-    wanted = [row.model_key for run in runs for row in read_results(run).rows if row.model_key]
-    wanted += [key for ledger in Ledger.all(store) if under_way(ledger) for key in (ledger.name, *ledger.jobs)]
+    wanted, ledgers = [], [ledger for ledger in Ledger.all(store) if under_way(ledger)]
+    for folder in map(run_folder, runs):
+        if (ledger := Ledger.of(store, folder)).began:
+            ledgers.append(ledger)
+        if not ledger.began or (folder / "results.json").exists():
+            wanted += [row.model_key for row in read_results(folder).rows if row.model_key]
+    wanted += [key for ledger in ledgers for key in (ledger.name, *ledger.jobs)]
     for key in wanted:  # which grows meanwhile
         wanted += store.entry(key).get("identity", {}).get("inputs", {}).values()
     models = set(wanted)

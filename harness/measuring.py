@@ -14,7 +14,6 @@ from harness.graph import Footing
 from harness.planning import Plan
 from harness.scoring import Point, curves_of, score_entry, without_result
 from reports.errors import needing_room
-from reports.folder import read_record, write_file
 from reports.records import FORMAT_VERSION, Curve, Record, Row
 from reports.timings import TimedModel, Timings
 
@@ -29,13 +28,9 @@ class Part(Record):
     curves: list[Curve]
     timings: Timings
 
-    @classmethod
-    def read(cls, folder: Path) -> "Part":
-        return read_record(cls, folder / "part.json")
 
-
-def measure(work: Plan, footing: Footing, failures: dict[str, Exception], folder: Path) -> None:
-    """Write the part, and its rows' traces, into the folder."""
+def measure(work: Plan, footing: Footing, failures: dict[str, Exception], folder: Path) -> Part:
+    """The rows' traces are written into the folder."""
     config = work.config
     scored = [result for entry in work.entries[footing] for result in score_entry(work, entry, failures)]
     points = [result for result in scored if isinstance(result, Point)]
@@ -49,7 +44,7 @@ def measure(work: Plan, footing: Footing, failures: dict[str, Exception], folder
         folder.mkdir(exist_ok=True)
         for point in points:
             point.save(folder)
-    write_file(folder / "part.json", part.model_dump_json())
+    return part
 
 
 def clock_settings(config: Config) -> ClockSettings:

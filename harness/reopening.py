@@ -76,7 +76,12 @@ class StoredRun:
                 f"The store {store.root} lacks the model of {row.title} at {row.target:g}x. Give the store that the "
                 "run used as --cache-dir, or repeat `bench run` to train it."
             )
-        return store.sound_folder(row.model_key)
+        folder = store.sound_folder(row.model_key)
+        if row.model_checksum not in (None, store.content(row.model_key)):
+            raise InputError(
+                f"{row.title} has been trained again since this run, to other weights. Repeat `bench run`."
+            )
+        return folder
 
     def entrant(self, row: Row, entry: Entry | None) -> Entrant:
         """A row's model at its knob, with its trace."""

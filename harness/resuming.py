@@ -15,6 +15,7 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from harness.device import Device
 from harness.store import Store
 from reports.errors import DiskFull
 
@@ -29,10 +30,10 @@ State = tuple[dict[str, Tensor], dict[str, Any]]
 class Snapshots:
     """Those of one job, and its clock, which goes on from a snapshot's time and stands still while one is written."""
 
-    def __init__(self, store: Store, interval: float, clock: Callable[[], float]) -> None:
-        self.store, self.interval, self.clock = store, interval, clock
-        self.started = self.saved = clock()
-        self.fit = 0
+    def __init__(self, store: Store, interval: float, device: Device) -> None:
+        self.store, self.interval, self.clock = store, interval, device.clock
+        self.started = self.saved = self.clock()
+        self.fit, self.hardware = 0, [device.hardware]
 
     @property
     def seconds(self) -> float:
@@ -52,13 +53,12 @@ class Snapshots:
             entry = self.store.entry(key)
             if restore((load_file(self.store.folder(key) / STATE_FILE), entry["values"])):
                 log.info("  Going on from update %d.", entry["step"])
+                self.hardware = list(dict.fromkeys([*entry["hardware"], *self.hardware]))
                 self.saved = self.clock()
                 self.started = self.saved - entry["seconds"]
                 return
-            log.warning("  The checkpoint doesn't fit the model as it was built this time, so training starts again.")
-            for stale in list(self.store):
-                self.store.remove(stale)
-            return
+            log.warning("  The checkpoint doesn't fit the model as it was built this time, so it is dropped.")
+            self.store.remove(key)
 
     def save(self, step: int, state: State) -> None:
         """The one before stays until this one is whole. Without room for it, training goes on."""
@@ -66,8 +66,12 @@ class Snapshots:
 
         def write(folder: Path) -> dict[str, Any]:
             save_file({name: one.detach().cpu().contiguous() for name, one in tensors.items()}, folder / STATE_FILE)
-            return {"title": f"checkpoint at update {step}", "step": step, "seconds": seconds, "values": values}
+            record = {"step": step, "seconds": seconds, "hardware": self.hardware, "values": values}
+            return {"title": f"checkpoint at update {step}", **record}
 
+        # On a GPU this training may not end as it did when the job's later ones began from it.
+        for key in [key for key in self.store if int(key.partition("-")[0]) > self.fit]:
+            self.store.remove(key)
         try:
             self.store.ensure(f"{self.fit}-{step:012}", write)
             for key in earlier:

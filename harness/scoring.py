@@ -125,6 +125,7 @@ def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
         size_bytes=stored["bytes"],
         other_width=stored["narrowed"] or set(stored["widths"]) != {footing.setup.backbone.shape.width},
         model_key=node.key,
+        model_checksum=store.content(node.key),
         status="ok",
     )
     if row.match in speedups:

@@ -79,6 +79,10 @@ class Store:
                 return entry
         return {}
 
+    def content(self, key: str) -> str:
+        """A hash of the entry's files. A model that is made again on a GPU has its old key, and other weights."""
+        return digest(self.entry(key).get("files"))
+
     def damage(self, key: str) -> str:
         """Which entry it is and what is wrong with it; empty for one that is sound or absent."""
         if key not in self:

@@ -6,16 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.config import Config
-from harness.errors import verdict
+from harness.errors import JobFailed, verdict
 from harness.executing.leading import execute, jobs_of, leading
-from harness.executing.ledger import JobRecord, Ledger
+from harness.executing.ledger import PART_FILE, JobRecord, Ledger
 from harness.executing.settings import require_slurm
 from harness.measuring import Part
 from harness.planning import Plan, plan
 from harness.provenance import results_of, without_folders
 from harness.scoring import empty_row, without_result
 from reports.errors import InputError
-from reports.folder import check_replaceable, check_settings_file, check_writable, read_results, write_local, write_run
+from reports.folder import (
+    check_replaceable,
+    check_settings_file,
+    check_writable,
+    read_record,
+    read_results,
+    write_local,
+    write_run,
+)
 from reports.records import Curve, Local, Results, Row
 
 log = logging.getLogger(__name__)
@@ -29,6 +37,7 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
 
     Raises:
         InputError: Before any training, for anything in the configuration that can't be had.
+        JobFailed: If no method of some task and seed could be scored, and the folder has earlier results to lose.
         DiskFull: As soon as the store or the run folder has no room.
     """
     folder, work = config.run_folder, plan(config)
@@ -43,7 +52,7 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
         if waited and ledger.marked("finished") and ledger.sweep.jobs == jobs:
             return read_results(folder)
         if not overwrite:
-            check_replaceable(folder, local.config, without_folders(local.config))
+            check_replaceable(folder, without_folders(local.config), local)
         prepare(work, folder)
         if not (folder / "results.json").exists():
             write_local(folder, local)  # by which `bench status` finds the store
@@ -77,11 +86,13 @@ def _assemble(work: Plan, ledger: Ledger, measured: list[JobRecord], local: Loca
     hardware: dict[str, list[str]] = {task: [] for task in config.tasks}
     for (footing, entries), job in zip(work.entries.items(), measured, strict=True):
         if failure := ledger.failure(job.key):
+            if (config.run_folder / "results.json").exists():
+                raise JobFailed(f"{job.title}: {failure} {config.run_folder} keeps its earlier results.")
             empty = (empty_row(entry, split, config) for entry in entries for split in footing.data.scored)
             rows += [without_result(row, *verdict(failure)) for row in empty]
             continue
         try:
-            part = Part.read(ledger.part_folder(job.key))
+            part = read_record(Part, ledger.part_folder(job.key) / PART_FILE)
         except InputError:
             ledger.reset(job.key)  # so that repeating the command mends it
             raise

@@ -91,26 +91,28 @@ def _remove_outdated(folder: Path, results: Results) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
-def check_replaceable(folder: Path, settings: Mapping[str, Any], published: Mapping[str, Any]) -> None:
+def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | None = None) -> None:
     """Fail now if the folder holds the results of other settings. Adding the clock or the figures is no change.
 
     Args:
-        settings: With their paths in full.
-        published: The same as `results.json` would have them.
+        settings: As `results.json` would have them.
+        local: Has them with their paths in full, which tell more where the earlier run has its own too.
     """
     if not (folder / "results.json").exists():
         return
     way_out = "Give another --out, or --overwrite to replace it."
     try:
-        earlier, now = read_results(folder).config, published
-        if (folder / "local.json").exists():
-            earlier, now = read_local(folder).config, settings
+        earlier = (results := read_results(folder)).config
+        if local and (folder / "local.json").exists():
+            earlier, settings = (one.config | {"data_dir": str(one.data_dir)} for one in (read_local(folder), local))
     except InputError as error:
         raise InputError(f"{error} {way_out}") from error
-    for key, value in earlier.items():
-        same = sorted(value) == sorted(now.get(key, ())) if key == "methods" else value == now.get(key)
-        if not (same or key == "figures" or (key == "timing" and not value)):
-            raise InputError(f"{folder} holds a run with {key} = {value!r}, not {now.get(key)!r}. {way_out}")
+    # A run states every setting that its release has, and an `eval` only those that were given.
+    for key in (*earlier, *(settings if results.command == "eval" else ())):
+        was, now = earlier.get(key), settings.get(key)
+        same = sorted(was or ()) == sorted(now or ()) if key == "methods" else was == now
+        if not (same or key == "figures" or (key == "timing" and not was)):
+            raise InputError(f"{folder} holds a run with {key} = {was!r}, not {now!r}. {way_out}")
 
 
 def write_report(folder: Path, merged: Merged, tables: Sequence[Table] | None = None) -> None:
@@ -213,7 +215,7 @@ def read_record(kind: type[R], file: Path, version: int = FORMAT_VERSION) -> R:
     values = _json(file)
     if (found := values.get("format_version") if isinstance(values, dict) else None) != version:
         newer = isinstance(found, int) and found > version
-        way_out = "A newer accelbench wrote it: upgrade." if newer else "Give a folder that accelbench wrote."
+        way_out = "A newer one wrote it: upgrade accelbench." if newer else "Give a folder that accelbench wrote."
         raise InputError(f"{file} has format version {found}, and this accelbench reads {version}. {way_out}")
     return _validated(kind, values, file)
 

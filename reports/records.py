@@ -90,6 +90,7 @@ class Row(Record):
     trained_elsewhere: bool = False
     """Whether some of `train_seconds` was spent on other hardware than this run's."""
     model_key: str | None = None
+    model_checksum: str | None = None
     predictions: str = ""
     """Each example's class or value, packed."""
     tuning_trials: int = 0

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from harness.errors import RuntimeMismatch
+from harness.errors import JobFailed, RuntimeMismatch
 from reports.errors import InputError
 
 REGRESSION, BAD_INPUT, FAILED_JOBS, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
@@ -63,7 +63,7 @@ def command(verbose: bool = False) -> Iterator[None]:
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
-    except (RuntimeMismatch, FloatingPointError) as error:
+    except (RuntimeMismatch, JobFailed, FloatingPointError) as error:
         typer.echo(f"Failed: {error}", err=True)
         raise typer.Exit(FAILED_JOBS) from None
     except KeyboardInterrupt as stop:

@@ -15,6 +15,8 @@ from harness.executing.performing import perform_all
 from harness.executing.pool import in_workers
 from harness.graph import Footing
 from harness.planning import Plan
+from harness.runtime.choice import libraries
+from harness.runtime.runner import RUNTIME_VERSION
 from reports.errors import InputError, needing_room
 
 log = logging.getLogger(__name__)
@@ -54,20 +56,24 @@ def jobs_of(work: Plan) -> list[JobRecord]:
 
 def _measuring(work: Plan, footing: Footing) -> JobRecord:
     needs = tuple(node.key for node in work.nodes([footing]))
-    scored = [split.fingerprint for split in footing.data.scored.values()]
+    config, scored = work.config, tuple(split.fingerprint for split in footing.data.scored.values())
+    machine = work.device.hardware if config.executor == "local" else config.executor
     return JobRecord(
-        key=digest([work.config.public(), scored, needs]),
+        key=digest([config.public(), scored, needs, machine, RUNTIME_VERSION, libraries(config.runtime)]),
         kind="measure",
         task=footing.data.task.name,
         seed=footing.seed,
-        label="scoring and timing" if work.config.timing else "scoring",
+        label="scoring and timing" if config.timing else "scoring",
         needs=needs,
+        scored=scored,
     )
 
 
 def execute(work: Plan, ledger: Ledger, out: Path, jobs: list[JobRecord]) -> Ledger:
     """Have the missing jobs done, as the configuration says. Gives the ledger once all have ended. Call it leading."""
     config = work.config
+    if ledger.marked("cancelled"):
+        cluster.drain(ledger)
     queued = cluster.queued(ledger)
     if queued and (config.executor != "slurm" or ledger.sweep.jobs != jobs):
         raise InputError(
@@ -77,13 +83,14 @@ def execute(work: Plan, ledger: Ledger, out: Path, jobs: list[JobRecord]) -> Led
     if ledger.marked("finished"):  # a repeated run scores and times afresh
         for job in (job for job in jobs if job.kind == "measure"):
             ledger.reset(job.key)
+    threads = (config.executor == "slurm" and config.slurm.cpus) or torch.get_num_threads()
     settings = config.model_dump(mode="json") | {"cache_dir": str(work.store.root.resolve())}
     ledger = ledger.begin(
         SweepRecord(
             out=out.resolve(),
             working_folder=Path.cwd(),
             config=settings,
-            threads=torch.get_num_threads(),
+            threads=ledger.sweep.threads if queued else threads,
             jobs=jobs,
         )
     )
@@ -110,7 +117,11 @@ def _missing(ledger: Ledger, queued: set[str]) -> list[JobRecord]:
     missing: dict[str, JobRecord] = {}
     for key, job in ledger.jobs.items():
         needs_more = any(need in missing for need in job.needs)
-        if (needs_more and job.kind == "measure") or (not ledger.done(key) and (needs_more or key not in queued)):
+        if job.kind == "measure" and ledger.done(key):
+            wanted = needs_more or ledger.outdated(key)
+        else:
+            wanted = not ledger.done(key) and (needs_more or key not in queued)
+        if wanted:
             missing[key] = job
             ledger.reset(key)
     return list(missing.values())

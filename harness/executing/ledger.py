@@ -13,14 +13,17 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from harness.digest import digest
-from harness.errors import LESS_MEMORY, Declined, JobFailed
+from harness.errors import Declined, JobFailed
 from harness.store import STORE_VERSION, Store
-from reports.errors import InputError, needing_room
+from reports.errors import DiskFull, InputError, needing_room
 from reports.folder import read_record, write_file
 from reports.records import Record
 
-SWEEP_FILE, LEADER_FILE, NOTE_FILE = "sweep.json", "leader.json", "note.json"
-VANISHED = f"It was ended from outside, as for its time limit or for want of memory. {LESS_MEMORY}"
+SWEEP_FILE, LEADER_FILE, NOTE_FILE, PART_FILE = "sweep.json", "leader.json", "note.json", "part.json"
+VANISHED = (
+    "Its process ended without a word: at a time limit, for want of memory, or before it could start. "
+    "`bench status` shows its log."
+)
 
 
 class JobRecord(Record):
@@ -32,6 +35,8 @@ class JobRecord(Record):
     seed: int
     label: str
     needs: tuple[str, ...]
+    scored: tuple[str, ...] = ()
+    """The fingerprints of the splits to score."""
 
     @property
     def title(self) -> str:
@@ -64,6 +69,8 @@ class Note(Record):
     format_version: int = STORE_VERSION
     state: Literal["running", "done", "failed", "declined", "disk full"]
     reason: str = ""
+    made_from: str = ""
+    """A hash of the stored entries that it needed, as it found them."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,8 @@ class Ledger:
 
     @classmethod
     def all(cls, store: Store) -> Iterator["Ledger"]:
-        return (cls(store, file.parent.name) for file in sorted(store.root.glob(f"sweeps/*/{SWEEP_FILE}")))
+        ledgers = (cls(store, folder.name) for folder in sorted(store.root.glob("sweeps/*")))
+        return (ledger for ledger in ledgers if ledger.began)
 
     @property
     def folder(self) -> Path:
@@ -86,8 +94,10 @@ class Ledger:
 
     @property
     def began(self) -> float | None:
-        file = self.folder / SWEEP_FILE
-        return file.stat().st_mtime if file.exists() else None
+        """None where there has been no sweep, or its record is damaged."""
+        with suppress(InputError):
+            return (self.folder / SWEEP_FILE).stat().st_mtime if self.sweep else None
+        return None
 
     @cached_property
     def sweep(self) -> SweepRecord:
@@ -109,6 +119,12 @@ class Ledger:
 
     def marked(self, mark: Literal["cancelled", "finished"]) -> bool:
         return (self.folder / mark).exists()
+
+    @property
+    def left_on_slurm(self) -> bool:
+        """Whether Slurm may have jobs of it, or have ended some that no command has yet gathered."""
+        ended = self.marked("finished") or self.marked("cancelled")
+        return not ended and bool(self.began) and self.sweep.config["executor"] == "slurm"
 
     def lock(self) -> FileLock:
         """Held by the command that leads the sweep."""
@@ -164,7 +180,22 @@ class Ledger:
     def done(self, key: str) -> bool:
         if self.jobs[key].kind == "train":
             return key in self.store
-        return (note := self.note(key)) is not None and note.state == "done"
+        return (self.part_folder(key) / PART_FILE).exists()
+
+    def made_from(self, key: str) -> str:
+        return digest([self.store.content(need) for need in self.jobs[key].needs])
+
+    def outdated(self, key: str) -> bool:
+        """Whether a model has been trained, or made again, since the job scored those that there were."""
+        return (note := self.note(key)) is None or note.made_from != self.made_from(key)
+
+    def close(self, key: str, reason: str = VANISHED) -> None:
+        """Give a job that has ended a note, if it could leave none. That fails too if the cause was a full disk."""
+        note = self.note(key)
+        if note and note.state == "disk full":
+            raise DiskFull(note.reason)
+        if not (self.done(key) or (note and note.reason)):
+            self.write(key, Note(state="failed", reason=self.failed_need(self.jobs[key]) or reason))
 
     def failed_need(self, job: JobRecord) -> str:
         """Why a training can't start, given that all it needs has ended."""

@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness.errors import JobFailed, verdict
-from harness.executing.ledger import JobRecord, Ledger, Note
+from harness.executing.ledger import PART_FILE, JobRecord, Ledger, Note
 from harness.measuring import measure
 from harness.planning import Plan
 from harness.progress import duration
 from reports.errors import DiskFull
+from reports.folder import write_file
 
 log = logging.getLogger(__name__)
 LOG_FORMAT = "%(asctime)s %(message)s"
@@ -31,20 +32,24 @@ def perform(work: Plan, ledger: Ledger, job: JobRecord) -> None:
         raise JobFailed(lacking)
     footing = next(one for one in work.entries if (one.data.task.name, one.seed) == (job.task, job.seed))
     nodes = {node.key: node for node in work.nodes([footing])}
-    if not set(job.needs if job.kind == "measure" else [job.key]) <= set(nodes):
+    scored = tuple(split.fingerprint for split in footing.data.scored.values())
+    if not (job.key in nodes if job.kind == "train" else (job.needs, job.scored) == (tuple(nodes), scored)):
         raise RuntimeError("The code, the data or a checkpoint has changed since the sweep began. Repeat `bench run`.")
     if job.kind == "train":
         nodes[job.key].train(work.store)
         log.info("  done in %s", duration(work.store.entry(job.key)["seconds"]))
     else:
-        measure(work, footing, ledger.failures(job.needs), ledger.part_folder(job.key))
+        folder = ledger.part_folder(job.key)
+        part = measure(work, footing, ledger.failures(job.needs), folder)
+        write_file(folder / PART_FILE, part.model_dump_json())
 
 
 @contextmanager
 def noting(ledger: Ledger, job: JobRecord) -> Iterator[None]:
     """Around a job's work. Its failure is noted and goes no further, unless the disk is full."""
+    made_from = ledger.made_from(job.key)
     try:
-        ledger.write(job.key, Note(state="running"))
+        ledger.write(job.key, Note(state="running", made_from=made_from))
         yield
     except DiskFull as error:
         with suppress(DiskFull):
@@ -58,7 +63,7 @@ def noting(ledger: Ledger, job: JobRecord) -> Iterator[None]:
             traceback.print_exc(file=stream)
         ledger.write(job.key, Note(state=state, reason=reason))
     else:
-        ledger.write(job.key, Note(state="done"))
+        ledger.write(job.key, Note(state="done", made_from=made_from))
 
 
 @contextmanager

@@ -11,8 +11,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from harness.errors import describe
-from harness.executing.ledger import VANISHED, JobRecord, Ledger, Note
-from reports.errors import DiskFull
+from harness.executing.ledger import VANISHED, JobRecord, Ledger
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +49,7 @@ class Process:
 
     def wait(self, key: str) -> None:
         if not self.child.stdout.readline():
-            reason = f"Its worker ended with code {self.child.wait()}. {VANISHED}"
-            self.ledger.write(key, Note(state="failed", reason=reason))
+            self.ledger.close(key, f"{VANISHED} Its exit code was {self.child.wait()}.")
 
     def stop(self) -> None:
         """A training writes a checkpoint first."""
@@ -82,6 +80,8 @@ def in_workers(ledger: Ledger, jobs: Sequence[JobRecord], devices: Sequence[str]
                     ended.result()
                     process, key = running.pop(ended)
                     report_end(ledger, key)
+                    if process.device != "cpu" and not ledger.done(key):
+                        process.stop()  # after some faults, CUDA fails every later call of the process
                     idle.append(process)
                     order.done(key)
         finally:
@@ -94,8 +94,7 @@ def in_workers(ledger: Ledger, jobs: Sequence[JobRecord], devices: Sequence[str]
 
 def report_end(ledger: Ledger, key: str) -> None:
     """Say how a job of another process has ended. A full disk stops the sweep."""
-    if (note := ledger.note(key)) and note.state == "disk full":
-        raise DiskFull(note.reason)
+    ledger.close(key)
     if failure := ledger.failure(key):
         log.error("  %s failed. %s", ledger.jobs[key].title, describe(failure))
     else:

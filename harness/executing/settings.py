@@ -5,13 +5,14 @@ from importlib.util import find_spec
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
+from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, field_validator
 
 from harness.device import Device
 from harness.options import Options
 from harness.runtime.choice import Runtime, device_for
 from reports.errors import InputError
 
+OWN_OPTIONS = ("job-name", "comment", "dependency", "array", "output", "error", "signal", "ntasks", "wait")
 Executor = Literal["local", "slurm"]
 Line = Annotated[str, StringConstraints(pattern=r"^[^\n\r]+$")]
 """A second line would end an #SBATCH one, and be run."""
@@ -36,6 +37,13 @@ class SlurmSettings(Options):
     sbatch: dict[Annotated[str, StringConstraints(pattern=r"^[a-z][a-z_-]*$")], Literal[True] | int | Line] = {}  # noqa: RUF012
     """More of sbatch's options, such as `account`."""
 
+    @field_validator("sbatch")
+    @classmethod
+    def _not_ours(cls, options: dict[str, object]) -> dict[str, object]:
+        if taken := [name for name in options if name.replace("_", "-") in OWN_OPTIONS]:
+            raise ValueError(f"accelbench sets {taken[0]} itself, to find and order its jobs")
+        return options
+
 
 def devices_for(names: str, precision: str, runtime: Runtime, slurm: SlurmSettings | None) -> list[Device]:
     """Resolve `auto` in a list with commas, and refuse what can't be had. `slurm` is given where the jobs go there."""
@@ -43,7 +51,7 @@ def devices_for(names: str, precision: str, runtime: Runtime, slurm: SlurmSettin
     if slurm:
         return [_on_slurm(asked, precision, runtime, slurm)]
     devices = [device_for(runtime, name, precision) for name in asked]
-    if len(kinds := dict.fromkeys(device.hardware for device in devices)) > 1:
+    if len(devices) > 1 and len(kinds := dict.fromkeys(device.hardware for device in devices)) > 1:
         raise InputError(f"--device {names} mixes {' and '.join(kinds)}. A table's figures need devices of one kind.")
     return devices
 

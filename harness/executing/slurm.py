@@ -1,6 +1,7 @@
 """A sweep on Slurm, through submitit. Slurm orders the jobs by their dependencies; this only submits and watches."""
 
 import logging
+import os
 import shlex
 import sys
 import time
@@ -16,7 +17,7 @@ from harness.executing.ledger import JobRecord, Ledger
 from harness.executing.pool import report_end
 from harness.executing.settings import SlurmSettings
 from harness.store import Store
-from reports.errors import InputError, needing_room
+from reports.errors import DiskFull, InputError, needing_room
 
 log = logging.getLogger(__name__)
 LONGEST_POLL_SECONDS, GPU_JOB_CPUS = 30, 4
@@ -44,6 +45,7 @@ def on_slurm(
 ) -> None:
     """Submit the missing jobs, and return once the queue has none of the sweep's."""
     cluster.cancel(queued[job.key] for job in missing if job.key in queued)
+    os.environ.pop("SBATCH_JOB_NAME", None)  # it would win over the name by which the jobs are found
     ids = {key: job.id for key, job in queued.items()}
     log.info(
         "Submitting %d jobs to Slurm; %d are there already.", len(missing), len(ids.keys() - {j.key for j in missing})
@@ -55,6 +57,9 @@ def on_slurm(
             lane = number % (settings.concurrency or 1)
             ids[job.key] = _submit(ledger, job, settings, parameters(ledger, job, needed, lane, settings, gpu=gpu))
         _watch(ledger, set(ids))
+    except DiskFull:
+        cluster.cancel_all(ledger)  # they would train with nowhere to put the result
+        raise
     except KeyboardInterrupt:
         _stop_if_cancelled(ledger)
         raise KeyboardInterrupt(
@@ -126,5 +131,5 @@ def _watch(ledger: Ledger, waiting: set[str]) -> None:
 
 def _stop_if_cancelled(ledger: Ledger) -> None:
     if ledger.marked("cancelled"):
-        cluster.cancel(cluster.queued(ledger).values())
+        cluster.cancel_all(ledger)
         raise KeyboardInterrupt("The sweep was cancelled. The work so far is stored: the same command goes on from it.")

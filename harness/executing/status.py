@@ -71,17 +71,20 @@ def cancel(run: Path | str | None = None, *, cache_dir: Path | str | None = None
         raise InputError(f"Name one of the sweeps under way: {names}." if live else "No such sweep is under way.")
     [ledger] = live
     here = ledger.leader.host == socket.gethostname()
-    if not here and ledger.sweep.config["executor"] != "slurm":
+    on_slurm = ledger.left_on_slurm
+    if not here and not on_slurm:
         raise InputError(f"That sweep runs on {ledger.leader.host}. Cancel it there.")
+    cluster.queued(ledger)  # fails on a machine that can't reach them
     ledger.mark("cancelled")
     if here and ledger.led:
         os.kill(ledger.leader.pid, signal.SIGTERM)
-    cluster.cancel(cluster.queued(ledger).values())
+    if on_slurm:
+        cluster.cancel_all(ledger)
     return ledger.sweep.out
 
 
 def under_way(ledger: Ledger) -> bool:
-    return not ledger.marked("finished") and (ledger.led or bool(cluster.queued(ledger)))
+    return ledger.left_on_slurm or (ledger.led and not ledger.marked("finished"))
 
 
 def _ledgers(run: Path | str | None, cache_dir: Path | str | None) -> list[Ledger]:

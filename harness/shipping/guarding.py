@@ -83,7 +83,7 @@ def evaluate_model(
     config = {"model": model.name, **asked.model_dump(), **spec.model_dump(mode="json", exclude_defaults=True)}
     config |= {"eval": str(eval), "device": clock.device, "precision": clock.precision, "runtime": clock.runtime}
     if out and not overwrite:
-        check_replaceable(folder, config, without_folders(config))
+        check_replaceable(folder, without_folders(config))
     row, timed = _measure(model, split, spec, np.array([*map(classes.index, outputs)]), clock if asked.timing else None)
     record = TaskRecord(
         title=own_name(str(eval)),

@@ -43,7 +43,7 @@ def test_two_workers_give_the_same_results_and_outlive_one_that_is_killed(
     results = harness.run(config)
     *rows, killed = results.rows
     assert findings(results.model_copy(update={"rows": rows}))[:3] == findings(alone)[:3]
-    assert "code -9" in killed.reason and "memory" in killed.reason
+    assert "code was -9" in killed.reason and "memory" in killed.reason
     assert states(config) == ENDED | {"killed": "failed"}
     assert "update 4" in jobs(config)["interrupted"].log.read_text()
     assert "ZeroDivisionError: on purpose" in jobs(config)["Faulty"].log.read_text()
@@ -61,7 +61,9 @@ def leave(config, monkeypatch):
 
 
 def queue(*fields):
-    listed = subprocess.run(["squeue", "-h", "-S", "i", "-o", "|".join(fields)], capture_output=True, text=True)
+    listed = subprocess.run(
+        ["squeue", "-h", "-t", "PD,R,CG", "-S", "i", "-o", "|".join(fields)], capture_output=True, text=True
+    )
     return [line.split("|") for line in listed.stdout.splitlines()]
 
 
@@ -93,6 +95,8 @@ def test_a_login_node_queues_gpu_jobs_in_lanes_mends_the_queue_and_cancels(slurm
     config = small(executor="slurm", slurm=asked, device="auto", precision="auto", methods=["bert-nl", "theseus"])
     assert (config.device, config.precision) == ("cuda:0", "bf16")
     assert "on one GPU" in harness.plan(config).describe()
+    monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
+    monkeypatch.setenv("SQUEUE_STATES", "running")
     leave(config, monkeypatch)
     ids, names, needs, *shared = zip(*queue("%i", "%j", "%E", "%P", "%l", "%b"), strict=True)
     assert [set(column) for column in shared] == [{"main"}, {"1:17:00"}, {"gres:gpu:1"}]
@@ -110,6 +114,13 @@ def test_a_login_node_queues_gpu_jobs_in_lanes_mends_the_queue_and_cancels(slurm
     assert not queue("%i") and set(states(config).values()) == {"stopped"}
 
 
+def test_a_job_that_dies_before_it_starts_is_reported_with_its_dependants(slurm, small):
+    config = small(executor="slurm", slurm={"setup": ["echo no such module; exit 7"]}, methods=["theseus"])
+    assert all("before it could start" in row.reason for row in harness.run(config).rows)
+    assert states(config) == {"baseline": "failed", "theseus (2 layers)": "blocked", "scoring": "failed"}
+    assert "no such module" in jobs(config)["baseline"].log.read_text()
+
+
 def test_what_slurm_refuses_is_bad_input(slurm, small):
     with pytest.raises(harness.InputError, match=r"Slurm refused .*nvalid partition"):
         harness.run(small(executor="slurm", slurm={"partition": "elsewhere"}))
@@ -123,6 +134,7 @@ def test_what_slurm_refuses_is_bad_input(slurm, small):
         ({"executor": "slurm", "slurm": {"gpus": 1}}, "doesn't go with gpus = 1"),
         ({"slurm": {"partiton": "main"}}, "Did you mean 'partition'"),
         ({"slurm": {"partition": "main\nrm -r ~"}}, "Bad value"),
+        ({"slurm": {"sbatch": {"job_name": "mine"}}}, "sets job_name itself"),
         ({"device": "cpu,cpu", "match": "latency", "timing": True}, "needs a device of this machine to itself"),
     ],
 )

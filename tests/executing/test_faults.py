@@ -120,7 +120,9 @@ def test_a_model_that_is_made_again_otherwise_is_traced_again(small, monkeypatch
     first = harness.run(config := small()).rows[1]
     harness.plan(config).store.remove(first.model_key)
     monkeypatch.setattr(BertNL, "train", lambda _, context: harness.Predictor([context.pretrained(depth=1)]))
-    again = harness.run(config).rows[1]
+    again = harness.run(small(cache_dir=config.cache_dir)).rows[1]
+    with pytest.raises(harness.InputError, match="trained again since this run"):
+        harness.export(config.run_folder, config.run_folder / "model", "bert-nl")
     assert (again.model_key, first.mean_layers, again.mean_layers) == (first.model_key, 2, 1)
 
 

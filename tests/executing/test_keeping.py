@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.executing.ledger import Ledger
+from harness.executing.performing import perform
+from harness.tasks import demo
+from methods.bert_nl import BertNL
 
 
 def test_a_run_folder_is_replaced_by_other_settings_only_on_request(small):
@@ -19,7 +23,12 @@ def test_a_run_folder_is_replaced_by_other_settings_only_on_request(small):
         return harness.run(config.model_copy(update=changes), overwrite=overwrite)
 
     before = (config.run_folder / "results.json").read_bytes()
-    for changes in ({"seeds": (1,)}, {"methods": ("baseline", "bert-nl")}, {"training": {"epochs": 2}}):
+    for changes in (
+        {"seeds": (1,)},
+        {"methods": ("baseline", "bert-nl")},
+        {"training": {"epochs": 2}},
+        {"data_dir": Path("other")},
+    ):
         with pytest.raises(harness.InputError, match=f"holds a run with {next(iter(changes))} = .* --overwrite"):
             again(**changes)
     assert (config.run_folder / "results.json").read_bytes() == before
@@ -76,3 +85,54 @@ def test_the_estimate_of_disk_space_is_near_what_is_stored(small):
     real = sum(item.size_bytes for item in harness.list_cache(config.cache_dir).items if item.kind == "model")
     # Position tables and the tokenizer, which it leaves out, are a large part of these tiny models only.
     assert 0.4 < sum(node.job.disk_bytes(node.footing.setup) for node in nodes) / real < 1.2
+
+
+@pytest.fixture
+def stop_before_writing(monkeypatch):
+    def run(config):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr("harness.sweep.write_run", lambda *_: 1 / 0)
+            harness.run(config)
+
+    return run
+
+
+def test_what_a_stopped_sweep_measured_is_used_only_while_it_holds(small, stop_before_writing, monkeypatch, caplog):
+    caplog.set_level("INFO", "harness")
+    stop_before_writing(config := small(seeds=[0, 1]))
+    assert not harness.prune_cache(config.cache_dir, unused_days=0, keep=[config.run_folder]).items
+    work = harness.plan(config)
+    work.store.remove(work.nodes()[-1].key)
+    monkeypatch.setattr(BertNL, "train", lambda _, context: harness.Predictor([context.pretrained(depth=1)]))
+    work.nodes()[-1].train(work.store)  # as another run would
+    caplog.clear()
+    assert [row.mean_layers for row in harness.run(config).rows] == [4, 2, 4, 1]
+    assert "seed 0: scoring" not in caplog.text
+    stop_before_writing(config.model_copy(update={"figures": True}))
+    assert not harness.run(config).failed
+
+
+def test_a_scoring_job_that_dies_costs_no_earlier_results(small, monkeypatch):
+    first = harness.run(config := small())
+    monkeypatch.setattr("harness.executing.performing.measure", lambda *_: 1 / 0)
+    with pytest.raises(harness.JobFailed, match="keeps its earlier results"):
+        harness.run(config)
+    assert harness.read_results(config.run_folder) == first
+
+
+def test_a_job_refuses_scored_rows_that_changed_while_it_waited(small, stop_before_writing, monkeypatch):
+    stop_before_writing(config := small())
+    splits = demo.generate()
+    splits["dev"].labels[:] ^= 1
+    monkeypatch.setattr(demo, "generate", lambda: splits)
+    work = harness.plan(config)
+    ledger = Ledger.of(work.store, config.run_folder)
+    with pytest.raises(RuntimeError, match="has changed since the sweep began"):
+        perform(work, ledger, ledger.sweep.jobs[-1])
+
+
+def test_a_damaged_record_of_a_sweep_stops_nothing(small):
+    harness.run(config := small())
+    os.truncate(next(config.cache_dir.rglob("sweep.json")), 9)
+    assert harness.list_cache(config.cache_dir).items and not harness.status(cache_dir=config.cache_dir)
+    assert not harness.run(config).failed

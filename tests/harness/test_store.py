@@ -18,7 +18,7 @@ def test_an_interrupted_entry_leaves_nothing_and_is_made_again(tmp_path):
     assert not list(tmp_path.rglob("half"))
     store.ensure("key", lambda folder: {"made": 1})
     store.ensure("key", lambda folder: {"made": 2})
-    assert store.entry("key") == {"made": 1}
+    assert store.entry("key") == {"made": 1, "files": {}}
 
 
 def keys(config):

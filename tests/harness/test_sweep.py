@@ -22,7 +22,13 @@ def test_a_repeated_or_reordered_run_trains_and_traces_nothing(sweep, configure,
 
 
 def test_a_new_target_trains_nothing_for_a_dynamic_method(sweep, configure, trained):
-    rows = harness.run(configure(methods=["deebert", "pabee", "cascadebert", "bert-nl"], speedups=[2.5])).rows
+    rows = harness.run(
+        configure(
+            methods=["deebert", "pabee", "cascadebert", "bert-nl"],
+            speedups=[2.5],
+            options={"bert-nl": {"warmup": 0.11}},
+        )
+    ).rows
     assert trained == ["bert-nl (5 layers)"]
     by_method = {row.method: row for row in rows}
     assert [by_method[name].speedup_layers for name in ("deebert", "cascadebert")] == pytest.approx([2.5] * 2, rel=0.01)

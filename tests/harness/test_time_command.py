@@ -157,7 +157,7 @@ def test_a_model_that_fails_under_load_is_named_and_the_others_are_shown(bench, 
     monkeypatch.setattr(Runner, "run_batch", short_of_memory)
     result = bench("time", run, "--methods", "pabee,pkd", "--rate", "1e6", "--p99-ms", "1e-6", *QUICK)
     assert result.exit_code == 3
-    assert "PABEE at 2x (demo dev, seed 0) failed: MemoryError" in result.stdout
+    assert "PABEE at 2x (demo dev, seed 0) failed: Out of memory" in result.stdout
     assert re.search(r"BERT-PKD +3x .* overloaded +none", result.stdout)
 
 

@@ -75,7 +75,7 @@ def test_a_fault_on_the_clock_costs_only_that_methods_rows(sweep, configure, mon
 
     monkeypatch.setattr(Runner, "run_batch", short_of_memory)
     _, pabee, bert_nl = harness.run(configure(methods=["pabee", "bert-nl"], speedups=[2], timing=True)).rows
-    assert (pabee.status, pabee.reason, bert_nl.n_timed) == ("failed", "MemoryError", 16)
+    assert (pabee.status, pabee.reason[:13], bert_nl.n_timed) == ("failed", "Out of memory", 16)
 
 
 def test_a_baseline_that_fails_on_the_clock_leaves_the_others_their_scores(sweep, configure, monkeypatch):

@@ -18,7 +18,7 @@ def train(model, loss, judge=None, rows=range(10), **recipe):
     split = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10))
     device = Device(torch.device("cpu"))
     with tempfile.TemporaryDirectory() as folder:
-        snapshots = Snapshots(Store(Path(folder)), 300, device.clock)
+        snapshots = Snapshots(Store(Path(folder)), 300, device)
         settings = {"split": split, "rows": np.array(rows), "device": device, "judge": judge, "snapshots": snapshots}
         fit(model, loss, Recipe(**recipe), title="test", **settings)
 
