@@ -27,7 +27,7 @@ STYLE = {
     "svg.hashsalt": "accelbench",
     "savefig.dpi": 300,
 }
-MARKERS, DASHES = "os^Dvp<>PXh", ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+MARKERS, DASHES = "os^Dvp<>PXhd+x1234", ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 
 
 @dataclass(frozen=True)

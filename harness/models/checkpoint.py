@@ -47,10 +47,12 @@ class Checkpoint:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            tokenizer.backend_tokenizer.enable_truncation(512, direction=tokenizer.truncation_side)
             folder = Path(cached_file(name, "config.json")).parent
+            # The files of one commit belong together, and once they are cached the Hub is not asked about each.
+            pinned: dict[str, Any] = {"revision": None if Path(name).is_dir() else folder.name}
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False, **pinned)
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **pinned)
+            tokenizer.backend_tokenizer.enable_truncation(512, direction=tokenizer.truncation_side)
         except Exception as error:  # transformers, the Hub's client and its HTTP library share no base class
             raise _unavailable(name, error) from error
         _check_architecture(name, config, fine_tuned)

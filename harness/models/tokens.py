@@ -71,8 +71,12 @@ class Tokenizer:
         # The library also returns all that it cuts off, for a pair in every combination: gigabytes, for long pairs.
         self._backend.no_truncation()
         self.max_length, self.types = max_length, types
-        self.size: int = self._backend.get_vocab_size()
         self.fingerprint = digest([self.description, types])
+
+    @cached_property
+    def size(self) -> int:
+        """Of the vocabulary."""
+        return int(self._backend.get_vocab_size())
 
     def encode(self, inputs: Inputs) -> Tokens:
         known = _encoded.setdefault(inputs, {})
