@@ -27,7 +27,7 @@ def run_figures(merged: Merged) -> list[Picture]:
     for column in grid.columns if merged.figures else ():
         name, stem, lines = grid.names[column], "_".join(column), grid.scored(column)
         curves = [curve for curve in merged.curves if (curve.task, curve.split) == column]
-        legend = 0.15 * math.ceil((len({line.method for line in lines}) + 1) / 3)
+        legend = 0.15 * math.ceil((len({line.method for line in lines}) + 1) / _legend_columns(lines))
         for kind in (kind for kind in SPEEDUPS if _having(lines, kind)):
             shape = "are whole curves" if kind in COUNTED else "are joined between the settings that were timed"
             caption = f"{name}: score against speed-up {SPEEDUPS[kind]}. Dynamic methods {shape}; the bar is a 95% "
@@ -71,6 +71,11 @@ def _having(lines: Lines, kind: str) -> Lines:
     return {line: rows for line, rows in lines.items() if mean(rows, f"speedup_{kind}") is not None}
 
 
+def _legend_columns(lines: Lines) -> int:
+    """Three don't fit the width where a title is long."""
+    return 3 if all(len(line.title) <= 16 for line in lines) else 2
+
+
 def _labels(lines: Lines) -> list[str]:
     return [f"{line.title}{'*' * bool(rows[0].note)} {line.target:g}x" for line, rows in lines.items()]
 
@@ -105,7 +110,7 @@ def _trade_off(grid: Grid, column: Column, kind: str, curves: list[Curve], axes:
     axes.set_xticks([1 - 1 / tick for tick in ticks], [f"{tick:g}x" for tick in ticks])
     axes.set(xlabel=f"Speed-up {SPEEDUPS[kind]}", ylabel=metric_label(task.metric))
     axes.set_title(grid.names[column])
-    legend_below(axes, notes=[f"* {rows[0].note}" for rows in lines.values() if rows[0].note])
+    legend_below(axes, _legend_columns(lines), notes=[f"* {rows[0].note}" for rows in lines.values() if rows[0].note])
 
 
 def _clock(name: str, lines: Lines, axes: Any) -> None:

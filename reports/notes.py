@@ -5,7 +5,7 @@ import re
 
 from reports.merge import Merged
 from reports.metrics import TARGET_TOLERANCE
-from reports.records import CLOCKS, Row, TaskRecord
+from reports.records import CLOCKS, TABLE1, Row, TaskRecord
 from reports.timings import NOISY, TOLERANCE
 
 MISSED_MARK = "†"
@@ -111,7 +111,8 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
     for row in merged.rows:
         notes += [f"{row.title}: {row.note}"] * bool(row.note)
         others = [name for name in row.checkpoints if not PAPER_CHECKPOINT.fullmatch(name)]
-        notes += [f"{row.title} uses {name}, which is not the paper's checkpoint." for name in others]
+        unlike = ", which is not the paper's checkpoint" * (row.method in TABLE1)
+        notes += [f"{row.title} uses {name}{unlike}." for name in others]
         record = merged.tasks[row.task]
         glue = record.source != "generated" and not record.own_data
         if glue and any(map(SAW_GLUE.search, (record.backbone, *row.checkpoints))):

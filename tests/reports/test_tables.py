@@ -136,10 +136,12 @@ def test_names_and_reasons_stay_text(row, results):
 
 
 def test_published_tables_are_those_of_the_published_results():
-    folder = ROOT / "docs" / "results" / "mnli"
-    for form, name in (("markdown", "table.md"), ("latex", "table.tex"), ("csv", "results.csv")):
-        assert harness.report([folder], format=form) == (folder / name).read_text("utf-8")
+    folders = list((ROOT / "docs" / "results").glob("*/"))
+    for folder in folders:
+        for form, name in (("markdown", "table.md"), ("latex", "table.tex"), ("csv", "results.csv")):
+            assert harness.report([folder], format=form) == (folder / name).read_text("utf-8")
+        assert not any(row.collapsed or row.status == "failed" for row in harness.read_results(folder).rows)
     readme = (ROOT / "README.md").read_text("utf-8").splitlines()
     shown = [line for line in readme if line.startswith("|") and "x)" in line]
     assert shown
-    assert set(shown) <= set((folder / "table.md").read_text("utf-8").splitlines())
+    assert set(shown) <= {line for at in folders for line in (at / "table.md").read_text("utf-8").splitlines()}
