@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Literal
 
 from reports.errors import InputError
@@ -27,6 +28,15 @@ def unknown(kind: str, value: str, known: Iterable[str]) -> InputError:
     names = list(known)
     hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(value.lower(), names, n=1))
     return InputError(f"Unknown {kind} {value!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def unavailable(model: str, error: Exception) -> InputError:
+    """The error for a model that can't be fetched or read."""
+    absent = ", which is no folder here" * (not Path(model).is_dir())
+    return InputError(
+        f"Can't load the model {model!r}{absent} ({describe(error)}). Give a name on huggingface.co that this machine "
+        "can reach, or a folder written by save_pretrained that holds the tokenizer too."
+    )
 
 
 def describe(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,7 @@ class Node:
 
         def make(folder: Path) -> dict[str, Any]:
             folders = {name: store.sound_folder(node.key) for name, node in self.inputs.items()}
+            import_module("transformers.modeling_utils")  # takes seconds, which are no part of a training's
             snapshots = Snapshots(store.unfinished(self.key), footing.checkpoint_seconds, footing.device)
             context = Context(
                 setup=footing.setup,

@@ -118,10 +118,10 @@ class Plan:
     def steps(self) -> list[Step]:
         """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
         rate = MATMUL_SHARE * (NOMINAL_GPU_RATE if self._gpus_elsewhere else self.device.matmul_rate())
-        work = {key: (title, flops) for key, title, flops in self._work(rate)}
+        work = {key: (title, flops, key in self.store) for key, title, flops in self._work(rate)}
         return [
-            Step(title=title, stored=key in self.store, seconds=0 if key in self.store else flops / rate)
-            for key, (title, flops) in work.items()
+            Step(title=title, stored=stored, seconds=0 if stored else flops / rate)
+            for title, flops, stored in work.values()
         ]
 
     @property
@@ -155,7 +155,8 @@ class Plan:
                 every_stage = setup.backbone.shape.token_flops() if entry.rule else at_target
                 for split in footing.data.scored:
                     evaluation = self.evaluation(entry, split)
-                    for name, inputs in (("the holdout", evaluation.calibration_inputs), (split, evaluation.inputs)):
+                    traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
+                    for inputs, name in traced.items():
                         title = f"{evaluation.node.title}, trace of {name}"
                         yield evaluation.trace_key(inputs), title, every_stage * _tokens(setup, inputs)
                     share = min(1, self.config.timed_rows / len(evaluation.inputs))
@@ -212,7 +213,7 @@ class Planner:
                 train_rows=len(data.train),
                 backbone=backbone,
                 checkpoint=self.checkpoint,
-                method=partial(config.method, task=task),
+                method=cache(partial(config.method, task=task)),
                 given_outputs=given,
                 device=self.device.where.type,
                 clock=Stopwatch(backbone, timed.inputs, self.device, config).of_shape if config.on_the_clock else None,

@@ -1,5 +1,6 @@
 """What all commands share: flags' forms, logging, errors and exit codes."""
 
+import gc
 import logging
 import os
 import re
@@ -81,6 +82,17 @@ def ending_as_interrupted() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def briefly() -> Iterator[None]:
+    """For a short command, of which the garbage collector would spend a quarter on the libraries' objects."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def exit_if_failed(methods: list[str]) -> None:

@@ -17,6 +17,7 @@ from harness.cli.parts import (
     Plugins,
     Verbose,
     assignments,
+    briefly,
     command,
     ending_as_interrupted,
     exit_if_failed,
@@ -89,10 +90,11 @@ def run(
 ) -> None:
     """Train the methods, sweep them at each target, and print the tables."""
     with command(verbose):
-        settings = _settings(locals())
         if dry_run:
-            typer.echo(harness.plan(settings).describe())
+            with briefly():
+                typer.echo(harness.plan(_settings(locals())).describe())
             return
+        settings = _settings(locals())
         with ending_as_interrupted():
             results = harness.run(settings, overwrite=overwrite)
         typer.echo(harness.report([settings.run_folder], format="terminal"), nl=False)

@@ -63,6 +63,7 @@ def _measure(folder: str, texts: list[list[str]], where: str, precision: str, ru
     device, inputs = Device(torch.device(where), precision), Inputs([tuple(row) for row in texts])
     # Code that is imported on first use is no part of a model.
     import_module(f"harness.runtime.{runtime}")
+    import_module("harness.models.pretrained")
     for name in (name.replace("-", "_") for name in FAMILIES):
         import_module(f"transformers.models.{name}.modeling_{name}")
     installed()  # the methods' own heads

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import get_activation
 
 from harness.cost import Shape
 from harness.models.dropout import dropout
@@ -38,6 +37,8 @@ class Encoder(nn.Module):
 
     def __init__(self, model: Any, tokenizer: Tokenizer) -> None:
         """`model` is a transformers base model, such as `BertModel`. Its pooler is dropped, as heads have their own."""
+        from transformers.activations import get_activation
+
         super().__init__()
         model.pooler = None
         self.model: Any = model

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel
-from transformers.initialization import no_init_weights
 
 from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
@@ -74,6 +72,8 @@ def stored_bytes(folder: Path) -> int:
 
 def load_predictor(folder: Path) -> Predictor:
     """A fresh copy on the CPU, in float32, with nothing frozen and dropout off."""
+    from transformers.initialization import no_init_weights
+
     structure = json.loads((folder / "predictor.json").read_text("utf-8"))
     with no_init_weights():
         encoders = [_encoder(folder, index, entry) for index, entry in enumerate(structure["encoders"])]
@@ -113,8 +113,10 @@ def _head(entry: dict[str, Any], width: int) -> Head | CustomHead:
 
 
 def _encoder(folder: Path, index: int, entry: dict[str, Any]) -> Encoder:
+    from harness.models import pretrained
+
     description = (folder / f"tokenizer-{index}.json").read_text("utf-8")
-    model = AutoModel.from_config(AutoConfig.for_model(**entry["config"]), trust_remote_code=False)
+    model = pretrained.new_model(entry["config"])
     encoder = Encoder(model, Tokenizer(description, entry["max_length"], types=entry["types"]))
     for place, (heads, units) in enumerate(entry["layers"]):
         if (heads, units) != (encoder.shape.heads, encoder.shape.feed_forward):

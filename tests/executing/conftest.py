@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import harness
+
 HERE = Path(__file__).parent
 CLOCK = ("latency", "throughput", "clock", "matmul", "train_seconds")
 
@@ -19,6 +21,11 @@ def small(configure, models, tmp_path_factory):
     usual = {"backbone": models.four, "max_train": 80, "max_eval": 40, "speedups": [2], "timed_rows": 4}
     usual |= {"methods": ["bert-nl"], "plugins": [HERE / "troubled.py"]}
     return lambda **settings: configure(**usual | {"cache_dir": tmp_path_factory.mktemp("store")} | settings)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(small):
+    return harness.run(small())
 
 
 @pytest.fixture(scope="session")

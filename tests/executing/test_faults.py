@@ -1,13 +1,9 @@
-"""A full disk, too little memory, damaged entries, runs that share a store, and a download that breaks off."""
+"""A full disk, too little memory, damaged entries, and runs that share a store."""
 
-import hashlib
-import json
 import os
 import random
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -17,11 +13,6 @@ import harness
 from harness.graph import Node
 from methods.bert_nl import BertNL
 from reports.page import settings_text
-
-
-@pytest.fixture(scope="module")
-def undisturbed(small):
-    return harness.run(small())
 
 
 def sound(config):
@@ -146,66 +137,3 @@ def test_two_runs_that_share_a_store_train_each_model_once(small, fork, findings
     assert sorted((tmp_path / "trained").read_text().split()) == sorted(n.key for n in harness.plan(configs[0]).nodes())
     first, second = map(harness.read_results, outs)
     assert findings(first) == findings(second) and not first.failed
-
-
-class Hub(BaseHTTPRequestHandler):
-    """Serves one model's folder. Until `/mend` is asked for, the weights break off half-way."""
-
-    folder, mended, commit = None, False, "c" * 40
-
-    def do_HEAD(self):
-        file = self.folder / self.path.rpartition("/")[2]
-        if self.path == "/mend":
-            type(self).mended = True
-        if self.path.startswith("/api/"):
-            listing = [] if "/tree/" in self.path else {"id": "tests/model", "sha": self.commit, "siblings": []}
-            content, found = json.dumps(listing).encode(), True
-        else:
-            content, found = (file.read_bytes(), True) if file.is_file() else (b"", False)
-        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
-        self.send_response(404 if not found else 206 if start else 200)
-        headers = {"X-Repo-Commit": self.commit, "ETag": hashlib.sha256(content).hexdigest()}
-        for name, value in (headers | {"Content-Length": len(content) - start}).items():
-            self.send_header(name, value)
-        if not found:
-            self.send_header("X-Error-Code", "EntryNotFound")
-        self.end_headers()
-        return content[start : len(content) // 2 if file.suffix == ".safetensors" and not self.mended else None]
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
-
-
-TWICE = """
-import os, time, urllib.request
-from harness.cli import app
-time.sleep = lambda seconds: None  # the Hub's client waits between its tries
-print("code", app(["run"], standalone_mode=False))
-try: urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/mend")
-except OSError: pass
-print("code", app(["run"], standalone_mode=False))
-"""
-
-
-def test_a_download_that_breaks_off_is_bad_input_and_is_fetched_again(small, models, undisturbed, tmp_path):
-    settings = small().public() | {"backbone": "tests/model", "cache_dir": "store", "out": "run"}
-    (tmp_path / "bench.toml").write_text(settings_text(settings))
-    with ThreadingHTTPServer(("127.0.0.1", 0), type("Hub", (Hub,), {"folder": Path(models.four)})) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hub")}
-        ended = subprocess.run(
-            [sys.executable, "-c", TWICE], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
-        )
-        server.shutdown()
-    assert [line for line in ended.stdout.splitlines() if line.startswith("code")] == ["code 2", "code None"], (
-        ended.stderr
-    )
-    before, _ = ended.stderr.split("Error: Can't load the model 'tests/model'")
-    assert "jobs to train" not in before
-    assert [row.predictions for row in harness.read_results(tmp_path / "run").rows] == [
-        row.predictions for row in undisturbed.rows
-    ]
