@@ -3,6 +3,7 @@
 import logging
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from harness.config import Config
@@ -19,6 +20,7 @@ from reports.folder import (
     check_replaceable,
     check_settings_file,
     check_writable,
+    read_local,
     read_record,
     read_results,
     write_local,
@@ -54,8 +56,7 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
         if not overwrite:
             check_replaceable(folder, without_folders(local.config), local)
         prepare(work, folder)
-        if not (folder / "results.json").exists():
-            write_local(folder, local)  # by which `bench status` finds the store
+        _point_to_store(folder, local)
         ledger = execute(work, ledger, folder, jobs)
         measured = [job for job in jobs if job.kind == "measure"]
         results = _assemble(work, ledger, measured, local)
@@ -77,6 +78,17 @@ def prepare(work: Plan, out: Path) -> None:
     check_writable(out, "--out")
     if warning := work.disk_warning():
         log.warning(warning)
+
+
+def _point_to_store(folder: Path, local: Local) -> None:
+    """For `bench status`. Earlier results keep their own store, from which their models are exported."""
+    if not (folder / "results.json").exists():
+        write_local(folder, local)
+        return
+    with suppress(InputError):  # a published run has no local.json
+        earlier = read_local(folder)
+        if (earlier.sweep_store or earlier.store) != local.store:
+            write_local(folder, earlier.model_copy(update={"sweep_store": local.store}))
 
 
 def _assemble(work: Plan, ledger: Ledger, measured: list[JobRecord], local: Local) -> Results:

@@ -111,7 +111,7 @@ def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | 
     for key in (*earlier, *(settings if results.command == "eval" else ())):
         was, now = earlier.get(key), settings.get(key)
         same = sorted(was or ()) == sorted(now or ()) if key == "methods" else was == now
-        if not (same or key == "figures" or (key == "timing" and not was)):
+        if not (same or key in ("figures", "recipe_source") or (key == "timing" and not was)):
             raise InputError(f"{folder} holds a run with {key} = {was!r}, not {now!r}. {way_out}")
 
 

@@ -201,3 +201,5 @@ class Local(Record):
     working_folder: Path
     """From which the settings' relative paths, those of local models, are read."""
     config: dict[str, Any]
+    sweep_store: Path | None = None
+    """That of a later sweep into the folder, until it has replaced the results."""

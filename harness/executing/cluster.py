@@ -60,5 +60,6 @@ def _ask(*command: str) -> str:
     except (OSError, subprocess.CalledProcessError) as error:
         said = getattr(error, "stderr", "").strip() or error
         raise InputError(
-            f"Slurm's {command[0]} failed ({said}). Submitted jobs go on: repeat the command on a login node."
+            f"Slurm's {command[0]} failed ({said}). Submitted jobs go on: repeat the command on a login node. "
+            "To go on without Slurm, from the same store, give `bench run` another --out."
         ) from error

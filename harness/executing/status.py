@@ -1,5 +1,6 @@
 """`bench status`: how far a sweep has come, seen from another process, and cancelling it."""
 
+import logging
 import os
 import signal
 import socket
@@ -15,13 +16,14 @@ from reports.errors import InputError
 from reports.folder import read_local, run_folder
 from reports.records import Record
 
+log = logging.getLogger(__name__)
 BROKEN = ("failed", "declined", "blocked")
 
 
 class JobStatus(Record):
     title: str
     state: str
-    """`waiting`, `running`, `done`, `failed`, `declined`, `blocked` by a need that failed, or `stopped`."""
+    """`waiting`, `running`, `done`, `failed`, `declined`, `blocked` by a need that failed, `stopped` or `unknown`."""
     detail: str = ""
     slurm_id: str | None = None
     log: Path | None = None
@@ -32,7 +34,7 @@ class SweepStatus(Record):
 
     out: Path
     state: str
-    """`under way`, `finished`, `cancelled`, or `stopped` before it wrote the run folder."""
+    """`under way`, `finished`, `cancelled`, `stopped` before it wrote the run folder, or `unknown` without Slurm."""
     jobs: list[JobStatus]
 
     @property
@@ -89,8 +91,10 @@ def under_way(ledger: Ledger) -> bool:
 
 def _ledgers(run: Path | str | None, cache_dir: Path | str | None) -> list[Ledger]:
     def of_run(folder: Path) -> Ledger:
-        known = not cache_dir and (folder / "local.json").exists()
-        return Ledger.of(Store.open(read_local(folder).store if known else cache_dir), folder)
+        if cache_dir or not (folder / "local.json").exists():
+            return Ledger.of(Store.open(cache_dir), folder)
+        local = read_local(folder)
+        return Ledger.of(Store.open(local.sweep_store or local.store), folder)
 
     if run is not None:
         if not (ledger := of_run(run_folder(run))).began:
@@ -98,22 +102,30 @@ def _ledgers(run: Path | str | None, cache_dir: Path | str | None) -> list[Ledge
                 f"The store {ledger.store.root} knows of no sweep into {run}. Give its store as --cache-dir."
             )
         return [ledger]
-    nearby = (of_run(file.parent) for file in Path("runs").glob("*/local.json"))
-    found = {
-        ledger.folder.resolve(): ledger for ledger in (*Ledger.all(Store.open(cache_dir)), *nearby) if ledger.began
-    }
+    ledgers = list(Ledger.all(Store.open(cache_dir)))
+    for file in Path("runs").glob("*/local.json"):
+        try:
+            ledgers.append(of_run(file.parent))
+        except InputError as error:
+            log.warning("%s is left out: %s", file.parent, error)
+    found = {ledger.folder.resolve(): ledger for ledger in ledgers if ledger.began}
     return sorted(found.values(), key=lambda ledger: ledger.began or 0)
 
 
 def _status(ledger: Ledger) -> SweepStatus:
-    queued, finished, cancelled = cluster.queued(ledger), ledger.marked("finished"), ledger.marked("cancelled")
+    queued, unreachable = {}, ""
+    try:
+        queued = cluster.queued(ledger)
+    except InputError as error:
+        unreachable = str(error)
+    finished, cancelled = ledger.marked("finished"), ledger.marked("cancelled")
     led, on_slurm = ledger.led and not finished, ledger.sweep.config["executor"] == "slurm"
     states: dict[str, tuple[str, str]] = {}
 
     def state(job: JobRecord) -> tuple[str, str]:
         note, place = ledger.note(job.key), queued.get(job.key)
         broken = [ledger.jobs[key].label for key in job.needs if job.kind == "train" and states[key][0] in BROKEN]
-        if ledger.done(job.key) or (note and note.state == "done"):
+        if ledger.done(job.key) or (note.state == "done" if note else finished):
             return "done", "" if note else "stored before"
         if broken:
             return "blocked", f"It needs {broken[0]}, which failed."
@@ -121,6 +133,8 @@ def _status(ledger: Ledger) -> SweepStatus:
             return "waiting", place.reason
         if note and note.reason:
             return "declined" if note.state == "declined" else "failed", note.reason
+        if unreachable:
+            return "unknown", unreachable
         if place or (note and led and not on_slurm):
             return "running", _last_line(ledger.log(job.key))
         if finished or (on_slurm and note and not cancelled):
@@ -135,7 +149,7 @@ def _status(ledger: Ledger) -> SweepStatus:
         for id in [queued[key].id if key in queued else None]
     ]
     whole = "finished" if finished else "cancelled" if cancelled else "under way" if led or queued else "stopped"
-    return SweepStatus(out=ledger.sweep.out, state=whole, jobs=jobs)
+    return SweepStatus(out=ledger.sweep.out, state="unknown" if unreachable else whole, jobs=jobs)
 
 
 def _last_line(file: Path | None) -> str:

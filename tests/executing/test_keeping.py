@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import harness
 from harness.executing.ledger import Ledger
 from harness.executing.performing import perform
+from harness.store import Store
 from harness.tasks import demo
 from methods.bert_nl import BertNL
 
@@ -136,3 +138,38 @@ def test_a_damaged_record_of_a_sweep_stops_nothing(small):
     os.truncate(next(config.cache_dir.rglob("sweep.json")), 9)
     assert harness.list_cache(config.cache_dir).items and not harness.status(cache_dir=config.cache_dir)
     assert not harness.run(config).failed
+
+
+def test_status_follows_a_repeat_into_another_store_while_the_results_keep_theirs(small, stop_before_writing, tmp_path):
+    harness.run(config := small())
+    stop_before_writing(config.model_copy(update={"cache_dir": tmp_path / "other"}))
+    assert [sweep.state for sweep in harness.status(config.run_folder)] == ["stopped"]
+    shutil.rmtree(tmp_path / "other")
+    harness.export(config.run_folder, tmp_path / "model", "baseline")
+    harness.run(config)
+    assert [sweep.state for sweep in harness.status(config.run_folder)] == ["finished"]
+
+
+def test_a_job_that_was_stored_before_stays_done_when_its_model_is_removed(small):
+    harness.run(first := small())
+    harness.run(config := small(cache_dir=first.cache_dir))
+    shutil.rmtree(config.cache_dir / "entries")
+    [sweep] = harness.status(config.run_folder)
+    assert [job.state for job in sweep.jobs] == ["done"] * 3
+
+
+def test_status_outlives_a_slurm_out_of_reach_and_a_damaged_run(small, stop_before_writing, monkeypatch, tmp_path):
+    stop_before_writing(config := small())
+    ledger = Ledger.of(Store(config.cache_dir), config.run_folder)
+    ledger.begin(ledger.sweep.model_copy(update={"config": ledger.sweep.config | {"executor": "slurm"}}))
+    ledger.reset(ledger.sweep.jobs[-1].key)
+    monkeypatch.setenv("PATH", "")
+    [sweep] = harness.status(cache_dir=config.cache_dir)
+    assert (sweep.state, [job.state for job in sweep.jobs]) == ("unknown", ["done", "done", "unknown"])
+    assert "squeue failed" in sweep.jobs[-1].detail
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BENCH_CACHE_DIR", str(config.cache_dir))
+    Path("runs/damaged").mkdir(parents=True)
+    Path("runs/damaged/local.json").write_text("{")
+    assert harness.status() == [sweep]
