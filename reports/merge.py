@@ -1,5 +1,6 @@
 """Joining runs. Rows share a column only if they stand on the same footing."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -44,6 +45,7 @@ def merge(runs: Mapping[str, Results], methods: Sequence[str] = ()) -> Merged:
     rows: dict[tuple[object, ...], Row] = {}
     for name, results in runs.items():
         for task, record in results.tasks.items():
+            record = _without_unused_compositions(record, results, methods or present)
             tasks[task] = _same_task(*tasks.get(task, (name, record)), name, record)
         for row in results.rows:
             if not methods or row.method in ("baseline", *methods):
@@ -60,6 +62,14 @@ def merge(runs: Mapping[str, Results], methods: Sequence[str] = ()) -> Merged:
     records = {task: record for task, (_, record) in tasks.items()}
     figures = any(results.config.get("figures", True) for results in runs.values())
     return Merged(records, list(rows.values()), list(curves.values()), list(runs.values()), figures)
+
+
+def _without_unused_compositions(record: TaskRecord, results: Results, kept: Sequence[str]) -> TaskRecord:
+    """A method can only build on a composed one by naming it in an option."""
+    named = {word for option in record.changed_options for word in re.findall(r"[\w-]+", option.partition("=")[2])}
+    unused = {name for name in results.config.get("compose", ()) if name not in kept and name not in named}
+    changed = [option for option in record.changed_options if option.partition(".")[0] not in unused]
+    return record.model_copy(update={"changed_options": changed})
 
 
 def _same_task(first_name: str, first: TaskRecord, name: str, record: TaskRecord) -> tuple[str, TaskRecord]:

@@ -7,8 +7,13 @@ from reports.merge import Merged
 from reports.metrics import TARGET_TOLERANCE
 from reports.records import CLOCKS, TABLE1, Row, TaskRecord
 from reports.timings import NOISY, TOLERANCE
+from reports.vectors import unpack
 
 MISSED_MARK = "†"
+AVERAGE_NOTE = (
+    "Average is the plain mean of the paper's seven columns, so MNLI counts twice and F1 is mixed with accuracy. It "
+    "has the marks of any of them, and is ranked only if all are."
+)
 METRICS = {
     "accuracy": "accuracy",
     "f1": "F1",
@@ -59,10 +64,9 @@ def cost_notes(merged: Merged) -> list[str]:
         for row in rows
         if row.disagreements
     ]
-    if elsewhere := dict.fromkeys(row.title for row in rows if row.trained_elsewhere):
-        notes.append(f"Trained, at least in part, on other hardware or threads: {', '.join(elsewhere)}.")
-    if _timed_apart(rows):
-        notes.append("Some rows were timed beside another pass of the baseline than that shown: compare their ratios.")
+    by_task = {task: [row for row in rows if row.task == task] for task in merged.tasks}
+    for note in (_elsewhere_note, _timed_apart_note):
+        notes += _per_task(merged, {task: note(own) for task, own in by_task.items()})
     return list(dict.fromkeys(notes + footing_notes(merged)))
 
 
@@ -136,15 +140,20 @@ def _tuning_note(merged: Merged, task: str) -> str:
     return "".join(f"Every method was tuned on the holdout, with a budget of {n} trials." for n in budgets if n)
 
 
-def _timed_apart(rows: list[Row]) -> bool:
-    """Whether the rows of one column and seed imply different times for the baseline."""
-    implied: dict[tuple[str, str, int], float] = {}
+def _elsewhere_note(rows: list[Row]) -> str:
+    titles = ", ".join(dict.fromkeys(row.title for row in rows if row.trained_elsewhere))
+    return titles and f"Trained, at least in part, on other hardware or threads: {titles}."
+
+
+def _timed_apart_note(rows: list[Row]) -> str:
+    """Where the rows of one split and seed imply different times for the baseline."""
+    implied: dict[tuple[str, int], float] = {}
     for row in rows:
         if row.latency_ms and row.speedup_latency:
             baseline_ms = row.latency_ms * row.speedup_latency
-            if not math.isclose(baseline_ms, implied.setdefault((row.task, row.split, row.seed), baseline_ms)):
-                return True
-    return False
+            if not math.isclose(baseline_ms, implied.setdefault((row.split, row.seed), baseline_ms)):
+                return "Some rows were timed beside another pass of the baseline than that shown: compare their ratios."
+    return ""
 
 
 def _per_task(merged: Merged, notes: dict[str, str]) -> list[str]:
@@ -169,7 +178,16 @@ def _task_note(record: TaskRecord, rows: list[Row], dev: bool) -> str:
     metric = METRICS[record.metric] + (f" of {record.labels[1]!r}" if record.own_data and record.metric == "f1" else "")
     cut = " and ".join(f"{count:,} {split}" for split, count in record.rows_cut.items() if count)
     cut = cut and f"; {cut} rows were cut at {record.conditions.max_length} tokens"
-    return f"{record.title}: {metric}{how}{cut}. {record.note}".strip()
+    return f"{record.title}: {metric}{how}{cut}.{_constant_note(record) * dev} {record.note}".strip()
+
+
+def _constant_note(record: TaskRecord) -> str:
+    """F1 can be high for a model that has learnt nothing, and one that is all but collapsed has no mark."""
+    if record.metric != "f1":
+        return ""
+    split, gold = next(iter(record.gold.items()))
+    share = float(unpack(gold, record.conditions.rows[split]).mean())
+    return f" Always answering {record.labels[1]!r} scores {200 * share / (1 + share):.1f}."
 
 
 def _settings_note(record: TaskRecord) -> str:

@@ -8,6 +8,7 @@ from reports.markup import ABSENT, Cell, Group, Table, figure, shown
 from reports.merge import Merged
 from reports.metrics import LOWEST, Metric
 from reports.notes import (
+    AVERAGE_NOTE,
     MISSED_MARK,
     clock_margin,
     cost_notes,
@@ -73,7 +74,8 @@ def score_table(merged: Merged) -> Table:
         cells = [Cell(standings[line].marked_text, line in leaders[name]) for name, standings in columns.items()]
         groups.setdefault(line.heading, []).append([Cell(line.title), *cells])
     caption = "Score in percent (speed-up reached) at each target"
-    return Table(caption, ["Method", *columns], [Group(*group) for group in groups.items()], score_notes(merged))
+    notes = [AVERAGE_NOTE] * ("Average" in columns) + score_notes(merged)
+    return Table(caption, ["Method", *columns], [Group(*group) for group in groups.items()], notes)
 
 
 def interval_table(merged: Merged) -> Table:

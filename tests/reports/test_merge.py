@@ -66,3 +66,12 @@ def test_a_newer_or_damaged_run_is_refused(row, results, tmp_path, change, messa
     (tmp_path / "results.json").write_text(json.dumps(results(row("pkd", 2, 80)).model_dump() | change))
     with pytest.raises(InputError, match=message):
         read_results(tmp_path)
+
+
+def test_a_composed_method_that_is_left_out_takes_its_options_along_unless_another_names_it(row, results):
+    run = results(*(row(name, 2, 80) for name in ("pkd", "lean", "leaner", "int8")))
+    changed = ["baseline.epochs=2", "lean.of=kd", "leaner.of=pkd", "int8.of=leaner"]
+    record = run.tasks["rte"].model_copy(update={"changed_options": changed})
+    run = run.model_copy(update={"tasks": {"rte": record}, "config": {"compose": {"lean": {}, "leaner": {}}}})
+    assert merge({"run": run}).tasks["rte"].changed_options == changed
+    assert merge({"run": run}, ["int8"]).tasks["rte"].changed_options == [changed[0], *changed[2:]]

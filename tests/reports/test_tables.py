@@ -8,8 +8,10 @@ import pytest
 import harness
 from reports.grid import PAPER_COLUMNS
 from reports.merge import merge
+from reports.notes import footing_notes
 from reports.render import render
 from reports.tables import cost_table, interval_table, score_table
+from reports.vectors import pack
 
 ROOT = Path(__file__).parents[2]
 
@@ -63,6 +65,21 @@ def test_the_average_is_of_the_seven_columns_and_only_where_all_exist(row, lines
     assert (bert_nl[-1], pkd[1], pkd[-1]) == ("73.0*", "-", "-")
     assert lines(*partial, row("pkd", 2, 99, *PAPER_COLUMNS[0], collapsed=True))[1][-1] == "99.0 collapsed"
     assert "Average" not in lines(*partial, row("pkd", 2, 99, "cola"))[0]
+
+
+def test_an_f1_task_says_what_a_constant_answer_scores(row, results):
+    run, gold = results(row("pkd", 2, 80, right=np.ones(408))), np.arange(408) < 279  # as in MRPC
+    record = run.tasks["rte"].model_copy(update={"metric": "f1", "gold": {"dev": pack(gold)}})
+    notes = footing_notes(merge({"run": run.model_copy(update={"tasks": {"rte": record}})}))
+    assert notes[0].endswith("Always answering 'yes' scores 81.2.")
+    assert "Always" not in footing_notes(merge({"run": run}))[0]
+
+
+def test_a_note_on_one_tasks_costs_names_the_task(row, results):
+    rows = row("baseline", 1, 84), row("baseline", 1, 90, "sst2"), row("pkd", 2, 80, "sst2", trained_elsewhere=True)
+    notes = cost_table(merge({"run": results(*rows, row("pkd", 2, 80, latency_ms=50))})).notes
+    assert "SST2. Trained, at least in part, on other hardware or threads: PKD." in notes
+    assert sum(note.startswith("RTE. Some rows were timed beside another pass") for note in notes) == 1
 
 
 def test_bold_is_the_best_and_all_that_a_paired_test_cannot_tell_from_it(row, lines):
