@@ -15,14 +15,23 @@ import harness
 from harness.contract.stand_ins import save_stand_in
 from harness.tasks import demo
 
+transformers.logging.disable_progress_bar()
 Path(sys.argv[1]).mkdir()
 os.chdir(sys.argv[1])
 texts = demo.generate()["dev"].inputs.texts[:12]
 sizes = {"num_hidden_layers": 2, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
 words = sorted({word for (text,) in texts for word in text.split()} | {w for side in demo.VERDICTS for w in side})
 save_stand_in(Path("backbone"), transformers.BertConfig(max_position_embeddings=24, **sizes), words)
+sizes |= {"max_position_embeddings": 26, "pad_token_id": 0}
+for config in (
+    transformers.RobertaConfig(**sizes),
+    transformers.DistilBertConfig(hidden_dim=8, **sizes),
+    transformers.ElectraConfig(embedding_size=4, **sizes),
+    transformers.AlbertConfig(embedding_size=4, **sizes),
+):
+    save_stand_in(Path("students", config.model_type), config, words)
 Path("bench.toml").write_text("""\
-methods = ["berxit", "lean", "pabee"]
+methods = ["berxit", "lean", "pabee", "relay", "right-tool", "width-pruning", "q8bert"]
 tasks = ["demo"]
 backbone = "backbone"
 speedups = [1.5]
@@ -38,6 +47,9 @@ checkpoint_seconds = 60
 [training]
 learning_rate = 1e-2
 
+[options.relay]
+students = ["students/roberta", "students/distilbert", "students/electra", "students/albert"]
+
 [compose.lean]
 method = "int8"
 of = "magnitude-pruning"
@@ -49,10 +61,11 @@ concurrency = 2
 """)
 harness.run(harness.load_config("bench.toml", cache_dir="store", out="run", device="cpu"))
 answers = {}
-for method in ("baseline", "berxit", "lean"):
+for method in harness.read_results("run").config["methods"]:
     harness.export("run", f"exports/{method}", method)
-    answers[method] = [answer.label for answer in harness.load_model(f"exports/{method}").predict(texts)]
-Path("answers.json").write_text(json.dumps({"texts": texts, "labels": answers}))
+    model = harness.load_model(f"exports/{method}", device="cpu", precision="fp32")
+    answers[method] = [(answer.label, answer.confidence) for answer in model.predict(texts)]
+Path("answers.json").write_text(json.dumps({"texts": texts, "answers": answers}))
 
 for private in ("store/sweeps", "store/locks", "run/report.html"):
     shutil.rmtree(private) if Path(private).is_dir() else Path(private).unlink()

@@ -43,13 +43,17 @@ def test_the_settings_and_the_run_folder_open(sample):
 
 def test_the_exports_and_the_stores_models_give_their_answers(sample):
     items = harness.list_cache("store", verify=True).items
-    assert {item.kind for item in items} == {"model", "trace"} and not any(item.damage for item in items)
-    for method, labels in sample["labels"].items():
+    assert {item.kind for item in items} == {"model", "tensors", "trace"} and not any(item.damage for item in items)
+    for method, answers in sample["answers"].items():
         harness.export("run", f"again/{method}", method)
+        labels, confidences = zip(*answers, strict=True)
+        rounding = 5e-3 if method in ("lean", "q8bert") else 1e-5  # processors have different int8 kernels
         for folder in ("exports", "again"):
-            model = harness.load_model(f"{folder}/{method}", device="cpu")
-            assert [answer.label for answer in model.predict(list(map(tuple, sample["texts"])))] == labels
-        assert len(set(labels)) == 2
+            model = harness.load_model(f"{folder}/{method}", device="cpu", precision="fp32")
+            found = list(model.predict(list(map(tuple, sample["texts"]))))
+            assert tuple(answer.label for answer in found) == labels
+            assert [answer.confidence for answer in found] == pytest.approx(confidences, abs=rounding)
+        assert max(confidences) - min(confidences) > 10 * rounding or len(set(labels)) == 2
 
 
 @pytest.mark.parametrize(
