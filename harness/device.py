@@ -84,10 +84,10 @@ class Device:
         return result, start.elapsed_time(end) / 1000
 
     def matmul_rate(self) -> float:
-        """FLOPs per second in a product of the size that training multiplies; the best of five."""
+        """FLOPs per second in a product of the size that training multiplies; the best of three."""
         left, right = (torch.ones(size, device=self.where, dtype=self.dtype) for size in ((1024, 768), (768, 3072)))
         seconds = []
-        for _ in range(5):
+        for _ in range(3):
             start = self.clock()
             torch.mm(left, right)
             seconds.append(self.clock() - start)

@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import torch
 from rich.filesize import decimal
-from tabulate import tabulate
 
 from harness.clock.matching import Stopwatch
 from harness.clock.race import MIN_ROUNDS
@@ -77,8 +76,18 @@ class Plan:
 
     def nodes(self, footings: Iterable[Footing] | None = None) -> list[Node]:
         """Every job, or those of some footings, once, after those that it needs."""
-        wanted = (entry.node for footing in footings or self.entries for entry in self.entries[footing] if entry.node)
-        return list({node.key: node for last in wanted for node in last.lineage()}.values())
+        return [node for footing in footings or self.entries for node in self._nodes[footing]]
+
+    @cached_property
+    def _nodes(self) -> dict[Footing, Iterable[Node]]:
+        return {
+            footing: {node.key: node for entry in entries if entry.node for node in entry.node.lineage()}.values()
+            for footing, entries in self.entries.items()
+        }
+
+    def _waiting(self) -> list[Node]:
+        stored = set(self.store)
+        return [node for node in self.nodes() if node.key not in stored]
 
     def evaluation(self, entry: Entry, split: str) -> Evaluation:
         if entry.node is None:
@@ -96,7 +105,7 @@ class Plan:
 
     def fetch_weights(self) -> None:
         """Load, once, every checkpoint that a job still to run will need, so that none fails hours from now."""
-        waiting = [node for node in self.nodes() if node.key not in self.store]
+        waiting = self._waiting()
         needed = (model for node in waiting for model in (node.footing.setup.backbone, *node.checkpoints.values()))
         for checkpoint in dict.fromkeys(needed):
             checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
@@ -104,7 +113,7 @@ class Plan:
     def disk_bytes(self) -> int:
         """Roughly what the store has yet to take: the results, and the checkpoints of the jobs that run at once."""
         config = self.config
-        sizes = sorted(node.job.disk_bytes(node.footing.setup) for node in self.nodes() if node.key not in self.store)
+        sizes = sorted(node.job.disk_bytes(node.footing.setup) for node in self._waiting())
         at_once = (config.slurm.concurrency or len(self.entries)) if config.executor == "slurm" else len(config.devices)
         return sum(sizes) + CHECKPOINT_COPIES * sum(sizes[-at_once:])
 
@@ -118,10 +127,11 @@ class Plan:
     def steps(self) -> list[Step]:
         """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
         rate = MATMUL_SHARE * (NOMINAL_GPU_RATE if self._gpus_elsewhere else self.device.matmul_rate())
-        work = {key: (title, flops, key in self.store) for key, title, flops in self._work(rate)}
+        stored = set(self.store)
+        work = {key: (title, flops) for key, title, flops in self._work(rate, stored)}
         return [
-            Step(title=title, stored=stored, seconds=0 if stored else flops / rate)
-            for title, flops, stored in work.values()
+            Step(title=title, stored=key in stored, seconds=0 if key in stored else flops / rate)
+            for key, (title, flops) in work.items()
         ]
 
     @property
@@ -142,9 +152,12 @@ class Plan:
         total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}"
         total += f" on one GPU of {NOMINAL_GPU_RATE / 1e12:.0f} TFLOPs." if self._gpus_elsewhere else " on one device."
         disk = self.disk_warning() or f"The store will grow by roughly {decimal(self.disk_bytes())}."
-        return f"{tabulate(lines, ('job', 'state'), disable_numparse=True)}\n\n{total}\n{disk}"
+        # Not by tabulate, which takes a third of a second for a large sweep.
+        left, right = (max(map(len, column)) for column in zip(*lines, strict=True))
+        table = (f"{job:{left}}  {state}" for job, state in [("job", "state"), ("-" * left, "-" * right), *lines])
+        return "\n".join([*table, "", total, disk])
 
-    def _work(self, rate: float) -> Iterator[tuple[str, str, float]]:
+    def _work(self, rate: float, stored: set[str]) -> Iterator[tuple[str, str, float]]:
         for node in self.nodes():
             setup = node.footing.setup
             yield node.key, node.title, node.job.work(setup) * _tokens(setup, node.footing.data.train.inputs)
@@ -156,9 +169,10 @@ class Plan:
                 for split in footing.data.scored:
                     evaluation = self.evaluation(entry, split)
                     traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
+                    key = evaluation.trace_key if evaluation.node.key in stored else evaluation.setting_key
                     for inputs, name in traced.items():
                         title = f"{evaluation.node.title}, trace of {name}"
-                        yield evaluation.trace_key(inputs), title, every_stage * _tokens(setup, inputs)
+                        yield key(inputs), title, every_stage * _tokens(setup, inputs)
                     share = min(1, self.config.timed_rows / len(evaluation.inputs))
                     timed += 2 * (1 + MIN_ROUNDS) * at_target * share * _tokens(setup, evaluation.inputs)
             if self.config.timing:

@@ -29,6 +29,7 @@ class SlurmJob(submitit.helpers.Checkpointable):
     def __call__(self, store: str, sweep: str, key: str) -> None:
         from harness.executing.worker import Worker  # slow, so submitit's signal handlers go first
 
+        logging.getLogger("submitit").propagate = False  # it has handlers of its own
         ledger = Ledger(Store(Path(store)), sweep)
         Worker(ledger).do(key)
         if not ledger.done(key):

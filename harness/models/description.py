@@ -5,6 +5,7 @@ To read them takes seconds of importing transformers, and several requests to th
 
 import inspect
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -48,7 +49,12 @@ def read_description(name: str, commit: str | None, fine_tuned: bool) -> Descrip
 
 
 def _copy(name: str, commit: str, fine_tuned: bool) -> Path:
+    return cached_assets_path("accelbench", name, commit) / f"{digest([fine_tuned, _readers()])}.json"
+
+
+@cache
+def _readers() -> str:
+    """A hash of the code that makes a description."""
     files = [Path(inspect.getfile(module)) for module in (cost, families)]
     files += [Path(__file__), Path(__file__).with_name("pretrained.py")]
-    readers = [version("transformers"), version("tokenizers"), *(file.read_text("utf-8") for file in files)]
-    return cached_assets_path("accelbench", name, commit) / f"{digest([fine_tuned, readers])}.json"
+    return digest([version("transformers"), version("tokenizers"), *(file.read_text("utf-8") for file in files)])

@@ -88,7 +88,7 @@ def test_slurm_gives_the_same_results_through_a_requeue_a_failure_and_a_new_comm
     assert states(config) == ENDED and not queue("%i")
     said = jobs(config)["interrupted"].log.read_text().splitlines()
     assert [line for line in said if line.startswith("update")] == [f"update {step}" for step in range(5)]
-    assert any("Requeued" in line for line in said) and any("Going on from update 3" in line for line in said)
+    assert [sum(words in line for line in said) for words in ("Requeued", "Going on from update 3")] == [1, 1]
 
 
 def test_a_login_node_queues_gpu_jobs_in_lanes_mends_the_queue_and_cancels(slurm, small, bench, monkeypatch):
