@@ -73,8 +73,9 @@ def _without_unused_compositions(record: TaskRecord, results: Results, kept: Seq
 
 
 def _same_task(first_name: str, first: TaskRecord, name: str, record: TaskRecord) -> tuple[str, TaskRecord]:
-    for condition, one in first.conditions:
-        if one != (other := getattr(record.conditions, condition)):
+    ours, theirs = (dict(task.conditions, metric=task.metric, labels=task.labels) for task in (first, record))
+    for condition, one in ours.items():
+        if one != (other := theirs[condition]):
             raise InputError(
                 f"{first_name} and {name} can't share {record.title}'s column: they differ in {condition} "
                 f"({one} against {other}). {WAY_OUT}"
@@ -109,8 +110,8 @@ def _check_columns(rows: list[Row]) -> None:
 
 
 def _check_options(first: Row, second: Row) -> None:
-    for option, value in first.options.items():
-        if value != (other := second.options.get(option)):
+    for option in first.options | second.options:
+        if (value := first.options.get(option)) != (other := second.options.get(option)):
             raise InputError(
                 f"These runs of {first.task} differ in {first.method}.{option} ({value} against {other}). {WAY_OUT}"
             )

@@ -37,9 +37,18 @@ def test_unequal_footing_is_refused_by_name(row, results, change):
         merge({"a": results(row("pkd", 2, 80)), "b": results(row("deebert", 2, 70), **change)})
 
 
+@pytest.mark.parametrize("change", [{"metric": "f1"}, {"labels": ("yes", "no")}])
+def test_seeds_that_were_scored_otherwise_are_not_averaged(row, results, change):
+    other = results(row("pkd", 2, 70, seed=1))
+    other.tasks["rte"] = other.tasks["rte"].model_copy(update=change)
+    with pytest.raises(InputError, match=f"they differ in {next(iter(change))}"):
+        merge({"a": results(row("pkd", 2, 80)), "b": other})
+
+
 @pytest.mark.parametrize(
     ("baseline", "message"),
     [
+        ({"options": {"epochs": 1, "added": 5}}, r"baseline\.added"),
         ({"options": {"epochs": 2}}, r"baseline\.epochs"),
         ({"model_key": "other"}, "different models for baseline"),
         ({"seed": 1}, "seeds"),
