@@ -47,6 +47,8 @@ class Node:
     footing: Footing
     inputs: dict[str, "Node"]
     checkpoints: dict[str, Checkpoint]
+    stored_as: str = ""
+    """For a model that was trained earlier, its key of that time."""
 
     @classmethod
     def of(cls, job: Job, footing: Footing) -> "Node":
@@ -80,7 +82,7 @@ class Node:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.identity)
+        return self.stored_as or digest(self.identity)
 
     @property
     def title(self) -> str:

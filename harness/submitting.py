@@ -95,8 +95,15 @@ def _predict(run: StoredRun, row: Row) -> Iterator[tuple[str, tuple[list[str], S
     [(footing, entries)] = work.entries.items()
     entry = next(entry for entry in entries if entry.target == row.target)
     task = footing.data.task
-    if not (entry.node and entry.node.key == row.model_key and isinstance(task, glue.GlueTask)):
-        raise InputError(f"{row.title}'s code, data or checkpoints have changed since this run. Repeat `bench run`.")
+    changed = InputError(f"{row.title}'s code, data or checkpoints have changed since this run. Repeat `bench run`.")
+    if not (entry.node and row.model_key and isinstance(task, glue.GlueTask)):
+        raise changed
+    if entry.node.key != row.model_key:  # as after an upgrade: the stored model serves while its answers hold
+        holdout = run.results.tasks[row.task].conditions.data["holdout"]
+        if row.exit_counts is None or footing.data.holdout.fingerprint != holdout:
+            raise changed
+        run.entrant(row, entry)  # refuses an exit rule that is not the scored one
+        entry = replace(entry, node=replace(entry.node, stored_as=row.model_key))
     for name in glue.test_files(task):
         try:
             inputs = glue.read_test(task, name, run.config.data_dir)

@@ -74,6 +74,15 @@ def test_the_zip_holds_the_models_answers_under_glues_names(copy, trained):
     assert "test_mismatched.tsv" in submission.missing["MNLI-mm"]
 
 
+def test_a_run_from_before_an_upgrade_gives_the_same_zip_unless_its_rule_has_changed(copy, monkeypatch, trained):
+    before = contents(harness.submit([copy], "deebert", 2)[0])
+    monkeypatch.setattr("harness.graph.TRAINING_VERSION", -1)
+    assert (contents(harness.submit([copy], "deebert", 2)[0]), trained) == (before, [])
+    monkeypatch.setattr("methods.deebert.LowEntropy.measure", lambda _, seen: 0.0 * seen.lengths)
+    with pytest.raises(harness.InputError, match="no longer the one that was scored"):
+        harness.submit([copy], "deebert", 2)
+
+
 def test_placeholders_are_declared_and_similarities_stay_on_the_scale(copy, bench):
     done = bench("submit", copy, "--method", "baseline", "--placeholders")
     files = contents(copy / "submissions" / "baseline_1x_seed0.zip")
