@@ -15,16 +15,18 @@ from harness.executing.status import under_way
 from harness.store import ENTRY_FILE, Store
 from reports.errors import InputError
 from reports.folder import read_results, run_folder
-from reports.records import Record
+from reports.records import CLOCKS, Record
 
 DAY_SECONDS = 86_400
+KINDS = {"parameters": "model", "identity": "tensors", "model": "trace", "value": "measurement", "score": "trial"}
+"""By the first of these fields that an entry has."""
 
 
 class Item(Record):
     """A folder of the store."""
 
     kind: str
-    """`model`, `tensors`, `trace`, `figure`, a training's `checkpoint`, a `draft`, or the `logs` of a sweep."""
+    """`model`, `tensors`, `trace`, `measurement`, `trial`, `checkpoint`, `draft`, a sweep's `logs`, or `unknown`."""
     key: str
     title: str
     folder: Path
@@ -88,26 +90,30 @@ def prune_cache(
 
 
 def _needed(store: Store, runs: Sequence[Path | str]) -> set[str]:
-    """The keys of models, of all that they were made from, and of their traces."""
-    wanted, ledgers = [], [ledger for ledger in Ledger.all(store) if under_way(ledger)]
+    """The keys of models, of all that they were made from, of their traces, and of what their targets rest on."""
+    rows, ledgers = [], [ledger for ledger in Ledger.all(store) if under_way(ledger)]
     for folder in map(run_folder, runs):
         if (ledger := Ledger.of(store, folder)).began:
             ledgers.append(ledger)
         if not ledger.began or (folder / "results.json").exists():
-            wanted += [row.model_key for row in read_results(folder).rows if row.model_key]
+            rows += read_results(folder).rows
+    wanted = [row.model_key for row in rows if row.model_key]
     wanted += [key for ledger in ledgers for key in (ledger.name, *ledger.jobs)]
     for key in wanted:  # which grows meanwhile
         wanted += store.entry(key).get("identity", {}).get("inputs", {}).values()
-    models = set(wanted)
-    return models | {key for key in store if store.entry(key).get("model") in models}
+    models, entries = set(wanted), {key: store.entry(key) for key in store}
+    matches = {row.match for row in rows} | {ledger.sweep.config["match"] for ledger in ledgers}
+    clocked = not matches.isdisjoint(CLOCKS)  # a measurement names no run, so all of them stay
+    return models | {
+        k for k, entry in entries.items() if entry.get("model") in models or (clocked and "value" in entry)
+    }
 
 
 def _items(store: Store, verify: bool) -> Iterator[Item]:
     found = [("logs", ledger.folder, f"the sweep into {ledger.sweep.out}", "") for ledger in Ledger.all(store)]
     for key in store:
         entry = store.entry(key)
-        marks = {"parameters": "model", "identity": "tensors", "model": "trace"}
-        kind = next((kind for mark, kind in marks.items() if mark in entry), "figure")
+        kind = next((kind for field, kind in KINDS.items() if field in entry), "unknown")
         damage = store.damage(key) if verify or not entry else ""
         found.append((kind, store.folder(key), entry.get("title", ""), damage))
     if (store.root / "entries").is_dir():  # other folders than a store's are never touched

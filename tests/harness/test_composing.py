@@ -99,6 +99,9 @@ def test_targets_on_the_clock_are_solved_and_confirmed_by_it(sweep, configure, s
     assert (dynamic.status, dynamic.speedup_throughput) == ("ok", pytest.approx(2, rel=0.03))
     assert (whole.status, whole.reason[:29]) == ("missed", "reached 1.500x in throughput;")
     assert "Speed-ups are in time in batches" in (config.out / "table.md").read_text("utf-8")
+    for keep, pruned in (([config.out], False), ([sweep.config.out], True)):
+        items = harness.prune_cache(config.cache_dir, unused_days=0, keep=keep, dry_run=True).items
+        assert ("measurement" in {item.kind for item in items}) == pruned
 
 
 def test_noisy_inputs_are_scored_at_the_clean_knobs(sweep, bench, configure):
