@@ -89,13 +89,13 @@ def test_a_failed_method_exits_with_3_after_the_tables(sweep, run):
 
 
 def test_a_dry_run_lists_what_is_stored_and_does_nothing(sweep, run, trained, tmp_path):
-    result = run("--dry-run", "--methods", "deebert,bert-small,bert-nl", "--speedups", "2,6", "--timing")
+    result = run("--dry-run", "--methods", "deebert,bert-small,bert-nl", "--speedups", "2,12", "--timing")
     assert (result.exit_code, trained, list(tmp_path.iterdir())) == (0, [], [])
     for line in (
         r"seed 0: deebert +stored",
         r"deebert, trace of dev +stored",
-        r"bert-nl \(2 layers\) +about \d+ s",
-        r"bert-small at 6x +declined: no complete 2-layer",
+        r"bert-nl \(1 layers?\) +about \d+ s",
+        r"bert-small at 12x +declined: no complete 1-layer",
         r"3 jobs to run, 9 stored\. Estimated time",
     ):
         assert re.search(line, result.stdout), line
