@@ -28,22 +28,24 @@ Probes = list[tuple[str, int, Entry, int]]
 
 
 def analysis_folder(config: Config) -> Path:
-    return config.out or config.run_folder / "analysis"
+    """Where `analyze` writes by default."""
+    return config.run_folder / "analysis"
 
 
-def analyze(config: Config, depths: Sequence[int] = ()) -> Analysis:
+def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | None = None) -> Analysis:
     """Do what `bench analyze` does. It shares the store with `run`, and trains only what that has not.
 
     Args:
         config: Its methods and targets give the ELUE score's points. CascadeBERT is always among them.
         depths: Of Figures 1 and 2. By default the paper's: 2, 4, 6 and 8.
+        out: The folder to write. By default, `analysis` in the configuration's run folder.
 
     Raises:
         InputError: Before any training, for a regression task, a depth that the backbone lacks, or as `run` does.
     """
     config.require_counted_match("analyze")
-    config = config.in_one_process("analyze")
-    check_settings_file(folder := analysis_folder(config))
+    check_settings_file(folder := Path(out or analysis_folder(config)))
+    config = config.in_one_process("analyze").model_copy(update={"out": config.run_folder})
     config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})
     work = plan(config)
     if (folder / "results.json").exists():

@@ -1,7 +1,7 @@
 """From a configuration to the work that it asks for. All bad input is found here, before any training."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
@@ -14,6 +14,7 @@ from harness.config import Config
 from harness.device import Device
 from harness.errors import Declined, verdict
 from harness.evaluation import Evaluation
+from harness.executing.ledger import Ledger
 from harness.exits import ExitRule
 from harness.graph import Footing, Node
 from harness.method import Method, Setup
@@ -105,9 +106,7 @@ class Plan:
 
     def fetch_weights(self) -> None:
         """Load, once, every checkpoint that a job still to run will need, so that none fails hours from now."""
-        waiting = self._waiting()
-        needed = (model for node in waiting for model in (node.footing.setup.backbone, *node.checkpoints.values()))
-        for checkpoint in dict.fromkeys(needed):
+        for checkpoint in checkpoints_of(self._waiting()):
             checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
 
     def disk_bytes(self) -> int:
@@ -183,12 +182,14 @@ class Plan:
 def plan(config: Config) -> Plan:
     """Read the data and the models' configurations, and lay out the jobs.
 
-    No weights are loaded, unless targets are on the clock: depths then have to be timed.
+    No weights are loaded, unless targets are on the clock: depths then have to be timed. Models from the Hub stay at
+    the commits with which the run folder's sweep began.
 
     Raises:
         InputError: For data or a model that can't be had.
     """
-    work = Planner(config).plan(config)
+    earlier = Ledger.of(Store.open(config.cache_dir), config.run_folder)
+    work = Planner(config, earlier.sweep.revisions if earlier.began and config.run_folder.exists() else {}).plan(config)
     for name, footing in {footing.data.task.name: footing for footing in work.entries}.items():
         data, cut = footing.data, rows_cut(footing.data, footing.setup.backbone)
         if name in config.data:
@@ -203,11 +204,17 @@ def plan(config: Config) -> Plan:
 
 
 class Planner:
-    """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for."""
+    """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for.
 
-    def __init__(self, config: Config) -> None:
+    A model of the Hub that is named in `revisions` is taken at that commit.
+    """
+
+    def __init__(self, config: Config, revisions: Mapping[str, str]) -> None:
+        def checkpoint(name: str, *, fine_tuned: bool = False) -> Checkpoint:
+            return Checkpoint.find(name, config.max_length, fine_tuned=fine_tuned, commit=revisions.get(name))
+
         self.device = Device(torch.device(config.devices[0]), config.precision)
-        self.checkpoint = cache(partial(Checkpoint.find, max_length=config.max_length))
+        self.checkpoint = cache(checkpoint)
         self.task = cache(partial(self._task, config))
 
     def _task(self, config: Config, name: str) -> tuple[TaskData, Checkpoint, tuple[int, ...]]:
@@ -242,6 +249,11 @@ class Planner:
                     for target in ((1.0,) if name == "baseline" else config.speedups)
                 ]
         return Plan(config=config, device=self.device, store=Store.open(config.cache_dir), entries=entries)
+
+
+def checkpoints_of(nodes: Iterable[Node]) -> list[Checkpoint]:
+    used = (model for node in nodes for model in (node.footing.setup.backbone, *node.checkpoints.values()))
+    return list(dict.fromkeys(used))
 
 
 def entry_of(footing: Footing, method: Method, target: float) -> Entry:

@@ -73,7 +73,6 @@ def provenance(runtime: Runtime) -> Provenance:
 
 def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskRecord:
     data, backbone = footing.data, footing.setup.backbone
-    splits = {"train": data.train, "holdout": data.holdout, **data.scored}
     return TaskRecord(
         title=data.task.title,
         metric=data.task.metric,
@@ -91,8 +90,8 @@ def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskR
         conditions=Conditions(
             preset=config.preset or "",
             backbone_revision=backbone.revision,
-            rows={name: len(split) for name, split in splits.items()},
-            data={name: split.fingerprint for name, split in splits.items()},
+            rows={name: len(split) for name, split in data.splits.items()},
+            data={name: split.fingerprint for name, split in data.splits.items()},
             max_length=config.max_length,
             match=config.match,
             calibrate=config.calibrate,

@@ -35,10 +35,12 @@ class StoredRun:
         }
         if self.config.on_the_clock:  # the rows name their models, so no depth has to be timed again
             wanted["match"] = "flops"
+        revisions = {task.backbone: task.conditions.backbone_revision for task in self.results.tasks.values()}
+        revisions |= {name: revision for row in self.results.rows for name, revision in row.checkpoints.items()}
         working = self.local.working_folder
         try:
             with chdir(working if working.is_dir() else Path.cwd()):
-                work = Planner(self.config).plan(self.config.model_copy(update=wanted))
+                work = Planner(self.config, revisions).plan(self.config.model_copy(update=wanted))
         except InputError as error:
             raise InputError(
                 f"This needs the run's data and checkpoints: put them back, or mend their paths in "

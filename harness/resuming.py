@@ -86,6 +86,19 @@ class Snapshots:
 
 
 @contextmanager
+def ending_as_interrupted() -> Iterator[None]:
+    """SIGTERM, which `bench status --cancel` sends, acts as Ctrl-C does, unless the program handles it itself."""
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if ours:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
 def held_signals() -> Iterator[list[int]]:
     """Gathers the signals that stop a job, and passes them on at the end. The second of a kind acts at once."""
     arrived: list[int] = []

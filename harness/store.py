@@ -158,6 +158,8 @@ class Store:
             entry = json.loads(json.dumps(make(draft)))  # as it will be read, for its checksum
             entry["files"] = {file.name: _checksum(file) for file in sorted(draft.iterdir())}
             (draft / ENTRY_FILE).write_text(json.dumps(entry | {"checksum": digest(entry)}, indent=1), "utf-8")
+            for name in entry["files"]:
+                shutil.copymode(draft / ENTRY_FILE, draft / name)  # safetensors' files are for their owner alone
             draft.rename(self.folder(key))
         finally:
             shutil.rmtree(draft, ignore_errors=True)

@@ -17,6 +17,7 @@ from harness.provenance import results_of, without_folders
 from harness.scoring import empty_row, without_result
 from reports.errors import InputError
 from reports.folder import (
+    HOW_TO_REPLACE,
     check_replaceable,
     check_settings_file,
     check_writable,
@@ -35,7 +36,7 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
     """Do what `bench run` does. A method that fails gives `failed` rows, and the others go on.
 
     Args:
-        overwrite: Whether the run folder may hold the results of other settings, which are then replaced.
+        overwrite: Whether the run folder may hold the results of other settings or data, which are then replaced.
 
     Raises:
         InputError: Before any training, for anything in the configuration that can't be had.
@@ -54,10 +55,12 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
         if waited and ledger.marked("finished") and ledger.sweep.jobs == jobs:
             return read_results(folder)
         if not overwrite:
-            check_replaceable(folder, without_folders(local.config), local)
+            _check_same_run(work, local)
         prepare(work, folder)
         _point_to_store(folder, local)
         ledger = execute(work, ledger, folder, jobs)
+        if not overwrite:
+            _check_same_run(work, local)  # a sweep on another store may have written the folder meanwhile
         measured = [job for job in jobs if job.kind == "measure"]
         results = _assemble(work, ledger, measured, local)
         ledger.mark("finished")
@@ -78,6 +81,22 @@ def prepare(work: Plan, out: Path) -> None:
     check_writable(out, "--out")
     if warning := work.disk_warning():
         log.warning(warning)
+
+
+def _check_same_run(work: Plan, local: Local) -> None:
+    """Fail if the folder holds results of other settings, or of data or a backbone that has changed since."""
+    folder = work.config.run_folder
+    check_replaceable(folder, without_folders(local.config), local)
+    if not (folder / "results.json").exists():
+        return
+    tasks = read_results(folder).tasks
+    for footing in work.entries:
+        data, backbone = footing.data, footing.setup.backbone
+        was = tasks[data.task.name].conditions
+        if was.data != {name: split.fingerprint for name, split in data.splits.items()}:
+            raise InputError(f"{folder} holds a run on other rows of {data.task.name}. {HOW_TO_REPLACE}")
+        if was.backbone_revision != backbone.revision:
+            raise InputError(f"{folder} holds a run on another revision of {backbone.name}. {HOW_TO_REPLACE}")
 
 
 def _point_to_store(folder: Path, local: Local) -> None:

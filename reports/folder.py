@@ -28,6 +28,7 @@ from reports.submissions import Submission
 from reports.timings import Timings
 
 FILES = {"results.csv": "csv", "table.md": "markdown", "table.tex": "latex", "report.html": "html"}
+HOW_TO_REPLACE = "Give another --out, or --overwrite to replace it."
 RUN_FIGURES = (*SPEEDUPS, "clock", "exits")
 SETTINGS_HEADER = "# The settings of this folder's results. accelbench replaces this file: edit a copy.\n"
 SUBMISSIONS = "submissions"
@@ -100,19 +101,18 @@ def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | 
     """
     if not (folder / "results.json").exists():
         return
-    way_out = "Give another --out, or --overwrite to replace it."
     try:
         earlier = (results := read_results(folder)).config
         if local and (folder / "local.json").exists():
             earlier, settings = (one.config | {"data_dir": str(one.data_dir)} for one in (read_local(folder), local))
     except InputError as error:
-        raise InputError(f"{error} {way_out}") from error
+        raise InputError(f"{error} {HOW_TO_REPLACE}") from error
     # A run states every setting that its release has, and an `eval` only those that were given.
     for key in (*earlier, *(settings if results.command == "eval" else ())):
         was, now = earlier.get(key), settings.get(key)
         same = sorted(was or ()) == sorted(now or ()) if key == "methods" else was == now
         if not (same or key in ("figures", "recipe_source") or (key == "timing" and not was)):
-            raise InputError(f"{folder} holds a run with {key} = {was!r}, not {now!r}. {way_out}")
+            raise InputError(f"{folder} holds a run with {key} = {was!r}, not {now!r}. {HOW_TO_REPLACE}")
 
 
 def write_report(folder: Path, merged: Merged, tables: Sequence[Table] | None = None) -> None:
@@ -203,7 +203,7 @@ def read_local(folder: Path) -> Local:
             f"{folder} has no local.json, which says where its models are. A published run has only its results, "
             "as has one of `bench eval`: use `bench run` to get one with models."
         )
-    return _validated(Local, _json(file), file)
+    return read_record(Local, file)
 
 
 def _read_versioned(kind: type[R], path: Path, name: str) -> R:

@@ -196,6 +196,7 @@ class Results(Record):
 class Local(Record):
     """What `local.json` holds: this machine's paths, and the settings with theirs in full."""
 
+    format_version: int = FORMAT_VERSION
     store: Path
     data_dir: Path | None
     working_folder: Path

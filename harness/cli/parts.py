@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import re
-import signal
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -30,7 +29,7 @@ Verbose = Annotated[bool, option("Show the traceback of a method that fails.", N
 Device = Annotated[str | None, option("Default: auto.", "auto|cpu|cuda|cuda:N")]
 Plugins = Annotated[list[Path] | None, option("A Python file that defines methods.", "FILE", "--plugin")]
 CacheDir = Annotated[Path | None, option("The store. Default: $BENCH_CACHE_DIR, else the user's cache.", "DIR")]
-Overwrite = Annotated[bool, option("Replace a run with other settings in --out.", None, "--overwrite")]
+Overwrite = Annotated[bool, option("Replace a run with other settings or data in --out.", None, "--overwrite")]
 LabelMap = Annotated[list[str] | None, option("Which label an output of the model stands for.", "OUTPUT=LABEL")]
 Options = Annotated[
     list[str] | None, option("Set an option; METHOD `training` sets it for all.", "METHOD.OPTION=VALUE", "--set")
@@ -72,16 +71,6 @@ def command(verbose: bool = False) -> Iterator[None]:
         raise typer.Exit(INTERRUPTED) from None
     finally:
         log.removeHandler(handler)
-
-
-@contextmanager
-def ending_as_interrupted() -> Iterator[None]:
-    """SIGTERM, which `bench status --cancel` sends, acts as Ctrl-C does."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -19,7 +19,6 @@ from harness.cli.parts import (
     assignments,
     briefly,
     command,
-    ending_as_interrupted,
     exit_if_failed,
     label_pairs,
     listed,
@@ -95,8 +94,7 @@ def run(
                 typer.echo(harness.plan(_settings(locals())).describe())
             return
         settings = _settings(locals())
-        with ending_as_interrupted():
-            results = harness.run(settings, overwrite=overwrite)
+        results = harness.run(settings, overwrite=overwrite)
         typer.echo(harness.report([settings.run_folder], format="terminal"), nl=False)
         log.info("Written to %s.", settings.run_folder)
         exit_if_failed([row.method for row in results.failed])
@@ -178,7 +176,7 @@ def analyze(
     cache_dir: CacheDir = None,
     config: ConfigFile = None,
     depths: Annotated[str | None, option("Of Figures 1 and 2. Default: 2,4,6,8.", "N,...")] = None,
-    out: Annotated[Path | None, option("Default: `analysis` in the run's folder.", "DIR")] = None,
+    folder: Annotated[Path | None, option("Default: `analysis` in the run's folder.", "DIR", "--out")] = None,
     verbose: Verbose = False,
 ) -> None:
     """The paper's analyses: score and DIS by depth, the margin loss's effect, and ELUE scores."""
@@ -186,9 +184,9 @@ def analyze(
         settings, numbers = _settings(locals()), listed(depths) or []
         if not all(number.isdecimal() for number in numbers):
             raise InputError(f"Bad --depths {depths!r}. Give numbers of layers, as in 2,4,6.")
-        analysis = harness.analyze(settings, list(map(int, numbers)))
+        analysis = harness.analyze(settings, list(map(int, numbers)), out=folder)
         typer.echo(harness.render_analysis(analysis, "terminal"), nl=False)
-        log.info("Written to %s.", harness.analysis_folder(settings))
+        log.info("Written to %s.", folder or harness.analysis_folder(settings))
         exit_if_failed(analysis.failed)
 
 

@@ -14,7 +14,8 @@ from harness.executing.ledger import JobRecord, Ledger, SweepRecord
 from harness.executing.performing import perform_all
 from harness.executing.pool import in_workers
 from harness.graph import Footing
-from harness.planning import Plan
+from harness.planning import Plan, checkpoints_of
+from harness.resuming import ending_as_interrupted
 from harness.runtime.choice import libraries
 from harness.runtime.runner import RUNTIME_VERSION
 from reports.errors import InputError, needing_room
@@ -33,7 +34,7 @@ def leading(ledger: Ledger) -> Iterator[bool]:
         except Timeout:
             log.info("A sweep into this run folder is under way (see `bench status`). Waiting for it.")
             held, waited = lock.acquire(), True
-    with held:
+    with held, ending_as_interrupted():
         ledger.sign()
         yield waited
 
@@ -91,6 +92,7 @@ def execute(work: Plan, ledger: Ledger, out: Path, jobs: list[JobRecord]) -> Led
             working_folder=Path.cwd(),
             config=settings,
             threads=ledger.sweep.threads if queued else threads,
+            revisions={model.name: model.revision for model in checkpoints_of(work.nodes())},
             jobs=jobs,
         )
     )
@@ -105,7 +107,7 @@ def execute(work: Plan, ledger: Ledger, out: Path, jobs: list[JobRecord]) -> Led
     # Workers may share a device to train. The clock has each device to itself.
     measurings = [job for job in missing if job.kind == "measure"]
     for phase, devices in ((trainings, config.devices), (measurings, list(dict.fromkeys(config.devices)))):
-        if len(devices) > 1 and len(phase) > 1:
+        if len(devices) > 1:
             in_workers(ledger, phase, devices)
         else:
             perform_all(work, ledger, phase)

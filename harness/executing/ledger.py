@@ -51,6 +51,8 @@ class SweepRecord(Record):
     working_folder: Path
     config: dict[str, Any]
     threads: int
+    revisions: dict[str, str]
+    """Of the pre-trained models, by name."""
     jobs: list[JobRecord]
     """Each after those that it needs."""
 

@@ -36,12 +36,14 @@ class Checkpoint:
     """Of a fine-tuned classifier, the names of its outputs."""
 
     @classmethod
-    def find(cls, name: str, max_length: int | None = None, *, fine_tuned: bool = False) -> "Checkpoint":
-        """Fetch the configuration and the tokenizer. The maximum length is by default the model's own.
+    def find(
+        cls, name: str, max_length: int | None = None, *, fine_tuned: bool = False, commit: str | None = None
+    ) -> "Checkpoint":
+        """Fetch the configuration and the tokenizer, by default of the Hub's newest commit and at the model's length.
 
         A `fine_tuned` model is fed just as transformers feeds it, even where that leaves out the token types.
         """
-        commit = None if Path(name).is_dir() else _newest_commit(name)
+        commit = None if Path(name).is_dir() else commit or _newest_commit(name)
         found = read_description(name, commit, fine_tuned)
         if (max_length := max_length or found.usual_length) > found.longest:
             raise InputError(f"The model {name!r} reads {found.longest} tokens, not {max_length}. Lower --max-length.")

@@ -42,6 +42,11 @@ class TaskData:
         """The rows that are trained on or scored, by split."""
         return {"train": self.train, **self.scored}
 
+    @property
+    def splits(self) -> dict[str, Split]:
+        """With the holdout."""
+        return {"train": self.train, "holdout": self.holdout, **self.scored}
+
     def novelty(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """[scored rows] whether each text is in no training row, and whether it is in no earlier scored row."""
         keys = list(map(text_key, texts := self.scored[split].inputs.texts))

@@ -105,6 +105,8 @@ def test_a_model_that_was_seen_before_gives_the_same_plan_without_transformers(h
 
 FIND = """
 import os, pathlib, urllib.request, harness
+from harness.executing.ledger import Ledger
+from harness.executing.worker import Worker
 def show():
     found = harness.Checkpoint.find("tests/model")
     print(found.revision[0], found.shape.depth, found.tokenizer.fingerprint)
@@ -112,13 +114,23 @@ show()
 [copy] = pathlib.Path("hub/assets").rglob("*.json")
 copy.write_bytes(copy.read_bytes()[:100])
 show()
+harness.run(config := harness.load_config("bench.toml"))
 try: urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/push")
 except OSError: pass
 show()
+same, other = (harness.plan(harness.load_config("bench.toml", out=out)) for out in ("run", "other"))
+print(
+    *(plan.nodes()[0].footing.setup.backbone.revision[0] for plan in (other, same)),
+    Worker(Ledger.of(same.store, config.out)).planner.checkpoint("tests/model").revision[0],
+    harness.export("run", "model", "baseline").backbone_revision[0],
+)
 """
 
 
-def test_a_models_description_is_read_again_when_its_copy_is_damaged_or_the_hub_has_a_new_commit(hub, models):
-    hub.pushed = Path(models.base)
-    first, damaged, pushed = (line.split() for line in hub.python(FIND).stdout.splitlines())
+def test_a_damaged_description_is_read_again_and_a_new_commit_reaches_new_run_folders_only(hub, models):
+    hub.pushed, hub.mended = Path(models.base), True
+    ended = hub.python(FIND)
+    assert ended.returncode == 0, ended.stderr
+    first, damaged, pushed, commits = (line.split() for line in ended.stdout.splitlines())
     assert (first[:2], damaged, pushed[:2]) == (["c", "4"], first, ["d", "12"])
+    assert commits == ["d", "c", "c", "c"]

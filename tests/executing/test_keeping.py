@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import harness
+import harness.sweep
 from harness.executing.ledger import Ledger
 from harness.executing.performing import perform
 from harness.store import Store
@@ -42,6 +43,41 @@ def test_a_run_folder_is_replaced_by_other_settings_only_on_request(small):
     [row] = again(overwrite=True, methods=("baseline",)).rows
     assert list(config.run_folder.glob("traces/*")) == [config.run_folder / row.trace_file]
     assert (config.run_folder / "mine.txt").exists()
+
+
+def test_a_run_folder_is_replaced_by_other_rows_or_another_backbone_only_on_request(
+    small, models, tmp_path, monkeypatch
+):
+    backbone = shutil.copytree(models.four, tmp_path / "backbone")
+    first = harness.run(config := small(methods=["baseline"], backbone=str(backbone)))
+    (backbone / "added.json").write_text("{}")
+    with pytest.raises(harness.InputError, match=r"another revision of .* --overwrite"):
+        harness.run(config)
+    splits = demo.generate()
+    splits["train"].labels[:] ^= 1
+    monkeypatch.setattr(demo, "generate", lambda: splits)
+    with pytest.raises(harness.InputError, match=r"other rows of demo.* --overwrite"):
+        harness.run(config)
+    assert harness.read_results(config.run_folder) == first != harness.run(config, overwrite=True)
+
+
+def test_a_run_that_another_store_wrote_meanwhile_is_not_replaced(small, monkeypatch):
+    config, execute = small(methods=["baseline"]), harness.sweep.execute
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        harness.run(small(methods=["baseline"], seeds=[1], out=config.out))
+        return execute(*arguments)
+
+    monkeypatch.setattr(harness.sweep, "execute", overtaken)
+    with pytest.raises(harness.InputError, match="holds a run with seeds"):
+        harness.run(config)
+    assert [row.seed for row in harness.read_results(config.out).rows] == [1]
+
+
+def test_stored_weights_are_as_readable_as_the_users_other_files(small):
+    harness.run(config := small(methods=["baseline"]))
+    assert len({file.stat().st_mode for file in config.cache_dir.glob("entries/*/*")}) == 1
 
 
 def test_pruning_goes_by_last_use_and_spares_what_a_kept_run_needs(small, bench, trained):

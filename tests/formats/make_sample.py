@@ -15,6 +15,8 @@ import harness
 from harness.contract.stand_ins import save_stand_in
 from harness.tasks import demo
 
+HEADER = "index", "sentence", "label"
+
 transformers.logging.disable_progress_bar()
 Path(sys.argv[1]).mkdir()
 os.chdir(sys.argv[1])
@@ -65,9 +67,26 @@ for method in harness.read_results("run").config["methods"]:
     harness.export("run", f"exports/{method}", method)
     model = harness.load_model(f"exports/{method}", device="cpu", precision="fp32")
     answers[method] = [(answer.label, answer.confidence) for answer in model.predict(texts)]
+harness.recommend("run", max_drop=99, methods=["pabee"])
+harness.export("run", "exports/onnx", "pabee", onnx=True)
+
+# A GLUE task and a user's own, both of the demo's rows.
+rows = demo.generate()["dev"]
+lines = [(str(at), text, str(rows.labels[at])) for at, (text,) in enumerate(rows.inputs.texts[:40])]
+Path("glue/SST-2").mkdir(parents=True)
+for name, part in {"train": lines[:30], "dev": lines[30:], "test": lines[:10]}.items():
+    Path(f"glue/SST-2/{name}.tsv").write_text("".join("\t".join(line) + "\n" for line in [HEADER, *part]))
+own = {"mine": {"train": "glue/SST-2/train.tsv", "eval": "glue/SST-2/dev.tsv", "text": "sentence", "label": "label"}}
+options = {"cascadebert": {"small_model": "students/albert", "folds": 2, "repeats": 1}}
+usual = {"methods": ["baseline"], "data_dir": "glue", "options": options, "cache_dir": "store", "device": "cpu"}
+harness.run(harness.load_config("bench.toml", tasks=["sst2", "mine"], data=own, out="tasks", **usual))
+harness.submit(["tasks"], "baseline")
+harness.analyze(harness.load_config("bench.toml", out="run", **usual | {"cache_dir": "scratch"}), [1])
 Path("answers.json").write_text(json.dumps({"texts": texts, "answers": answers}))
 
-for private in ("store/sweeps", "store/locks", "run/report.html"):
-    shutil.rmtree(private) if Path(private).is_dir() else Path(private).unlink()
-local = Path("run/local.json")
-local.write_text(local.read_text().replace(str(Path.cwd()), "."))
+for private in ("store/sweeps", "store/locks", "scratch"):
+    shutil.rmtree(private)
+for page in Path().rglob("*.html"):
+    page.unlink()
+for local in Path().glob("*/local.json"):
+    local.write_text(local.read_text().replace(str(Path.cwd()), "."))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,9 @@ def test_todays_formats_have_a_sample():
         return {json.loads((folder / name).read_text())["format_version"] for folder in SAMPLES}
 
     assert versions("store/store.json") == set(range(1, STORE_VERSION + 1))
-    for name in ("run/results.json", "run/timings.json", "exports/berxit/accelbench.json"):
+    records = ("results", "timings", "local", "recommendation", "analysis/analysis")
+    others = ("exports/berxit/accelbench.json", "tasks/submissions/baseline_1x_seed0.json")
+    for name in (*(f"run/{record}.json" for record in records), *others):
         assert versions(name) == set(range(1, FORMAT_VERSION + 1))
 
 
@@ -39,6 +42,25 @@ def test_the_settings_and_the_run_folder_open(sample):
         assert f"{row.score:.1f}" in harness.report(["run"])
     assert len(harness.read_timings("run").models) == len(results.rows)
     assert harness.check("run", "run").passed
+    assert list(harness.load_config("run/settings.toml").methods) == results.config["methods"]
+
+
+def test_what_later_commands_wrote_opens(sample):
+    assert harness.read_recommendation("run").met
+    assert "DeeBERT" in harness.render_analysis(harness.read_analysis("run/analysis"))
+    Path("scores.csv").write_text("method,target,SST-2\nbaseline,1,61.5")
+    assert "61.5 (1.00x)" in harness.report(["tasks"], test_scores="scores.csv")
+    model = harness.load_model("exports/onnx", device="cpu", precision="fp32", runtime="onnx")
+    found = [answer.confidence for answer in model.predict(list(map(tuple, sample["texts"])))]
+    assert found == pytest.approx([confidence for _, confidence in sample["answers"]["pabee"]], abs=1e-5)
+
+
+def test_a_run_on_files_finds_its_rows_and_its_models(sample):
+    assert harness.export("tasks", "model", "baseline", task="mine").labels == ("0", "1")
+    with zipfile.ZipFile("tasks/submissions/baseline_1x_seed0.zip") as archive:
+        before = archive.read("SST-2.tsv")
+    with zipfile.ZipFile(harness.submit(["tasks"], "baseline")[0]) as archive:
+        assert archive.read("SST-2.tsv") == before
 
 
 def test_the_exports_and_the_stores_models_give_their_answers(sample):
@@ -61,6 +83,7 @@ def test_the_exports_and_the_stores_models_give_their_answers(sample):
     [
         ("run/results.json", "report run"),
         ("run/results.json", "run --out run --cache-dir store"),
+        ("run/local.json", "export run model --method baseline"),
         ("exports/berxit/accelbench.json", "predict exports/berxit texts.csv"),
         ("store/store.json", "run --cache-dir store"),
         ("store/store.json", "cache --prune --cache-dir store"),

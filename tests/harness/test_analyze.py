@@ -10,7 +10,7 @@ from reports.analysis_tables import AnalysisReport
 @pytest.fixture(scope="module")
 def analysed(sweep, configure):
     config = configure(figures=True)
-    return config.out, harness.analyze(config, [4, 5, 6])
+    return config.out / "analysis", harness.analyze(config, [4, 5, 6])
 
 
 def test_auroc_counts_a_tie_as_half():
@@ -66,5 +66,6 @@ def test_the_elue_score_of_a_static_model_is_its_lead_over_bert_nl(analysed):
 def test_the_command_shares_the_store_and_refuses_a_bad_depth(analysed, configure, bench, trained):
     done = bench("analyze", "--config", configure.file, "--depths", "4,6", "--out", "here")
     assert (done.exit_code, "ELUE score" in done.stdout, trained) == (0, True, [])
+    assert harness.read_analysis("here").probes
     for depths in ("12", "0", "two"):
         assert bench("analyze", "--config", configure.file, "--depths", depths).exit_code == 2

@@ -133,7 +133,7 @@ def test_bad_input_is_one_message_before_any_timing(bench, run, words, message):
     ("name", "content", "message"),
     [
         ("local.json", None, "has no local.json"),
-        ("local.json", "{}", "damaged at store"),
+        ("local.json", '{"format_version": 1}', "damaged at store"),
         ("traces/demo_dev_pkd_2x_seed0.npz", "PK\x03\x04", "Can't read"),
     ],
 )
