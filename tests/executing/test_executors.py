@@ -50,6 +50,13 @@ def test_two_workers_give_the_same_results_and_outlive_one_that_is_killed(
     assert "ZeroDivisionError: on purpose" in jobs(config)["Faulty"].log.read_text()
 
 
+def test_the_only_training_left_goes_to_a_worker_too(small, fork):
+    stored = small(methods=["baseline"])
+    harness.run(stored)
+    config = small(device="cpu,cpu", methods=["killed"], cache_dir=stored.cache_dir)
+    assert fork(lambda: len(harness.run(config).failed))() == 1
+
+
 def leave(config, monkeypatch):
     """Submit, and then stop the command."""
 

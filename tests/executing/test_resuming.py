@@ -115,6 +115,18 @@ def test_a_cancelled_sweep_writes_a_checkpoint_and_goes_on_from_it(small, fork, 
     assert "[2/2] demo, seed 0: interrupted" in bench("status", "--log", 2).stdout
 
 
+def test_cancelling_interrupts_a_program_and_does_not_end_it(small, fork, monkeypatch):
+    config = small()
+    monkeypatch.setattr(harness.Context, "fit", lambda *_: harness.cancel(config.run_folder))
+
+    def program():
+        with pytest.raises(KeyboardInterrupt):
+            harness.run(config)
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+    assert fork(program)() == 0
+
+
 def test_a_mask_that_outlives_an_update_is_in_the_checkpoint(small, tmp_path):
     work = harness.plan(small(methods=["magnitude-pruning"], options={"magnitude-pruning": {"mask_every": 3}}))
     node = work.nodes()[-1]
