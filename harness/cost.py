@@ -4,6 +4,7 @@ One multiply-accumulate is two FLOPs. Look-ups, biases, residual sums, activatio
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -46,4 +47,8 @@ class Shape:
 
     def token_flops(self, depth: int | None = None) -> int:
         """About what one token costs in a forward pass through `depth` layers (by default all), for estimates."""
-        return (depth or self.depth) * int(self.layer_flops(np.array(1)))
+        return (depth or self.depth) * self._token_layer_flops
+
+    @cached_property
+    def _token_layer_flops(self) -> int:
+        return int(self.layer_flops(np.array(1)))

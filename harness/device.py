@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -107,6 +108,7 @@ def has_int8() -> bool:
     return any(_cpu_capabilities().get(flag) for flag in ("avx512_vnni", "avx_vnni", "amx_int8", "dot"))
 
 
+@cache
 def _cpu_capabilities() -> dict[str, object]:
     return dict(torch.cpu.get_capabilities())
 

@@ -1,7 +1,7 @@
 """The graph of jobs: each job bound to its data and seed, its key, and how it is run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -33,6 +33,8 @@ class Footing:
     seed: int
     device: Device
     checkpoint_seconds: float
+    nodes: dict[int, "Node"] = field(default_factory=dict, init=False, repr=False)
+    """By the `id` of their job, so that one which many need, as the baseline, is laid out and hashed once."""
 
     @property
     def title(self) -> str:
@@ -52,13 +54,15 @@ class Node:
 
     @classmethod
     def of(cls, job: Job, footing: Footing) -> "Node":
-        needs = job.needs(footing.setup)
-        return cls(
-            job=job,
-            footing=footing,
-            inputs={name: cls.of(need, footing) for name, need in needs.items() if isinstance(need, Job)},
-            checkpoints={name: need for name, need in needs.items() if isinstance(need, Checkpoint)},
-        )
+        if id(job) not in footing.nodes:
+            needs = job.needs(footing.setup)
+            footing.nodes[id(job)] = cls(
+                job=job,
+                footing=footing,
+                inputs={name: cls.of(need, footing) for name, need in needs.items() if isinstance(need, Job)},
+                checkpoints={name: need for name, need in needs.items() if isinstance(need, Checkpoint)},
+            )
+        return footing.nodes[id(job)]
 
     @cached_property
     def identity(self) -> dict[str, Any]:

@@ -157,9 +157,10 @@ class Plan:
         return "\n".join([*table, "", total, disk])
 
     def _work(self, rate: float, stored: set[str]) -> Iterator[tuple[str, str, float]]:
+        tokens = cache(_tokens)
         for node in self.nodes():
             setup = node.footing.setup
-            yield node.key, node.title, node.job.work(setup) * _tokens(setup, node.footing.data.train.inputs)
+            yield node.key, node.title, node.job.work(setup) * tokens(setup.backbone, node.footing.data.train.inputs)
         for footing, entries in self.entries.items():
             setup, timed = footing.setup, 0.0
             for entry in (entry for entry in entries if entry.node):
@@ -168,12 +169,12 @@ class Plan:
                 for split in footing.data.scored:
                     evaluation = self.evaluation(entry, split)
                     traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
-                    key = evaluation.trace_key if evaluation.node.key in stored else evaluation.setting_key
+                    node = evaluation.node
                     for inputs, name in traced.items():
-                        title = f"{evaluation.node.title}, trace of {name}"
-                        yield key(inputs), title, every_stage * _tokens(setup, inputs)
+                        key = evaluation.trace_key(inputs) if node.key in stored else node.key + inputs.fingerprint
+                        yield key, f"{node.title}, trace of {name}", every_stage * tokens(setup.backbone, inputs)
                     share = min(1, self.config.timed_rows / len(evaluation.inputs))
-                    timed += 2 * (1 + MIN_ROUNDS) * at_target * share * _tokens(setup, evaluation.inputs)
+                    timed += 2 * (1 + MIN_ROUNDS) * at_target * share * tokens(setup.backbone, evaluation.inputs)
             if self.config.timing:
                 title = f"{footing.title}: timing"
                 yield title, title, max(timed, rate * self.config.timing_seconds * len(footing.data.scored))
@@ -271,8 +272,8 @@ def entry_of(footing: Footing, method: Method, target: float) -> Entry:
         return entry(method=method, problem=problem)
 
 
-def _tokens(setup: Setup, inputs: Inputs) -> int:
-    return int(setup.backbone.tokenizer.encode(inputs).lengths.sum())
+def _tokens(backbone: Checkpoint, inputs: Inputs) -> int:
+    return int(backbone.tokenizer.encode(inputs).lengths.sum())
 
 
 def rows_cut(data: TaskData, backbone: Checkpoint) -> dict[str, int]:
