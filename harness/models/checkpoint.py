@@ -16,7 +16,7 @@ from harness.models.encoder import Encoder
 from harness.models.families import FAMILIES
 from harness.models.heads import Head, new_linear
 from harness.models.predictor import Classifier
-from harness.models.tokens import Tokenizer
+from harness.models.tokens import Tokenizer, shared_tokenizer
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Checkpoint:
             name=name,
             revision=commit or folder_revision(Path(name)),
             shape=found.shape,
-            tokenizer=Tokenizer(found.tokenizer, max_length, types=found.token_types),
+            tokenizer=shared_tokenizer(found.tokenizer, max_length, types=found.token_types),
             outputs=found.outputs,
         )
 

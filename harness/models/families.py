@@ -1,6 +1,7 @@
 """One small adapter per architecture: where transformers keeps each part of its encoder."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ class Family:
         return model.get_submodule(self.projection) if self.shape(model.config).projected_from else None
 
     def parts_of(self, layer: nn.Module) -> LayerParts:
-        return LayerParts(*(layer.get_submodule(path) for path in self.parts))
+        return LayerParts(*attrgetter(*self.parts)(layer))
 
 
 ROBERTA = Family(pooler=None, head=("classifier.dense", "classifier.out_proj"), positions_follow_padding=True)

@@ -23,6 +23,8 @@ def description(name: str, commit: str | None, fine_tuned: bool) -> Description:
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise InputError(f"The model {name!r} has no vocabulary. Save its tokenizer beside it.")
     try:
+        # So that the models of one vocabulary have one description, which is then parsed once.
+        tokenizer.backend_tokenizer.no_padding()
         tokenizer.backend_tokenizer.enable_truncation(512, direction=tokenizer.truncation_side)
     except AttributeError as error:
         raise unavailable(name, error) from error

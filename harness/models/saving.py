@@ -13,7 +13,7 @@ from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
 from harness.models.int8 import LEVELS, is_int8, quantise, weight_integers
 from harness.models.predictor import Predictor, Stage
-from harness.models.tokens import Tokenizer
+from harness.models.tokens import shared_tokenizer
 
 WEIGHTS_FILE = "weights.safetensors"
 SPARSE_BELOW = 0.8
@@ -117,7 +117,7 @@ def _encoder(folder: Path, index: int, entry: dict[str, Any]) -> Encoder:
 
     description = (folder / f"tokenizer-{index}.json").read_text("utf-8")
     model = pretrained.new_model(entry["config"])
-    encoder = Encoder(model, Tokenizer(description, entry["max_length"], types=entry["types"]))
+    encoder = Encoder(model, shared_tokenizer(description, entry["max_length"], types=entry["types"]))
     for place, (heads, units) in enumerate(entry["layers"]):
         if (heads, units) != (encoder.shape.heads, encoder.shape.feed_forward):
             encoder.narrow(place, range(heads), range(units))

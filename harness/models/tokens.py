@@ -1,7 +1,7 @@
 """From texts to tokens, laid end to end with no padding."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from weakref import WeakKeyDictionary
 
@@ -102,6 +102,10 @@ class Tokenizer:
         room = self.max_length - (len(owners) - len(shorter) - len(longer))
         few, step = min(len(shorter), room // 2), 1 if self.side == "right" else -1
         return np.concatenate([shorter[::step][few:], longer[::step][room - few :]])
+
+
+shared_tokenizer = lru_cache(maxsize=4)(Tokenizer)
+"""A tokenizer never changes, and to parse one takes longer than to load a small model."""
 
 
 @dataclass(frozen=True, eq=False)
