@@ -86,7 +86,8 @@ class Device:
 
     def matmul_rate(self) -> float:
         """FLOPs per second in a product of the size that training multiplies; the best of three."""
-        left, right = (torch.ones(size, device=self.where, dtype=self.dtype) for size in ((1024, 768), (768, 3072)))
+        tokens = 256 if self.where.type == "cpu" else 1024
+        left, right = (torch.ones(size, device=self.where, dtype=self.dtype) for size in ((tokens, 768), (768, 3072)))
         seconds = []
         for _ in range(3):
             start = self.clock()

@@ -64,6 +64,15 @@ class Node:
             )
         return footing.nodes[id(job)]
 
+    def on(self, footing: Footing) -> "Node":
+        """The same job and needs at another seed."""
+        if id(self.job) not in footing.nodes:
+            inputs = {name: node.on(footing) for name, node in self.inputs.items()}
+            footing.nodes[id(self.job)] = Node(
+                job=self.job, footing=footing, inputs=inputs, checkpoints=self.checkpoints
+            )
+        return footing.nodes[id(self.job)]
+
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change the job's result."""

@@ -17,7 +17,7 @@ from harness.errors import Declined
 from harness.exits import ExitRule
 from harness.models.checkpoint import Checkpoint
 from harness.models.predictor import Predictor
-from harness.options import Options, Recipe, SearchSpace, Span
+from harness.options import Options, Recipe, SearchSpace, Span, option_schemas
 from harness.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Method(Job, Recipe):
             "family": cls.family,
             "summary": (cls.__doc__ or cls.title).strip().splitlines()[0],
             "regression": cls.regression,
-            "options": cls.model_json_schema()["properties"],
+            "options": option_schemas(cls),
         }
 
     @property

@@ -1,7 +1,12 @@
 """Typed settings: their base class, and the recipe of the training loop."""
 
+import ast
+import inspect
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
@@ -28,7 +33,7 @@ SearchSpace = dict[str, Span | list[Any]]
 class Options(BaseModel):
     """Frozen, keyword-only settings that refuse unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], kind: str) -> Self:
@@ -43,6 +48,30 @@ class Options(BaseModel):
             key = "".join(f" {part!r}" for part in first["loc"][:1])
             problem = first["msg"].removeprefix("Value error, ")
             raise InputError(f"Bad value {first['input']!r} for {kind}{key}: {problem}.") from error
+
+
+def option_schemas(kind: type[Options]) -> dict[str, Any]:
+    """Each option's JSON schema, described by the docstring under it.
+
+    pydantic's `use_attribute_docstrings` would read them at every import, which costs a third of a second.
+    """
+    bases = [base for base in reversed(kind.__mro__) if issubclass(base, Options)]
+    said = {name: {"description": text} for base in bases for name, text in _docstrings(base).items()}
+    return {name: said.get(name, {}) | schema for name, schema in kind.model_json_schema()["properties"].items()}
+
+
+@cache
+def _docstrings(kind: type) -> dict[str, str]:
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0]
+    except (OSError, TypeError, SyntaxError):  # as for a class that was typed at a prompt
+        return {}
+    found = {}
+    for pair in pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
 
 
 class Recipe(Options):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import torch
@@ -48,6 +48,10 @@ class Entry:
     node: Node | None = None
     """None where the method declined or failed to plan; `problem` then says why."""
     problem: Exception | None = None
+
+    def on(self, footing: Footing) -> "Entry":
+        """At another seed, on which nothing that is planned depends."""
+        return replace(self, footing=footing, node=self.node and self.node.on(footing))
 
     def raise_problem(self, failures: dict[str, Exception]) -> None:
         """Its own, or that of its training."""
@@ -150,7 +154,7 @@ class Plan:
         stored, seconds = sum(step.stored for step in steps), sum(step.seconds for step in steps)
         total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}"
         total += f" on one GPU of {NOMINAL_GPU_RATE / 1e12:.0f} TFLOPs." if self._gpus_elsewhere else " on one device."
-        disk = self.disk_warning() or f"The store will grow by roughly {decimal(self.disk_bytes())}."
+        disk = self.disk_warning() or f"It needs roughly {decimal(self.disk_bytes())} of disk, with its checkpoints."
         # Not by tabulate, which takes a third of a second for a large sweep.
         left, right = (max(map(len, column)) for column in zip(*lines, strict=True))
         table = (f"{job:{left}}  {state}" for job, state in [("job", "state"), ("-" * left, "-" * right), *lines])
@@ -240,15 +244,18 @@ class Planner:
                 device=self.device.where.type,
                 clock=Stopwatch(backbone, timed.inputs, self.device, config).of_shape if config.on_the_clock else None,
             )
-            for seed in config.seeds:
-                footing = Footing(
+            first, *others = (
+                Footing(
                     setup=setup, data=data, seed=seed, device=self.device, checkpoint_seconds=config.checkpoint_seconds
                 )
-                entries[footing] = [
-                    entry_of(footing, setup.method(name), target)
-                    for name in config.methods
-                    for target in ((1.0,) if name == "baseline" else config.speedups)
-                ]
+                for seed in config.seeds
+            )
+            entries[first] = [
+                entry_of(first, setup.method(name), target)
+                for name in config.methods
+                for target in ((1.0,) if name == "baseline" else config.speedups)
+            ]
+            entries |= {footing: [entry.on(footing) for entry in entries[first]] for footing in others}
         return Plan(config=config, device=self.device, store=Store.open(config.cache_dir), entries=entries)
 
 

@@ -13,12 +13,11 @@ from harness.executing.ledger import PART_FILE, JobRecord, Ledger
 from harness.executing.settings import require_slurm
 from harness.measuring import Part
 from harness.planning import Plan, plan
-from harness.provenance import results_of, without_folders
+from harness.provenance import results_of
+from harness.replacing import check_same_run, local_of
 from harness.scoring import empty_row, without_result
 from reports.errors import InputError
 from reports.folder import (
-    HOW_TO_REPLACE,
-    check_replaceable,
     check_settings_file,
     check_writable,
     read_local,
@@ -48,19 +47,17 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
         require_slurm()
     check_settings_file(folder)
     check_writable(work.store.root, "--cache-dir")
-    ledger, jobs = Ledger.of(work.store, folder), jobs_of(work)
-    data_dir = config.data_dir and config.data_dir.resolve()
-    local = Local(store=work.store.root.resolve(), data_dir=data_dir, working_folder=Path.cwd(), config=config.public())
+    ledger, jobs, local = Ledger.of(work.store, folder), jobs_of(work), local_of(work)
     with leading(ledger) as waited:
         if waited and ledger.marked("finished") and ledger.sweep.jobs == jobs:
             return read_results(folder)
         if not overwrite:
-            _check_same_run(work, local)
+            check_same_run(work)
         prepare(work, folder)
         _point_to_store(folder, local)
         ledger = execute(work, ledger, folder, jobs)
         if not overwrite:
-            _check_same_run(work, local)  # a sweep on another store may have written the folder meanwhile
+            check_same_run(work)  # a sweep on another store may have written the folder meanwhile
         measured = [job for job in jobs if job.kind == "measure"]
         results = _assemble(work, ledger, measured, local)
         ledger.mark("finished")
@@ -81,22 +78,6 @@ def prepare(work: Plan, out: Path) -> None:
     check_writable(out, "--out")
     if warning := work.disk_warning():
         log.warning(warning)
-
-
-def _check_same_run(work: Plan, local: Local) -> None:
-    """Fail if the folder holds results of other settings, or of data or a backbone that has changed since."""
-    folder = work.config.run_folder
-    check_replaceable(folder, without_folders(local.config), local)
-    if not (folder / "results.json").exists():
-        return
-    tasks = read_results(folder).tasks
-    for footing in work.entries:
-        data, backbone = footing.data, footing.setup.backbone
-        was = tasks[data.task.name].conditions
-        if was.data != {name: split.fingerprint for name, split in data.splits.items()}:
-            raise InputError(f"{folder} holds a run on other rows of {data.task.name}. {HOW_TO_REPLACE}")
-        if was.backbone_revision != backbone.revision:
-            raise InputError(f"{folder} holds a run on another revision of {backbone.name}. {HOW_TO_REPLACE}")
 
 
 def _point_to_store(folder: Path, local: Local) -> None:

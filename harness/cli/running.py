@@ -91,7 +91,7 @@ def run(
     with command(verbose):
         if dry_run:
             with briefly():
-                typer.echo(harness.plan(_settings(locals())).describe())
+                _dry_run(_settings(locals()), overwrite)
             return
         settings = _settings(locals())
         results = harness.run(settings, overwrite=overwrite)
@@ -188,6 +188,18 @@ def analyze(
         typer.echo(harness.render_analysis(analysis, "terminal"), nl=False)
         log.info("Written to %s.", folder or harness.analysis_folder(settings))
         exit_if_failed(analysis.failed)
+
+
+def _dry_run(config: "harness.Config", overwrite: bool) -> None:
+    from harness.replacing import check_same_run
+
+    work = harness.plan(config)
+    typer.echo(work.describe())
+    if not overwrite:
+        try:
+            check_same_run(work)
+        except InputError as refusal:
+            log.warning("This run would be refused: %s", refusal)
 
 
 def _settings(flags: dict[str, Any]) -> "harness.Config":

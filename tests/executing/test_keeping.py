@@ -15,6 +15,7 @@ from harness.executing.performing import perform
 from harness.store import Store
 from harness.tasks import demo
 from methods.bert_nl import BertNL
+from reports.page import settings_text
 
 
 def test_a_run_folder_is_replaced_by_other_settings_only_on_request(small):
@@ -59,6 +60,22 @@ def test_a_run_folder_is_replaced_by_other_rows_or_another_backbone_only_on_requ
     with pytest.raises(harness.InputError, match=r"other rows of demo.* --overwrite"):
         harness.run(config)
     assert harness.read_results(config.run_folder) == first != harness.run(config, overwrite=True)
+
+
+def test_a_dry_run_says_that_the_run_would_be_refused(small, bench):
+    harness.run(config := small(methods=["baseline"]))
+    Path("bench.toml").write_text(settings_text(config.public() | {"cache_dir": str(config.cache_dir)}))
+    for flags, warned in (("", False), ("--seeds 1", True), ("--seeds 1 --overwrite", False)):
+        result = bench("run", "--dry-run", "--out", config.out, *flags.split())
+        assert (result.exit_code, "would be refused" in result.stderr) == (0, warned)
+
+
+def test_seeds_that_are_planned_together_have_the_keys_that_each_has_alone(small):
+    def keys(*seeds):
+        return [(node.title, node.key) for node in harness.plan(small(methods=["all"], seeds=seeds)).nodes()]
+
+    together = keys(0, 7)
+    assert together == keys(0) + keys(7) and len({key for _, key in together}) == len(together)
 
 
 def test_a_run_that_another_store_wrote_meanwhile_is_not_replaced(small, monkeypatch):

@@ -53,14 +53,25 @@ def test_a_package_is_keyed_by_all_its_files(tmp_path, monkeypatch):
     assert plugins.source_digest.__wrapped__(kind) != before
 
 
-def test_editing_a_file_retrains_its_methods_and_no_others(sweep, configure, plugin, trained):
+def test_editing_a_file_retrains_its_methods_and_no_others(configure, models, plugin, trained):
+    small = {"backbone": models.four, "speedups": [2], "max_train": 32, "max_eval": 32}
+    harness.run(configure(methods=["deebert"], **small))
+
     def run(text):
         trained.clear()
         other = plugin(MARGIN.replace('"margin", "Margin"', '"other", "Other"'), "other.py")
-        harness.run(configure(plugins=[plugin(text), other], methods=["margin", "other", "deebert"], speedups=[2]))
+        harness.run(configure(plugins=[plugin(text), other], methods=["margin", "other", "deebert"], **small))
         return trained.copy()
 
     assert [run(MARGIN), run(MARGIN), run(MARGIN.replace("-2]", "-1]"))] == [["margin", "other"], [], ["margin"]]
+
+
+def test_an_option_is_described_by_its_docstring_or_by_that_of_the_one_it_overrides(plugin):
+    added = '    epochs: int = 9\n    floor: float = 0.5\n    """The least\n    margin."""\n    bare: int = 0\n'
+    source = f"from methods.deebert import DeeBert\nclass Mine(DeeBert):\n{added}    name = 'mine'\n"
+    options = harness.registered_methods([plugin(source)])["mine"].describe()["options"]
+    said = [options[name].get("description") for name in ("floor", "epochs", "bare")]
+    assert (said, options["epochs"]["default"]) == (["The least\nmargin.", "Passes over the training rows.", None], 9)
 
 
 def test_a_files_methods_join_the_default_ones(plugin):
