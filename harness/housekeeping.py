@@ -117,7 +117,9 @@ def _items(store: Store, verify: bool) -> Iterator[Item]:
         damage = store.damage(key) if verify or not entry else ""
         found.append((kind, store.folder(key), entry.get("title", ""), damage))
     if (store.root / "entries").is_dir():  # other folders than a store's are never touched
-        found += [("checkpoint", at, "an unfinished training", "") for at in store.unfinished("").root.glob("*")]
+        for job in map(Store, store.unfinished("").root.glob("*")):
+            damage = " ".join(filter(None, map(job.damage, job))) if verify else ""
+            found.append(("checkpoint", job.root, "an unfinished training", damage))
         found += [("draft", at, "an entry in the making", "") for at in store.draft("").glob("*")]
     for kind, folder, title, damage in found:
         with suppress(FileNotFoundError):  # a run may remove it meanwhile

@@ -90,9 +90,9 @@ class Store:
         entry, folder = self.entry(key), self.folder(key)
         files = (name for name, known in entry.get("files", {}).items() if _checksum(folder / name) != known)
         wrong = next(files, "") if entry else ENTRY_FILE
-        return (
-            wrong and f"The stored entry {entry.get('title', key)!r} is damaged: {folder / wrong} fails its checksum."
-        )
+        if not wrong or key not in self:  # a training removes its older checkpoint while it is being read
+            return ""
+        return f"The stored entry {entry.get('title', key)!r} is damaged: {folder / wrong} fails its checksum."
 
     def sound_folder(self, key: str) -> Path:
         """Of an entry that must be there."""
@@ -172,10 +172,11 @@ class Store:
 
 def _checksum(file: Path) -> str | None:
     """SHA-256. A process reads a file once, for as long as it stays as it is."""
-    if not file.is_file():
+    try:
+        stat = file.stat()
+        return _sha256(file, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+    except (FileNotFoundError, IsADirectoryError):
         return None
-    stat = file.stat()
-    return _sha256(file, stat.st_ino, stat.st_size, stat.st_ctime_ns)
 
 
 @cache

@@ -23,6 +23,8 @@ def status(
 ) -> None:
     """Show each job's state and log, or cancel a sweep."""
     with command():
+        if cancel + as_json + (job is not None) > 1:
+            raise InputError("Give only one of --log, --cancel and --json.")
         store = cache_dir if run and (run / "local.json").exists() else _store(cache_dir, config)
         if cancel:
             log.info("Cancelled the sweep into %s.", harness.cancel(run, cache_dir=store))

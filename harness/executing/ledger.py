@@ -21,7 +21,7 @@ from reports.records import Record
 
 SWEEP_FILE, LEADER_FILE, NOTE_FILE, PART_FILE = "sweep.json", "leader.json", "note.json", "part.json"
 VANISHED = (
-    "Its process ended without a word: at a time limit, for want of memory, or before it could start. "
+    "Its process was killed or crashed: at a time limit, for want of memory, or before it could start. "
     "`bench status` shows its log."
 )
 

@@ -6,6 +6,7 @@ import signal
 import socket
 from collections import Counter
 from pathlib import Path
+from textwrap import shorten
 
 from tabulate import tabulate
 
@@ -45,7 +46,14 @@ class SweepStatus(Record):
 
     def describe(self) -> str:
         lines = [
-            (number, job.title, job.state, job.slurm_id or "", job.detail[:100], job.log or "")
+            (
+                number,
+                job.title,
+                job.state,
+                job.slurm_id or "",
+                shorten(job.detail, 100, placeholder=" ..."),
+                job.log or "",
+            )
             for number, job in enumerate(self.jobs, 1)
         ]
         table = tabulate(lines, ("", "job", "state", "Slurm", "detail", "log"), disable_numparse=True)
@@ -99,7 +107,8 @@ def _ledgers(run: Path | str | None, cache_dir: Path | str | None) -> list[Ledge
     if run is not None:
         if not (ledger := of_run(run_folder(run))).began:
             raise InputError(
-                f"The store {ledger.store.root} knows of no sweep into {run}. Give its store as --cache-dir."
+                f"The store {ledger.store.root} knows of no sweep into {run}, or its logs were pruned. "
+                "Check the folder's name, or give its store as --cache-dir."
             )
         return [ledger]
     ledgers = list(Ledger.all(Store.open(cache_dir)))

@@ -102,6 +102,7 @@ def test_a_cancelled_sweep_writes_a_checkpoint_and_goes_on_from_it(small, fork, 
         time.sleep(0.02)
     assert "under way; 1 done, 1 running, 1 waiting." in bench("status").stdout
     assert not harness.prune_cache(config.cache_dir, unused_days=0).items
+    assert "only one of" in bench("status", "--cancel", "--log", 1).stderr
     assert bench("status", "--cancel").exit_code == 0
     assert ended() == 130
     assert "cancelled; 1 done, 2 stopped." in bench("status", config.run_folder).stdout
@@ -136,13 +137,16 @@ def test_a_mask_that_outlives_an_update_is_in_the_checkpoint(small, tmp_path):
         assert retrained_with_stops(node, work.store, tmp_path / str(stop), stop) == work.store.entry(node.key)["files"]
 
 
-def test_a_damaged_checkpoint_is_named_and_not_used(small, tmp_path, caplog):
+def test_a_damaged_checkpoint_is_named_and_not_used(small, bench, tmp_path, caplog):
     work = harness.plan(small(methods=["baseline"], checkpoint_seconds=0))
     [node] = work.nodes()
     with pytest.raises(Stop):
         node.train(Stopping(tmp_path, 2))
     *_, file = sorted(tmp_path.rglob("state.safetensors"))
+    assert bench("cache", "--verify", "--cache-dir", tmp_path).exit_code == 0
     file.write_bytes(file.read_bytes()[:-400] + bytes(400))
+    verified = bench("cache", "--verify", "--cache-dir", tmp_path)
+    assert (verified.exit_code, f"{file} fails its checksum" in verified.stdout) == (3, True)
     for store in (Store(tmp_path), work.store):
         node.train(store)
     assert "'checkpoint at update 2' is damaged" in caplog.text
