@@ -4,6 +4,7 @@ import logging
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -156,6 +157,7 @@ def curve_of(evaluation: Evaluation, labels: np.ndarray) -> dict[str, list[Any]]
     examples, baseline = np.arange(len(labels)), baseline_costs(setup, evaluation.inputs)
     knobs, costs = trace.settings(rule), trace.layers if evaluation.config.match == "layers" else trace.flops
 
+    @cache
     def saving(knob: float) -> float:
         return -costs[trace.exits(rule, knob), examples].sum()
 

@@ -1,7 +1,7 @@
 """What is timed: stored predictors at their operating points, the examples for them, and which run together."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ from harness.tasks.task import Inputs
 from harness.trace import Trace
 from reports.metrics import predictions
 
-SAMPLES_TRIED = 5000
+SAMPLES_TRIED, ROWS_TRIED = 5000, 2**23
+"""Large samples are all near the mean, so fewer of them are tried."""
 HEAT_BYTES = 4 * 2**30
 """The most weights held at once, the baseline's apart. Beyond it, models are timed in several heats."""
 
@@ -72,9 +73,16 @@ def representative_rows(entrants: list[Entrant], count: int) -> np.ndarray:
     costs = np.concatenate([entrant.costs for entrant in entrants])
     if count >= costs.shape[1]:
         return np.arange(costs.shape[1])
-    draw, relative = np.random.default_rng(0), costs / costs.mean(axis=1, keepdims=True)
-    samples = (draw.choice(costs.shape[1], count, replace=False) for _ in range(SAMPLES_TRIED))
-    return np.sort(min(samples, key=lambda rows: np.abs(relative[:, rows].mean(axis=1) - 1).max()))
+    samples = _samples(costs.shape[1], count)
+    errors = np.abs([cost[samples].mean(axis=1) / cost.mean() - 1 for cost in costs])
+    return np.sort(samples[errors.max(axis=0).argmin()])
+
+
+@lru_cache(maxsize=2)
+def _samples(total: int, count: int) -> np.ndarray:
+    """[samples, count]"""
+    draw, tried = np.random.default_rng(0), min(SAMPLES_TRIED, ROWS_TRIED // count + 1)
+    return np.array([draw.choice(total, count, replace=False) for _ in range(tried)])
 
 
 def heats(entrants: list[Entrant], bytes_per_weight: int) -> list[list[Entrant]]:
