@@ -44,6 +44,7 @@ def test_your_own_data(bench, models, tickets, fine_tuned, capsys):
     shutil.copytree(fine_tuned(["Refunds", "Praise"]), "my-classifier")
     tiny = models.settings() | {
         "methods": ["bert-nl", "deebert"],
+        "backbone": models.four,
         "cache_dir": "store",
         "check": {"clock_percent": 1e6},
     }

@@ -23,7 +23,7 @@ FILES = {
 
 
 @pytest.fixture(scope="module")
-def run(configure, tmp_path_factory):
+def run(configure, models, tmp_path_factory):
     """Four tasks whose test rows are their dev rows, in reverse order. MNLI lacks two test files."""
     root, demo = tmp_path_factory.mktemp("glue"), harness.load_task("demo", max_train=100).train
     texts = [f'"{text}\tthe film' for (text,) in demo.inputs.texts]
@@ -40,7 +40,9 @@ def run(configure, tmp_path_factory):
                 (root / title / f"{test}.tsv").write_text(
                     "\n".join([f"{'id' if title == 'QQP' else 'index'}\t{columns}", *lines])
                 )
-    config = configure(tasks=list(FILES), methods=["deebert"], data_dir=root, training={"epochs": 4})
+    config = configure(
+        tasks=list(FILES), methods=["deebert"], backbone=models.four, data_dir=root, training={"epochs": 4}
+    )
     harness.run(config)
     return config.out
 

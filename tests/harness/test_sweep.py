@@ -169,9 +169,10 @@ def test_regression_runs_where_a_method_has_a_form_for_it(configure, folder_of):
     assert all(-100 <= row.score <= 100 for row in rows if row.status != "declined")
 
 
-def test_mnli_has_a_row_for_each_split_and_seed(configure, folder_of):
+def test_mnli_has_a_row_for_each_split_and_seed(configure, models, folder_of):
     data = folder_of("MNLI", ["train", "dev_matched", "dev_mismatched"], "gold_label", harness.TASKS["mnli"].labels)
-    config = configure(tasks=["mnli"], data_dir=data, methods=["deebert"], speedups=[2], seeds=[0, 1], timing=True)
+    small = {"backbone": models.four, "methods": ["deebert"], "speedups": [2]}
+    config = configure(tasks=["mnli"], data_dir=data, seeds=[0, 1], timing=True, **small)
     rows = harness.run(config).rows
     assert sorted((row.method, row.split, row.seed) for row in rows if row.latency_ms) == [
         (method, split, seed)

@@ -19,6 +19,7 @@ from methods.deebert import LowEntropy
 
 QUICK = ["--seconds", "0", "--no-memory"]
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "initializer_range": 0.1}
+SMALL["num_hidden_layers"] = 8
 
 
 @pytest.fixture(autouse=True)
@@ -161,7 +162,9 @@ def test_a_model_that_fails_under_load_is_named_and_the_others_are_shown(bench, 
         return run_batch(runner, inputs, rows, policy)
 
     monkeypatch.setattr(Runner, "run_batch", short_of_memory)
-    result = bench("time", run, "--methods", "pabee,pkd", "--rate", "1e6", "--p99-ms", "1e-6", *QUICK)
+    result = bench(
+        "time", run, "--methods", "pabee,pkd", "--rate", "1e6", "--p99-ms", "1e-6", "--requests", "100", *QUICK
+    )
     assert result.exit_code == 3
     assert "PABEE at 2x (demo dev, seed 0) failed: Out of memory" in result.stdout
     assert re.search(r"BERT-PKD +3x .* overloaded +none", result.stdout)
