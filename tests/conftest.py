@@ -23,6 +23,7 @@ from typer.testing import CliRunner
 import harness
 from harness import plugins
 from harness.cli import app
+from harness.clock import race
 from harness.contract.stand_ins import StandIns
 from harness.graph import Node
 from harness.tasks import demo
@@ -30,6 +31,7 @@ from harness.tasks import demo
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # tiny models only lose by threads
+race.MATMUL_SHAPES = (32, 64), (64, 64)  # the real yardstick dwarfs tiny models
 
 
 def pytest_collection_finish():
@@ -70,7 +72,7 @@ def configure(models, tmp_path_factory):
 @pytest.fixture(scope="session")
 def sweep(configure):
     """Table 1's methods at 2x and 3x, timed."""
-    config = configure(timing=True, figures=True)
+    config = configure(timing=True)
     results = harness.run(config)
     plan = harness.plan(config)
     [entries] = plan.entries.values()

@@ -61,11 +61,12 @@ def test_the_manuals_workflow_passes_actionlint():
     assert (done.returncode, done.stdout) == (0, "")
 
 
-def test_the_users_settings_and_figures_in_a_folder_stay(sweep, configure, bench, tmp_path):
+def test_the_users_settings_and_figures_in_a_folder_stay(configure, bench, tmp_path):
+    published = Path(__file__).parents[2] / "docs/results/rte"
     (tmp_path / "figures").mkdir()
     for name in ("settings.toml", "figures/our_model_latency.pdf"):
         (tmp_path / name).write_text("# mine")
-    assert bench("report", sweep.config.out, "--methods", "pkd", "--out", ".").exit_code == 0
+    assert bench("report", published, "--methods", "pkd", "--out", ".").exit_code == 0
     assert bench("run", "--config", configure.file, "--out", ".").exit_code == 2
     assert (tmp_path / "settings.toml").read_text() == (tmp_path / "figures/our_model_latency.pdf").read_text()
-    assert (tmp_path / "figures" / "demo_dev_flops.pdf").exists()
+    assert (tmp_path / "figures" / "rte_dev_flops.pdf").exists()

@@ -58,7 +58,7 @@ def test_the_run_folder_can_be_scored_again_and_holds_no_text_or_path(sweep):
     folder = sweep.config.out
     files = {"results.json", "results.csv", "table.md", "table.tex", "timings.json", "local.json", "traces"}
     files |= {"settings.toml", "report.html"}
-    assert {path.name for path in folder.iterdir()} == files | {"figures"}
+    assert {path.name for path in folder.iterdir()} == files
     assert harness.read_results(folder) == sweep.results
     assert json.loads((folder / "local.json").read_text())["store"] == str(sweep.config.cache_dir)
     for name in files - {"local.json", "traces"}:

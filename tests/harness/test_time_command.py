@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import harness
-from harness.clock import memory, race, synthetic
+from harness.clock import memory, synthetic
 from harness.runtime import packed
 from harness.runtime.runner import Runner
 from methods.deebert import LowEntropy
@@ -20,12 +20,6 @@ from methods.deebert import LowEntropy
 QUICK = ["--seconds", "0", "--no-memory"]
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "initializer_range": 0.1}
 SMALL["num_hidden_layers"] = 8
-
-
-@pytest.fixture(autouse=True)
-def small_yardstick(monkeypatch):
-    """The real one dwarfs tiny models, and takes a quarter of a second an example where bf16 is emulated."""
-    monkeypatch.setattr(race, "MATMUL_SHAPES", ((32, 64), (64, 64)))
 
 
 @pytest.fixture

@@ -103,14 +103,21 @@ def browse(tmp_path):
         yield opened
 
 
+@pytest.fixture(scope="module")
+def drawn(configure):
+    """The folder of a run with figures."""
+    harness.run(config := configure(methods=["bert-nl", "deebert"], timing=True, figures=True))
+    return config.out
+
+
 @needs("chromium")
-def test_the_page_works_offline_and_its_settings_reproduce_the_run(sweep, browse):
-    page = browse((sweep.config.out / "report.html").read_text("utf-8"))
+def test_the_page_works_offline_and_its_settings_reproduce_the_run(drawn, browse):
+    page = browse((drawn / "report.html").read_text("utf-8"))
     assert page.locator("table").count() == 3
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
     assert page.locator(".command").inner_text().endswith("--task demo --config settings.toml")
     shown = tomllib.loads(page.locator(".settings").inner_text())
-    assert shown == tomllib.loads((sweep.config.out / "settings.toml").read_text("utf-8"))
+    assert shown == tomllib.loads((drawn / "settings.toml").read_text("utf-8"))
     assert shown["max_train"] == 256
 
 
@@ -122,8 +129,8 @@ def test_names_stay_text_in_the_page(awkward, browse):
     assert (page.locator("b").count(), page.locator("table").count()) == (0, 3)
 
 
-def test_a_run_has_every_figure_in_three_formats_one_column_wide_and_without_colour(sweep):
-    folder, kinds = sweep.config.out / "figures", ("layers", "flops", "latency", "throughput", "clock", "exits")
+def test_a_run_has_every_figure_in_three_formats_one_column_wide_and_without_colour(drawn):
+    folder, kinds = drawn / "figures", ("layers", "flops", "latency", "throughput", "clock", "exits")
     assert {file.name for file in folder.iterdir()} == {
         f"demo_dev_{k}.{form}" for k in kinds for form in ("svg", "pdf", "png")
     }
