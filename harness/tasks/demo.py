@@ -5,6 +5,7 @@ so that the words alone mislead and their order decides.
 """
 
 import random
+from functools import cache
 
 import numpy as np
 
@@ -36,6 +37,13 @@ HARD = (
 
 def generate() -> dict[str, Split]:
     """The same rows on every machine. No text occurs twice, so none is in both splits."""
+    texts, labels = zip(*_reviews(), strict=True)
+    whole = Split(Inputs([(text,) for text in texts]), np.array(labels), np.arange(len(texts)))
+    return {"train": whole.take(np.arange(TRAIN_ROWS)), "dev": whole.take(np.arange(TRAIN_ROWS, len(texts)))}
+
+
+@cache
+def _reviews() -> tuple[tuple[str, int], ...]:
     draw = random.Random(0)
     rows: dict[str, int] = {}
     while len(rows) < TRAIN_ROWS + DEV_ROWS:
@@ -46,6 +54,4 @@ def generate() -> dict[str, Split]:
             thing=draw.choice(THINGS), true=true, also=also, false=draw.choice(VERDICTS[1 - label])
         )
         rows[draw.choice(OPENINGS) + review] = label
-    texts = draw.sample(list(rows), len(rows))
-    whole = Split(Inputs([(text,) for text in texts]), np.array([rows[text] for text in texts]), np.arange(len(rows)))
-    return {"train": whole.take(np.arange(TRAIN_ROWS)), "dev": whole.take(np.arange(TRAIN_ROWS, len(rows)))}
+    return tuple(draw.sample(list(rows.items()), len(rows)))
