@@ -36,6 +36,7 @@ race.MATMUL_SHAPES = (32, 64), (64, 64)  # the real yardstick dwarfs tiny models
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks the libraries' objects, at a fifth of a second apiece
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

@@ -19,7 +19,7 @@ from methods.deebert import LowEntropy
 
 QUICK = ["--seconds", "0", "--no-memory"]
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "initializer_range": 0.1}
-SMALL["num_hidden_layers"] = 8
+SMALL |= {"num_hidden_layers": 8, "vocab_size": 500}
 
 
 @pytest.fixture

@@ -1,16 +1,22 @@
 """What must hold for every registered method."""
 
+import shutil
+from dataclasses import replace
+
 import pytest
 import torch
+import transformers
 
 import harness
 from harness import Device
 from harness.contract.checks import CHECKS
+from harness.contract.stand_ins import StandIns
 from harness.runtime import packed
 from harness.runtime.runner import Runner
 from reports.records import TABLE1
 
 METHODS = list(harness.registered_methods())
+ALBERTS = ("albert", "albert-pabee")
 POINTS = [
     (method, target)
     for method in TABLE1
@@ -24,8 +30,17 @@ def row_of(sweep, method, target):
     return next(row for row in sweep.results.rows if row.method == method and row.target in (target, 1))
 
 
+@pytest.fixture(scope="module")
+def shallower(models, tmp_path_factory):
+    """The stand-ins with a backbone of six layers, which allows both targets at half the work."""
+    folder = shutil.copytree(models.base, tmp_path_factory.mktemp("shallower") / "base")
+    transformers.AutoModel.from_pretrained(models.base, num_hidden_layers=6).save_pretrained(folder)
+    return replace(models, base=str(folder))
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_the_public_contract(sweep, method):
+def test_the_public_contract(sweep, models, shallower, monkeypatch, method):
+    monkeypatch.setattr(StandIns, "save", lambda _: models if method in (*TABLE1, *ALBERTS) else shallower)
     faults = harness.verify_method(method, cache_dir=sweep.config.cache_dir)
     assert list(faults.values()) == [""] * len(CHECKS), faults
 
