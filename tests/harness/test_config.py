@@ -98,6 +98,12 @@ def test_the_projects_own_file_names_no_preset():
     assert load_config(ROOT / "bench.toml", tasks=["demo"]).preset == "smoke"
 
 
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_projects_own_file_overrides_nothing_of_a_preset(load, preset):
+    asked = {"tasks": ["demo"], "preset": preset, "device": "cpu"}
+    assert load_config(ROOT / "bench.toml", **asked).public() == load(**asked).public()
+
+
 def test_the_manual_lists_every_key_and_option():
     running, methods = ((ROOT / "docs" / name).read_text("utf-8") for name in ("running.md", "methods.md"))
     assert [key for key in Config.model_fields if f"`{key}`" not in running] == []
