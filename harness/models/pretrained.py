@@ -14,6 +14,8 @@ from reports.errors import InputError
 # Heads that a checkpoint has and we don't load fill a page of warnings. `_weights` checks what is missing.
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+TORCHS_ATTENTION = {"attn_implementation": "sdpa", "output_attentions": False}
+"""A model's configuration could otherwise name a kernel on the Hub, which transformers would fetch and run."""
 
 
 def description(name: str, commit: str | None, fine_tuned: bool) -> Description:
@@ -50,11 +52,13 @@ def classifier(name: str, revision: str) -> Any:
 
 def new_model(config: dict[str, Any]) -> Any:
     """An encoder without pre-trained weights."""
-    return AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
+    settings = {name: value for name, value in config.items() if name != "_attn_implementation"} | TORCHS_ATTENTION
+    return AutoModel.from_config(AutoConfig.for_model(**settings), trust_remote_code=False)
 
 
 def _weights(kind: Any, name: str, revision: str, optional: str | tuple[()] = ()) -> tuple[Any, list[str]]:
-    model, report = _fetch(kind, name, revision, dtype=torch.float32, output_loading_info=True)
+    torch_alone = TORCHS_ATTENTION | {"use_kernels": False}  # which on a GPU would come from the Hub too
+    model, report = _fetch(kind, name, revision, dtype=torch.float32, output_loading_info=True, **torch_alone)
     # transformers fills in what a checkpoint lacks at random, and such a layer would be charged as a trained one.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(optional)):
         raise InputError(f"The model {name!r} lacks weights such as {missing[0]}. Check its config.json.")

@@ -48,7 +48,9 @@ def whole_model_session(model, folder):
 def field(config, device, data, backbone, tmp_path_factory):
     """Every contender, as a function from rows to logits. Tokenising is done beforehand for all."""
     inputs, ours = data.scored["matched"].inputs, backbone.load(3).eval()
-    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(config.backbone, num_labels=3).eval()
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(
+        config.backbone, num_labels=3, use_kernels=False
+    ).eval()
     theirs.classifier.load_state_dict(ours.head.linear.state_dict())
     tokenizer = transformers.AutoTokenizer.from_pretrained(config.backbone)
     columns = map(list, zip(*inputs.texts, strict=True))
