@@ -1,11 +1,13 @@
 """Where and in what precision models run."""
 
+import gc
 import logging
 import platform
 import re
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -96,6 +98,18 @@ class Device:
         return 2 * left.numel() * right.shape[1] / min(seconds)
 
 
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """No garbage collection: one pass over the libraries' objects takes longer than an example."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def has_bf16(where: torch.device) -> bool:
     """Whether the hardware multiplies in bf16. oneDNN's own test also accepts AVX-512 CPUs that only emulate it."""
     if where.type == "cuda":
@@ -116,19 +130,60 @@ def _cpu_capabilities() -> dict[str, object]:
 
 def _find(name: str) -> torch.device:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    advice = ""
-    if not count and (shutil.which("nvidia-smi") or Path("/dev/nvidia0").exists()):
-        advice = (
-            f"This machine seems to have an NVIDIA GPU that torch {torch.__version__} can't use: "
-            "install a CUDA build of torch that suits the driver."
-        )
     if name == "auto":
-        if advice:
-            log.warning("%s Running on the CPU.", advice)
-        name = "cuda" if count else "cpu"
+        return _first_usable(count)
     if name == "cpu":
         return torch.device("cpu")
-    if (cuda := re.fullmatch(r"cuda(?::(\d+))?", name)) and int(cuda[1] or 0) < count:
-        return torch.device("cuda", int(cuda[1] or 0))
-    choices = ", ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(count))])
-    raise InputError(f"No device {name!r} here. Choose from: {choices}. {advice}".strip())
+    cuda = re.fullmatch(r"cuda(?::(\d+))?", name)
+    if not cuda or int(cuda[1] or 0) >= count:
+        choices = ", ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(count))])
+        raise InputError(f"No device {name!r} here. Choose from: {choices}. {_unseen_gpu(count)}".strip())
+    where = torch.device("cuda", int(cuda[1] or 0))
+    if problem := _lacking_kernels(where):
+        raise InputError(problem)
+    return where
+
+
+def _first_usable(gpus: int) -> torch.device:
+    problem = _unseen_gpu(gpus)
+    for index in range(gpus):
+        where = torch.device("cuda", index)
+        problem = _lacking_kernels(where)
+        if not problem:
+            return where
+    if problem:
+        log.warning("Running on the CPU. %s", problem)
+    return torch.device("cpu")
+
+
+def _unseen_gpu(gpus: int) -> str:
+    if gpus or not (shutil.which("nvidia-smi") or Path("/dev/nvidia0").exists()):
+        return ""
+    return (
+        f"This machine seems to have an NVIDIA GPU that torch {torch.__version__} can't use: "
+        "install a CUDA build of torch that suits the driver."
+    )
+
+
+def _lacking_kernels(where: torch.device) -> str:
+    """What to install, if this build of torch sees the card and can't run on it."""
+    card = torch.cuda.get_device_capability(where)
+    built = torch.cuda.get_arch_list()
+    if torch.version.hip or any(_runs_on(architecture, card) for architecture in built):
+        return ""
+    release = torch.__version__.partition("+")[0]
+    build = "cu126" if card < (7, 5) else "cu130"  # CUDA 13 dropped Maxwell, Pascal and Volta
+    return (
+        f"torch {torch.__version__} has no kernels for {where}, the {torch.cuda.get_device_name(where)} "
+        f"(sm_{card[0]}{card[1]}), only for {', '.join(built)}. Install a build that has, as with: "
+        f"pip install --force-reinstall torch=={release} --index-url https://download.pytorch.org/whl/{build}"
+    )
+
+
+def _runs_on(architecture: str, card: tuple[int, int]) -> bool:
+    """Machine code (sm_80) runs on later cards of its major version, PTX (compute_80) on all, and sm_90a on one."""
+    kind, _, number = architecture.partition("_")
+    major, minor = divmod(int(number.rstrip("af")), 10)
+    if number.endswith("a"):
+        return card == (major, minor)
+    return card >= (major, minor) and (kind == "compute" or card[0] == major)

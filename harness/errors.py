@@ -23,6 +23,10 @@ class RuntimeMismatch(RuntimeError):
     """A real run of a predictor gave other answers than the trace that was scored."""
 
 
+class NotCapturable(RuntimeError):
+    """Why a model can't run as CUDA graphs. It then runs on the eager path."""
+
+
 def unknown(kind: str, value: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not one of `known`, with the nearest that is."""
     names = list(known)
@@ -41,7 +45,7 @@ def unavailable(model: str, error: Exception) -> InputError:
 
 def describe(error: BaseException) -> str:
     """An exception in one line."""
-    if isinstance(error, JobFailed):
+    if isinstance(error, JobFailed | NotCapturable):
         return str(error)
     lines = str(error).strip().splitlines()
     text = f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -15,6 +15,7 @@ from harness.device import Device
 from harness.digest import digest
 from harness.method import Job, Setup
 from harness.models.checkpoint import Checkpoint
+from harness.models.packing import fused_attention
 from harness.models.predictor import Predictor
 from harness.models.saving import save_predictor, stored_bytes
 from harness.plugins import source_digest
@@ -130,7 +131,8 @@ class Node:
                 snapshots=snapshots,
             )
             torch.manual_seed(footing.seed)
-            result = self.job.train(context)
+            with fused_attention():
+                result = self.job.train(context)
             record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity}
             record["hardware"] = " and ".join(snapshots.hardware)
             if isinstance(result, Predictor):

@@ -57,6 +57,7 @@ def clock_settings(config: Config) -> ClockSettings:
         rows=config.timed_rows,
         seconds=config.timing_seconds,
         memory=False,
+        energy=False,
         control=False,
     )
 
@@ -126,6 +127,8 @@ def clock_columns(record: TimedModel, baseline: bool) -> dict[str, Any]:
         "throughput_per_s": batched.throughput_per_s,
         "clock_noise": max(single.noise, batched.noise),
         "n_timed": len(single.ids),
+        "gpu_path": record.gpu_path,
+        "eager_reason": record.eager_reason,
         "disagreements": record.disagreements,
     }
     if baseline:

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from harness.device import Device
 from harness.models.heads import CustomHead, Head
-from harness.models.packing import fused_attention
 from harness.models.tokens import TrainingBatch
 from harness.options import Recipe
 from harness.progress import track
@@ -87,7 +86,7 @@ class Loop:
             self.order = self.rows[torch.randperm(len(self.rows))]
         chosen = self.order[step % self.per_epoch * self.recipe.batch_size :][: self.recipe.batch_size]
         labels = self.labels[chosen].to(self.device.where, non_blocking=True)
-        with self.device.autocast(), fused_attention(), _sparse_gradients(self.model):
+        with self.device.autocast(), _sparse_gradients(self.model):
             value = self.loss(TrainingBatch(self.inputs, chosen.numpy(), labels, step, self.steps))
         # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
         if value.requires_grad:

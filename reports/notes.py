@@ -2,11 +2,12 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from reports.merge import Merged
 from reports.metrics import TARGET_TOLERANCE
 from reports.records import CLOCKS, TABLE1, Row, TaskRecord
-from reports.timings import NOISY, TOLERANCE
+from reports.timings import NOISY, TOLERANCE, TimedModel
 from reports.vectors import unpack
 
 MISSED_MARK = "†"
@@ -37,6 +38,7 @@ def score_notes(merged: Merged) -> list[str]:
     notes += mark_notes(rows)
     notes += [f"{_name(merged, row)} {row.status}: {row.reason.rstrip('.')}." for row in rows if row.score is None]
     notes += width_notes([row for row in rows if row.match == "layers"])
+    notes += path_notes([(_name(merged, row), row) for row in rows if row.match in CLOCKS])
     return list(dict.fromkeys(notes + footing_notes(merged)))
 
 
@@ -56,6 +58,7 @@ def cost_notes(merged: Merged) -> list[str]:
         "in float32 unless it is int8 or sparse.",
         *_per_task(merged, {task: _clock_note(merged, task) for task in merged.tasks}),
         *(note for record in merged.tasks.values() for note in runtime_notes(record.conditions.runtime)),
+        *path_notes([(_name(merged, row), row) for row in rows]),
         *width_notes(rows),
     ]
     notes += [
@@ -92,6 +95,21 @@ def noise_note(noise: float) -> str:
 def runtime_notes(runtime: str) -> list[str]:
     skips = "The onnx runtime skips most of a model's last layer, but not of an early exit's, which favours the former."
     return [skips] if runtime == "onnx" else []
+
+
+def path_notes(named: Sequence[tuple[str, Row | TimedModel]]) -> list[str]:
+    """Which of the packed runtime's two paths was timed on a GPU."""
+    eager: dict[str, dict[str, None]] = {}
+    for name, record in named:
+        if record.gpu_path == "eager":
+            eager.setdefault(record.eager_reason.rstrip("."), {})[name] = None
+    notes = [f"Timed on the eager path, without CUDA graphs: {', '.join(who)}. {why}." for why, who in eager.items()]
+    if any(record.gpu_path == "graphs" for _, record in named):
+        notes.append(
+            f"{'The others were timed' if eager else 'Timed'} as CUDA graphs, with a round trip to the host at each "
+            "stage. They skip most of a model's last layer, but not of an early exit's, which favours the former."
+        )
+    return notes
 
 
 def clock_margin(row: Row, speedup: str) -> float:

@@ -12,6 +12,8 @@ TABLE1 = ("baseline", "bert-nl", "bert-small", "pkd", "theseus", "deebert", "pab
 """The methods of the paper's Table 1, in its order."""
 Match = Literal["layers", "flops", "latency", "throughput"]
 CLOCKS = ("latency", "throughput")
+GpuPath = Literal["graphs", "eager"]
+"""How the packed runtime ran a model on a GPU: as CUDA graphs, or by launching each kernel from Python."""
 
 
 class Record(BaseModel):
@@ -76,6 +78,9 @@ class Row(Record):
     matmul_ratios: dict[str, Ratio] = {}
     """In the baseline's row, for `latency` and `throughput`: the time of a fixed matrix product over an example's."""
     n_timed: int | None = None
+    gpu_path: GpuPath | None = None
+    """That was timed."""
+    eager_reason: str = ""
     disagreements: int | None = None
     """Examples whose prediction or exit, in a real run, was not the scored one."""
     knob_name: str | None = None

@@ -5,12 +5,16 @@ from collections.abc import Callable
 from itertools import groupby
 
 from reports.markup import ABSENT, Group, Table, figure
-from reports.notes import noise_note, runtime_notes
+from reports.notes import noise_note, path_notes, runtime_notes
 from reports.records import Ratio
 from reports.timings import CONTROL, TOLERANCE, Latency, TimedModel, Timings
 
 UNSETTLED_MARK = "?"
 LATENCY_HEADER = ["Mean", "p50", "p90", "p99"]
+ENERGY_NOTE = (
+    "Energy is the whole GPU's, from its driver's counter, with what it draws when idle and without the host's. It is "
+    "from one stretch of each model by itself, and has no interval."
+)
 TRIAL_LIMITS = 10
 """How many times the limit on p99 a trial should last, for its queue to reach a steady state."""
 
@@ -25,7 +29,7 @@ def timing_tables(timings: Timings) -> list[Table]:
             for heading, models in groupby(timed, lambda model: _heading(model, timings))
         ]
         label = "Synthetic: random weights and texts. " if timings.synthetic else ""
-        return Table(label + caption, ["Method", "Target", *header], groups, [*notes, _footing(timings)])
+        return Table(label + caption, ["Method", "Target", *header], groups, [*notes, *footing_notes(timings)])
 
     tables = [
         table(
@@ -53,6 +57,8 @@ def timing_tables(timings: Timings) -> list[Table]:
             ],
         ),
     ]
+    if any(done.joules_per_1000 for model in timed for done in model.passes):
+        tables.append(table("Energy: joules for 1,000 texts", ["Batch 1", *batched], joules, [ENERGY_NOTE]))
     if settings["rate"] or settings["p99_ms"]:
         tables.append(table(*_server_table(timings)))
     return tables
@@ -93,11 +99,12 @@ def _heading(model: TimedModel, timings: Timings) -> str:
     return course + f", heat {model.heat + 1}" * bool(model.heat)
 
 
-def _footing(timings: Timings) -> str:
+def footing_notes(timings: Timings) -> list[str]:
     versions = ", ".join(f"{name} {version}" for name, version in timings.provenance.versions.items())
     runtime, precision = timings.settings["runtime"], timings.settings["precision"]
     hardware = " with ".join(dict.fromkeys([timings.hardware, timings.host]))
-    return f"The {runtime} runtime in {precision} on {hardware}; {versions}."
+    paths = path_notes([(_name(model, timings), model) for model in timings.models])
+    return [f"The {runtime} runtime in {precision} on {hardware}; {versions}.", *paths]
 
 
 def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
@@ -126,6 +133,10 @@ def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
         for model in timed
         if model.disagreements
     ]
+
+
+def joules(model: TimedModel) -> list[str]:
+    return [figure(done.joules_per_1000) if done.joules_per_1000 else ABSENT for done in model.passes]
 
 
 def _span(counts: list[int]) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reports.records import FORMAT_VERSION, Provenance, Ratio, Record
+from reports.records import FORMAT_VERSION, GpuPath, Provenance, Ratio, Record
 
 TOLERANCE = 0.03
 """A ratio is settled when its 95% interval is this near it."""
@@ -31,6 +31,8 @@ class Pass(Record):
     throughput_per_s: float
     tokenising_ms: float
     """Per example. No other figure includes it."""
+    joules_per_1000: float | None = None
+    """The whole GPU's energy for 1,000 examples."""
     noise: float
     """The baseline's standard deviation on the same work, round to round, as a share of its mean."""
     ids: list[list[int]]
@@ -62,6 +64,8 @@ class TimedModel(Record):
     title: str
     target: float
     reason: str = ""
+    gpu_path: GpuPath | None = None
+    eager_reason: str = ""
     speedup_layers: float | None = None
     speedup_flops: float | None = None
     """Like `speedup_layers`, counted on the timed examples."""

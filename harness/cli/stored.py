@@ -42,6 +42,9 @@ def time(
     p99_ms: Annotated[float | None, option("Find the highest rate that holds this p99.", "MS", "--p99-ms")] = None,
     requests: Annotated[int | None, option("In each trial of the server. Default: 256.", "N")] = None,
     memory: Annotated[bool | None, option("Measure peak memory. Default: yes.", None, "--memory/--no-memory")] = None,
+    energy: Annotated[
+        bool | None, option("Measure a GPU's energy. Default: yes.", None, "--energy/--no-energy")
+    ] = None,
     control: Annotated[
         bool | None, option("Time the baseline against itself. Default: yes.", None, "--control/--no-control")
     ] = None,
@@ -54,7 +57,8 @@ def time(
     with command(verbose):
         settings: dict[str, Any] = {"device": device, "precision": precision, "runtime": runtime, "threads": threads}
         settings |= {"batch_sizes": listed(batch_sizes), "rows": rows, "seconds": seconds, "out": out}
-        settings |= {"rate": rate, "p99_ms": p99_ms, "requests": requests, "memory": memory, "control": control}
+        settings |= {"rate": rate, "p99_ms": p99_ms, "requests": requests}
+        settings |= {"memory": memory, "energy": energy, "control": control}
         of_run: dict[str, Any] = {"methods": methods, "tasks": task, "splits": split, "seeds": seeds}
         of_run = {name: listed(text) or () for name, text in of_run.items()}
         of_run |= {"cache_dir": cache_dir, "data_dir": data_dir}

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from harness.clock.energy import joules_per_1000
 from harness.clock.entrants import Course, Entrant, heats, representative_rows
 from harness.clock.memory import peak_memory
-from harness.clock.race import Lane, Race, matmul_lane, settle
+from harness.clock.race import Lane, Race, matmul_lane, settle, timed
 from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 from harness.clock.settings import ClockSettings
 from harness.errors import describe
 from harness.models.saving import load_predictor, stored_bytes
-from harness.runtime.runner import Answers, Runner, token_batches
+from harness.runtime.runner import Answers, Runner, level, token_batches
 from harness.tasks.task import Inputs
 from reports import samples
 from reports.timings import CONTROL, Pass, TimedModel
@@ -83,13 +84,27 @@ class Heat:
     def running(self) -> list[Contender]:
         return [] if self.contenders[0].reason else [member for member in self.contenders if not member.reason]
 
+    @property
+    def baseline(self) -> Contender:
+        """The first, unless another model leads the race against it."""
+        return next((member for member in self.running if member.entrant.method == "baseline"), self.contenders[0])
+
     def run(self) -> None:
-        if self.running:
+        """If a model gives up its graphs on the way, all starts again: no figure may mix two paths."""
+        measured_on = None
+        while self.running and (paths := self._levelled_paths()) != measured_on:
+            measured_on = paths
             self._race()
-        if self.running and (self.settings.rate or self.settings.p99_ms):
-            self._serve()
+            if self.running and (self.settings.rate or self.settings.p99_ms):
+                self._serve()
         for contender in self.contenders[1:] if self.contenders[0].reason else ():
             contender.reason = contender.reason or NO_BASELINE
+
+    def _levelled_paths(self) -> list[str | None]:
+        for member, runner in self.runners.items():
+            if member.entrant.folder == self.baseline.entrant.folder:
+                level(runner, self.runners.values())
+        return [runner.gpu_path for runner in self.runners.values()]
 
     def _answer(self, contender: Contender, rows: np.ndarray) -> Answers:
         return self.runners[contender].run_batch(self.course.inputs, rows, contender.entrant.policy)
@@ -101,9 +116,8 @@ class Heat:
 
     def _race(self) -> None:
         members, races = self.running, {}
-        baseline = next((member for member in members if member.entrant.method == "baseline"), members[0])
         for size in self.settings.batch_sizes:
-            batches = token_batches(baseline.entrant.trace.lengths, self.rows, size)
+            batches = token_batches(self.baseline.entrant.trace.lengths, self.rows, size)
             lanes = [Lane(partial(self._answer, member), batches) for member in members]
             races[size] = Race(
                 [*lanes, matmul_lane(self.device, batches)], self.device, f"{self.course.title}, batch {size}"
@@ -124,6 +138,8 @@ class Heat:
         costs = contender.entrant.trace.costs(ran.exits, ran.rows)
         layers, flops = self.contenders[0].entrant.costs[:, self.rows].sum(axis=1) / costs.sum(axis=1)
         contender.figures |= {
+            "gpu_path": self.runners[contender].gpu_path,
+            "eager_reason": self.runners[contender].eager_reason,
             "speedup_layers": layers,
             "speedup_flops": flops,
             "disagreements": max(self._confirm(contender, race.lanes[index].answers) for race in races.values()),
@@ -138,6 +154,7 @@ class Heat:
             matmul_ratio=race.speedup(lane, over=race.lanes[-1]),
             throughput_per_s=1 / lane.seconds_per_example,
             tokenising_ms=1000 * self._tokenising_seconds(contender, lane.batches) / len(self.rows),
+            joules_per_1000=joules_per_1000(self.device, lane) if self.settings.energy else None,
             noise=samples.noise(race.turn_seconds(race.lanes[0])),
             ids=[self.course.ids[batch].tolist() for batch in lane.batches],
             seconds=lane.seconds,
@@ -159,7 +176,7 @@ class Heat:
     def _served(self, contender: Contender, rows: np.ndarray) -> float:
         with contender.or_fail():
             if not contender.reason:
-                answers, seconds = self.device.timed(partial(self._answer, contender), rows)
+                answers, seconds = timed(self.device, partial(self._answer, contender), rows)
                 contender.served.append(answers)
                 return seconds
         return 0.0

@@ -18,7 +18,7 @@ from harness.models.checkpoint import Checkpoint
 from harness.models.int8 import quantise
 from harness.models.predictor import Classifier, Predictor
 from harness.runtime.choice import libraries
-from harness.runtime.runner import RUNTIME_VERSION, Runner
+from harness.runtime.runner import RUNTIME_VERSION, Runner, level
 from harness.store import Store
 from harness.tasks.task import Inputs
 from harness.trace import Trace
@@ -90,20 +90,28 @@ class Stopwatch:
 
     def _shares(self, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
         """The time under each policy, as a share of the whole backbone's."""
-        whole = self._runner(self.backbone.load(2))
+        return self._race(self._runner(self.backbone.load(2)), runner, policies, title)
+
+    def _race(self, whole: Runner, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
         batches = whole.batches(
             self.inputs, self.rows, 1 if self.config.match == "latency" else self.config.eval_batch_size
         )
         runs = [(whole, None), *((runner, policy) for policy in policies)]
         lanes = [Lane(partial(one.run_batch, self.inputs, policy=policy), batches) for one, policy in runs]
+        level(whole, [runner])
+        paths = whole.gpu_path, runner.gpu_path
         settle([race := Race(lanes, self.device, f"matching: {title}")], BUDGET_SHARE * self.config.timing_seconds)
+        if paths != (whole.gpu_path, runner.gpu_path):
+            return self._race(whole, runner, policies, title)  # the times were of two paths
         if errors := [lane.error for lane in lanes if lane.error]:
             raise errors[0]
         return [1 / race.speedup(lane).value for lane in lanes[1:]]
 
     def _stored(self, what: object, measure: Callable[[], Any]) -> Any:
         config, store = self.config, Store.open(self.config.cache_dir)
-        runtime = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
+        runtime: list[object] = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
+        if self.device.where.type == "cuda":
+            runtime.append("graphs")  # no time of the eager path holds for them
         work = [self.backbone.revision, config.max_length, self.inputs.fingerprint]
         machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]
         key = digest(["stopwatch", what, runtime, work, machine, config.timed_rows, config.timing_seconds])

@@ -27,7 +27,8 @@ SAMPLE_SECONDS = 0.002
 def peak_memory(folder: Path, texts: list[tuple[str, ...]], device: Device, runtime: Runtime) -> int:
     """Bytes that a stored predictor holds at most while `texts`, as one batch, go through all its stages.
 
-    On a CPU that is the growth of resident memory from before the model was loaded; on a GPU, torch's allocations.
+    On a CPU that is the growth of resident memory from before the model was loaded; on a GPU, torch's allocations
+    since then, as a CUDA graph takes its memory when it is captured.
     """
     request = [str(folder), texts, str(device.where), device.precision, runtime, torch.get_num_threads()]
     command = [sys.executable, "-P", "-m", __name__]
@@ -70,8 +71,6 @@ def _measure(folder: str, texts: list[list[str]], where: str, precision: str, ru
     before = psutil.Process().memory_info().rss
     runner = Runner(load_predictor(Path(folder)), device, runtime)
     gc.collect()
-    if device.where.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device.where)
     resident = peak_resident(lambda: runner.run_batch(inputs, np.arange(len(inputs)), None))
     return torch.cuda.max_memory_allocated(device.where) if device.where.type == "cuda" else resident - before
 

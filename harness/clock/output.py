@@ -28,8 +28,12 @@ def timings_of(models: list[TimedModel], settings: ClockSettings, *, synthetic: 
         threads=torch.get_num_threads(),
         settings=settings.model_dump(mode="json"),
         provenance=provenance(settings.runtime),
-        models=[model.model_copy(update={"reason": without_folders(model.reason)}) for model in models],
+        models=[_without_folders(model) for model in models],
     )
+
+
+def _without_folders(model: TimedModel) -> TimedModel:
+    return model.model_copy(update=without_folders(model.model_dump(include={"reason", "eager_reason"})))
 
 
 def time_and_write(

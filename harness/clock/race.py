@@ -1,20 +1,19 @@
 """Interleaved timing: short turns in random order, round after round, until the ratios are sure or time is up."""
 
-import gc
 import logging
 import math
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
-from harness.device import Device
+from harness.device import Device, undisturbed
 from harness.progress import track
+from harness.runtime.capture import Recorder
 from reports.records import Ratio
 from reports.samples import speedup_interval
 from reports.timings import TOLERANCE
@@ -46,6 +45,15 @@ class Lane:
     def seconds_per_example(self) -> float:
         """From the totals. A median would hide the examples that a cascade passes on."""
         return float(np.sum(self.seconds) / (len(self.seconds) * sum(map(len, self.batches))))
+
+
+def timed(device: Device, run: Callable[[np.ndarray], Any], batch: np.ndarray) -> tuple[Any, float]:
+    """A batch's answers and seconds. If a CUDA graph was captured for it, they are those of running it again."""
+    while True:
+        captures = Recorder.captures
+        answers, seconds = device.timed(run, batch)
+        if Recorder.captures == captures:
+            return answers, seconds
 
 
 def matmul_lane(device: Device, batches: list[np.ndarray]) -> Lane:
@@ -102,7 +110,7 @@ class Race:
                 for lane in self.shuffler.sample(self.running, len(self.running)):
                     try:
                         for index in turns[lane][number]:
-                            answers, taken = self.device.timed(lane.run, lane.batches[index])
+                            answers, taken = timed(self.device, lane.run, lane.batches[index])
                             lane.answers.append(answers)
                             seconds[lane].append(taken)
                     except Exception as error:  # one method's fault must not cost the others' results
@@ -133,15 +141,3 @@ def settle(races: Sequence[Race], budget_seconds: float, *, whole_budget: bool =
     for race in races:
         within = f", ratios within {race.margin:.1%}" * (race.margin > 0)
         log.info("  %s: %d rounds%s", race.title, len(race.lanes[0].seconds), within)
-
-
-@contextmanager
-def undisturbed() -> Iterator[None]:
-    """No garbage collection: one pass over the libraries' objects takes longer than an example."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

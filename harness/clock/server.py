@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from harness.clock.race import undisturbed
+from harness.device import undisturbed
 from harness.progress import track
 from reports.samples import latency
 from reports.timings import Load

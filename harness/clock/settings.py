@@ -1,6 +1,6 @@
 """What the clock is told."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Literal, Self
 
@@ -30,6 +30,8 @@ class ClockSettings(Options):
     p99_ms: PositiveFloat | None = None
     requests: Annotated[int, Field(ge=100, le=MAX_REQUESTS)] = 256
     memory: bool = True
+    energy: bool = True
+    """On a GPU whose driver counts it."""
     control: bool = True
     """Whether a second copy of the baseline runs too, as a test of the clock."""
 
@@ -38,9 +40,9 @@ class ClockSettings(Options):
     def _rising_from_one(cls, sizes: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sorted({1, *sizes}))
 
-    def resolved(self) -> Self:
-        """With this machine's choice in place of `auto`."""
-        device = device_for(self.runtime, self.device, self.precision)
+    def resolved(self, int8: Sequence[str] = ()) -> Self:
+        """With this machine's choice in place of `auto`. `int8` has the titles of the models that are in int8."""
+        device = device_for(self.runtime, self.device, self.precision, int8=int8)
         return self.model_copy(update={"device": str(device.where), "precision": device.precision})
 
     @property

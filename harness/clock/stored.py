@@ -46,18 +46,30 @@ def time_run(
         InputError: Before any timing, for a bad setting, or a run whose models, data or rules can't be had.
     """
     stored = StoredRun(run, cache_dir, data_dir)
-    clock = _settings(stored.config, {name: value for name, value in settings.items() if value is not None})
+    asked = {name: value for name, value in settings.items() if value is not None}
+    clock = ClockSettings.parse(_usual(stored.config) | asked, "setting")
     courses = list(_courses(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
+    int8 = {entrant.title for course in courses for entrant in course.entrants if entrant.trace.int8}
+    clock = clock.resolved(sorted(int8))
+    if "precision" not in asked:
+        clock = _in_the_runs_precision(clock, stored.config)
     return time_and_write(courses, clock, Path(out) if out else None, stored.folder / "timed")
 
 
-def _settings(config: Config, asked: dict[str, Any]) -> ClockSettings:
-    usual = {"runtime": config.runtime, "rows": config.timed_rows, "seconds": config.timing_seconds}
-    sizes = {"batch_sizes": (*ClockSettings().batch_sizes, config.eval_batch_size)}
-    clock = ClockSettings.parse(usual | sizes | asked, "setting").resolved()
+def _usual(config: Config) -> dict[str, Any]:
+    sizes = (*ClockSettings().batch_sizes, config.eval_batch_size)
+    return {
+        "runtime": config.runtime,
+        "rows": config.timed_rows,
+        "seconds": config.timing_seconds,
+        "batch_sizes": sizes,
+    }
+
+
+def _in_the_runs_precision(clock: ClockSettings, config: Config) -> ClockSettings:
     same_kind = clock.device.split(":")[0] == config.device.split(":")[0]
     # A run in bf16 is not repeated in emulation.
-    if "precision" not in asked and same_kind and config.precision != "bf16":
+    if same_kind and config.precision != "bf16":
         return clock.model_copy(update={"precision": config.precision})
     return clock
 

@@ -76,23 +76,28 @@ def time_synthetic(*, out: Path | str | None = None, **settings: Any) -> Timings
     if clock.rows > MAX_ROWS:
         raise InputError(f"--synthetic makes at most {MAX_ROWS:,} rows, not {clock.rows:,}. Lower --rows.")
     with tempfile.TemporaryDirectory() as scratch:
-        with clock.using_threads(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            course = _course(clock, Path(scratch))
+        course = synthetic_course(clock, Path(scratch), TARGET)
         return time_and_write([course], clock, Path(out) if out else None, Path("runs", "synthetic"), synthetic=True)
 
 
-def _course(clock: ClockSettings, scratch: Path) -> Course:
+def synthetic_course(clock: ClockSettings, scratch: Path, target: float) -> Course:
+    """The baseline and three models of that speed-up in FLOPs, checked, and stored in `scratch`."""
+    with clock.using_threads(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return _course(clock, scratch, target)
+
+
+def _course(clock: ClockSettings, scratch: Path, target: float) -> Course:
     config = BertConfig(**SHAPE)
     inputs, tokenizer = _texts(clock.rows, config.vocab_size)
     entrants: list[Entrant] = []
-    for (method, title), predictor in _predictors(config, tokenizer).items():
+    for (method, title), predictor in _predictors(config, tokenizer, target).items():
         log.info("Synthetic %s: checking %s against reference", title.lower(), clock.runtime)
         oracle = Runner(predictor, Device(clock.on.where), "reference")
         trace, policy = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace"), None
         if len(predictor.stages) > 1:
             rule = HighRank(trace)
-            policy = trace.policy(rule, trace.solve(rule, trace.flops, entrants[0].trace.flops[0], TARGET))
+            policy = trace.policy(rule, trace.solve(rule, trace.flops, entrants[0].trace.flops[0], target))
         _check(predictor, inputs, trace, policy, clock)
         (folder := scratch / method).mkdir()
         save_predictor(predictor, folder)
@@ -100,7 +105,7 @@ def _course(clock: ClockSettings, scratch: Path) -> Course:
             Entrant(
                 method=method,
                 title=title,
-                target=TARGET if entrants else 1,
+                target=target if entrants else 1,
                 folder=folder,
                 parameters=sum(weight.numel() for weight in predictor.parameters()),
                 policy=policy,
@@ -121,7 +126,7 @@ def _texts(count: int, vocabulary: int) -> tuple[Inputs, Tokenizer]:
     return Inputs(list(texts)), Tokenizer(backend.to_str(), MAX_LENGTH)
 
 
-def _predictors(config: BertConfig, tokenizer: Tokenizer) -> dict[tuple[str, str], Predictor]:
+def _predictors(config: BertConfig, tokenizer: Tokenizer, target: float) -> dict[tuple[str, str], Predictor]:
     def head() -> Head:
         return Head(new_linear(config.hidden_size, config.hidden_size), CLASSES)
 
@@ -134,7 +139,7 @@ def _predictors(config: BertConfig, tokenizer: Tokenizer) -> dict[tuple[str, str
     whole = Classifier(encoder, head())
     return {
         ("baseline", "Baseline"): Predictor([whole]),
-        ("truncated", "Truncated"): Predictor([cut(round(depth / TARGET))]),
+        ("truncated", "Truncated"): Predictor([cut(round(depth / target))]),
         ("early-exit", "Early exit"): Predictor.with_exits(encoder, [head() for _ in range(depth)]),
         ("cascade", "Cascade"): Predictor([cut(FIRST_MODEL_DEPTH), whole]),
     }

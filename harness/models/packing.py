@@ -5,26 +5,31 @@ Shapes: T tokens in all, B examples, S tokens in an example, A heads of size E, 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from harness.models.dropout import keep_mask
 from harness.models.tokens import spans
 
 
-@dataclass(frozen=True, eq=False)
 class Layout:
     """Where each example lies among packed tokens."""
 
-    lengths: np.ndarray
-    device: torch.device
+    def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
+        self._lengths, self.device = lengths, device
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self._lengths
+
+    @cached_property
+    def examples(self) -> int:
+        return len(self.lengths)
 
     def send(self, array: np.ndarray) -> Tensor:
         """To the device, without waiting for it."""
@@ -77,21 +82,29 @@ class Layout:
         lengths = self.lengths[examples]
         return Layout(lengths, self.device), self.send(spans(self.starts[examples], lengths))
 
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float) -> Tensor:
+        """By the form of attention that suits the device."""
+        if dropout and self.device.type == "cpu":
+            return attend_unfused(query, key, value, self, heads, dropout)
+        # A CPU pays for every padded place, and a GPU for every kernel launched.
+        run = attend_by_length if self.device.type == "cpu" or len(self.runs) == 1 else attend_padded
+        return run(query, key, value, self, heads, dropout)
+
 
 @contextmanager
 def fused_attention() -> Iterator[None]:
-    """Allows the kernels that take any shape. cuDNN's builds a plan for each new one, and batches rarely repeat."""
-    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+    """Around any job or batch. It keeps out cuDNN's kernel, which builds a plan for each new shape: few repeat."""
+    allowed = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
         yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(allowed)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float = 0.0) -> Tensor:
     """Attention within each example. `query` is [T, D], or [B, D] for the first tokens alone; so is the result."""
-    if dropout and layout.device.type == "cpu":
-        return attend_unfused(query, key, value, layout, heads, dropout)
-    # A CPU pays for every padded place, and a GPU for every kernel launched.
-    run = attend_by_length if layout.device.type == "cpu" or len(layout.runs) == 1 else attend_padded
-    return run(query, key, value, layout, heads, dropout)
+    return layout.attend(query, key, value, heads, dropout)
 
 
 def attend_by_length(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float) -> Tensor:

@@ -15,6 +15,7 @@ from harness.models.heads import CustomHead, Head, answer
 from harness.models.packing import Layout, attend
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
+from harness.runtime.buckets import power_of_two
 from harness.runtime.products import Linear, product
 
 PASS_TOKENS = {"cpu": 24, "cuda": 4096}
@@ -28,10 +29,6 @@ def kernel_rows(tokens: int) -> int:
     oneDNN builds a kernel for each new shape and keeps it, at 0.5 ms and 0.6 MB apiece, so shapes have to be few.
     """
     return tokens + -tokens % min(max(2 ** (tokens.bit_length() - 5), 4), 32)
-
-
-def _power_of_two(examples: int) -> int:
-    return 2 ** (examples - 1).bit_length()
 
 
 def _filled(values: Tensor, rows: int) -> Tensor:
@@ -66,7 +63,7 @@ class PackedLayer:
         rows = kernel_rows(layout.tokens)
         if first_only:
             query, hidden = query.index_select(0, layout.first), hidden.index_select(0, layout.first)
-            rows = _power_of_two(len(query))
+            rows = power_of_two(len(query))
         attended = _filled(attend(query, key, value, layout, self.heads), rows)
         hidden = self.attention_norm(self.attention_output.added_to(_filled(hidden, rows), attended))
         hidden = self.output_norm(self.contract.added_to(hidden, self.expand.activated(hidden, *self.activation)))
@@ -82,7 +79,7 @@ class PackedHead:
 
     def __call__(self, first: Tensor) -> Tensor:
         """[B, D] to [B, outputs]."""
-        pooled = self.pooler.activated(_filled(first.float(), _power_of_two(len(first))), *self.activation)
+        pooled = self.pooler.activated(_filled(first.float(), power_of_two(len(first))), *self.activation)
         return nn.functional.linear(pooled[: len(first)], self.weight, self.bias)
 
 
@@ -110,6 +107,7 @@ class PackedEncoder:
 
     def __init__(self, encoder: Encoder, device: Device) -> None:
         self.device = device
+        self.shape, self.head_size = encoder.shape, encoder.head_size
         self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
         distinct = {layer: PackedLayer(encoder, layer, device) for layer in dict.fromkeys(encoder.layers)}
         self.layers = [distinct[layer] for layer in encoder.layers]
@@ -143,8 +141,7 @@ class PackedStage:
             firsts += (hidden.index_select(0, layout.first),) if self.collects else ()
         projected: Tensor = top.project(hidden)
         put_off = not (isinstance(head, CustomHead) and head.reads == "tokens") and (
-            leaving == 1
-            or first_tokens_pay(leaving, layout.tokens, len(layout.lengths), PASS_TOKENS[layout.device.type])
+            leaving == 1 or first_tokens_pay(leaving, layout.tokens, layout.examples, PASS_TOKENS[layout.device.type])
         )
         if put_off:
             firsts += (top.finish(hidden, projected, layout, first_only=True),)

@@ -1,23 +1,31 @@
 """The exit loop: run a batch through the stages, and let each example leave where the rule says."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from harness.device import Device
+from harness.errors import NotCapturable, describe
 from harness.exits import Evidence, Policy
 from harness.models.packing import fused_attention
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 from harness.progress import track
+from harness.runtime.capture import REPLAYING
 from harness.runtime.choice import Peer, Runtime
 from harness.tasks.task import Inputs
+from reports.records import GpuPath
 
+if TYPE_CHECKING:
+    from harness.runtime.packed import PackedStage
+
+log = logging.getLogger(__name__)
 RUNTIME_VERSION = 3
 """Part of every trace's key. Raise it with any change that changes a runtime's logits or the counting of costs.
 
@@ -86,6 +94,32 @@ class Runner:
         self.continued = predictor.continued
         self.outputs = predictor.stages[0].head.linear.out_features
         self.signals = max(stage.head.signals for stage in predictor.stages)
+        self.graphed: Sequence[LoadedStage] = ()
+        self.eager_reason = ""
+        if runtime == "packed" and device.where.type == "cuda":
+            self._try_graphs(predictor)
+
+    def _try_graphs(self, predictor: Predictor) -> None:
+        from harness.runtime.probes import proven_graphs
+
+        try:
+            with REPLAYING:
+                self.graphed = proven_graphs(predictor, cast("list[PackedStage]", self.stages))
+        except Exception as error:  # whatever the driver, torch or a plugin's head raises, the eager path may work
+            log.debug("", exc_info=True)
+            self.go_eager(describe(error))
+
+    @property
+    def gpu_path(self) -> GpuPath | None:
+        """None on a CPU, and for a runtime that has no graphs."""
+        if self.graphed:
+            return "graphs"
+        return "eager" if self.eager_reason else None
+
+    def go_eager(self, reason: str) -> None:
+        """Give up the CUDA graphs for good."""
+        log.warning("A model runs on the slower eager path, without CUDA graphs: %s", reason)
+        self.graphed, self.eager_reason = (), reason
 
     def batches(self, inputs: Inputs, rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
         return token_batches(self.tokenizers[0].encode(inputs).lengths, rows, batch_size)
@@ -106,20 +140,32 @@ class Runner:
     @torch.inference_mode()
     @fused_attention()
     def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
-        last = len(self.stages) - 1
+        if graphed := self.graphed:
+            try:
+                with REPLAYING:
+                    return self._exit_loop(graphed, inputs, rows, policy)
+            except NotCapturable as error:
+                log.debug("", exc_info=True)
+                self.go_eager(str(error))
+        return self._exit_loop(self.stages, inputs, rows, policy)
+
+    def _exit_loop(
+        self, stages: Sequence[LoadedStage], inputs: Inputs, rows: np.ndarray, policy: Policy | None
+    ) -> Answers:
+        last = len(stages) - 1
         said = np.full((last + 1, len(rows), self.outputs + self.signals), np.nan)
         logits, signals = said[..., : self.outputs], said[..., self.outputs :] if self.signals else None
         exits = np.full(len(rows), last)
         lengths, hashes = self.tokenizers[0].encode(inputs).lengths[rows], inputs.hashes[rows]
         active, state = np.arange(len(rows)), None
-        for index, stage in enumerate(self.stages):
+        for index, stage in enumerate(stages):
             if state is None:
                 state = stage.begin(self.tokenizers[index].encode(inputs).take(rows[active]))
             if self.continued[index]:
                 output, state = stage.run(state, policy.leaving[index] if policy else 0)
             else:
                 output, state = stage.run(state, 1)[0], None
-            said[index, active, : output.shape[1]] = output.cpu().numpy()  # the one place where a GPU is waited for
+            said[index, active, : output.shape[1]] = output.cpu().numpy()  # a GPU is waited for once a stage
             if policy is None or index == last:
                 continue
             so_far = None if signals is None else signals[: index + 1, active]
@@ -132,3 +178,11 @@ class Runner:
             if state is not None and leaving.any():
                 state = state.keep(np.flatnonzero(~leaving))
         return Answers(rows, logits, exits, signals)
+
+
+def level(baseline: Runner, rivals: Iterable[Runner]) -> None:
+    """Whatever the methods get, the baseline gets: over an eager one, their graphs would pass for their own gain."""
+    if baseline.gpu_path == "eager":
+        for rival in rivals:
+            if rival.graphed:
+                rival.go_eager("The baseline has no graphs.")

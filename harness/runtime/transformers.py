@@ -19,7 +19,11 @@ class WholeModel:
         self.token_types = predictor.encoders[0].family.token_types
 
     def begin(self, tokens: Tokens) -> dict[str, Tensor]:
-        ids, types, mask = torch.from_numpy(tokens.padded()).to(self.where)
+        return self.arguments(torch.from_numpy(tokens.padded()))
+
+    def arguments(self, padded: Tensor) -> dict[str, Tensor]:
+        """On the device, from [3, examples, longest]."""
+        ids, types, mask = padded.to(self.where)
         return {"input_ids": ids, "attention_mask": mask} | ({"token_type_ids": types} if self.token_types else {})
 
     def run(self, state: dict[str, Tensor], leaving: float) -> tuple[Tensor, Any]:

@@ -18,6 +18,7 @@ from harness.shipping.choosing import TOO_SLOW, Decision, Judge
 from reports import metrics
 from reports.certifying import THIN, Comparison
 from reports.errors import InputError
+from reports.notes import path_notes
 from reports.recommendation import Candidate, ClassDrop, Clock, Recommendation, Speed
 from reports.records import Ratio, Row
 from reports.timings import Pass, TimedModel
@@ -40,6 +41,7 @@ class Contest:
     def __init__(self, stored: StoredRun, rows: list[Row], request: Request) -> None:
         self.config, self.request, self.split_name = stored.config, request, rows[0].split
         self.notes = [f"{row.title} evaluates itself, so it can't be timed." for row in rows if not row.exit_counts]
+        self.timed: list[TimedModel] = []
         entries = stored.entries(rows)
         # A dynamic method's targets share one model, which stands for all its knobs.
         models = {(row.method, row.model_key): row for row in reversed(rows) if row.exit_counts}
@@ -138,6 +140,7 @@ class Contest:
         records = time_course(course, clock_settings(self.config))
         if failed := [record.reason for record in records if record.method == "first" and record.reason]:
             raise RuntimeMismatch(f"{first.title} failed on the clock. {failed[0]}")
+        self.timed += records
         return [record for record in records if record.method != "first"]
 
     def _speeds(self, chosen: Option) -> dict[Clock, Speed]:
@@ -215,6 +218,7 @@ class Contest:
             f"Timed on {self.footing.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
             f"{config.runtime} in {config.precision}; plain transformers is that same baseline in fp32, on batches "
             "sorted by length.",
+            *path_notes([(record.title, record) for record in self.timed]),
         ]
 
 

@@ -78,7 +78,10 @@ def write_export(
 ) -> Manifest:
     """An earlier export's own files are replaced, once the new ones are whole. Other files stay."""
     predictor, setup = load_predictor(entrant.folder), entry.footing.setup
-    plain, runtime = is_plain(predictor), entrant.runtime if entrant.runtime != "transformers" else None
+    plain, runtime = (
+        is_plain(predictor),
+        entrant.runtime if entrant.runtime not in ("transformers", "compiled") else None,
+    )
     signals = max(stage.head.signals for stage in predictor.stages)
     rule = (
         rule_record(entry.node, entrant.policy, config, signals)

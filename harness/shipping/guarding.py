@@ -75,10 +75,12 @@ def evaluate_model(
         rows=asked.timed_rows,
         seconds=asked.timing_seconds,
         memory=False,
+        energy=False,
         control=False,
     )
     tokenizer = model.predictor.encoders[-1].tokenizer
-    identity = [model.revision, tokenizer.fingerprint, split.fingerprint, outputs, spec.metric, clock.model_dump()]
+    measured = clock.model_dump(exclude={"energy"})
+    identity = [model.revision, tokenizer.fingerprint, split.fingerprint, outputs, spec.metric, measured]
     folder = _folder(out, f"eval-{own_name(str(eval))}-{digest(identity)[:6]}")
     config = {"model": model.name, **asked.model_dump(), **spec.model_dump(mode="json", exclude_defaults=True)}
     config |= {"eval": str(eval), "device": clock.device, "precision": clock.precision, "runtime": clock.runtime}

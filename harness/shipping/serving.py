@@ -120,7 +120,6 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
     manifest = read_manifest(folder) if (folder / MANIFEST_FILE).exists() else None
     if manifest and asked.max_length not in (None, manifest.max_length):
         raise InputError(f"This export was measured at {manifest.max_length} tokens. Leave out --max-length.")
-    runtime, device = _where(asked, manifest)
     if manifest and manifest.layout == "stages":
         registered_methods(plugins)  # and with them their own heads
         predictor, labels, revision = _stages(folder, manifest), manifest.labels, folder_revision(folder)
@@ -128,6 +127,7 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
         found = Checkpoint.find(str(folder if folder.is_dir() else model), asked.max_length, fine_tuned=True)
         predictor, revision = Predictor([found.load_fine_tuned()]), found.revision
         labels = found.outputs if len(found.outputs) > 1 else ()
+    runtime, device = _where(asked, manifest, predictor.int8)
     return Model(
         name=str(model),
         revision=revision,
@@ -150,14 +150,15 @@ def _stages(folder: Path, manifest: Manifest) -> Predictor:
         raise InputError(f"The export {folder} is damaged ({describe(error)}). Copy or export it again.") from error
 
 
-def _where(asked: ServingSettings, manifest: Manifest | None) -> tuple[Runtime, Device]:
+def _where(asked: ServingSettings, manifest: Manifest | None, int8: bool) -> tuple[Runtime, Device]:
     """As it was exported, as far as this machine and the settings allow."""
-    where = Device.choose(asked.device, "fp32").where
     exported = runtime, precision = (manifest.runtime, manifest.precision) if manifest else ("packed", "fp32")
-    if runtime == "onnx" and not (has_onnx() and where.type == "cpu" and asked.precision in (None, "fp32")):
+    suits_onnx = has_onnx() and asked.device in ("auto", "cpu") and asked.precision in (None, "fp32")
+    if runtime == "onnx" and not suits_onnx:
         runtime = "packed"
-    native = {"fp32": True, "bf16": has_bf16(where), "fp16": where.type == "cuda"}[precision]
     runtime = asked.runtime or runtime
+    where = device_for(runtime, asked.device, "fp32", int8=[manifest.title] if manifest and int8 else []).where
+    native = {"fp32": True, "bf16": has_bf16(where), "fp16": where.type == "cuda"}[precision]
     device = device_for(runtime, str(where), asked.precision or (precision if native and runtime != "onnx" else "fp32"))
     if manifest and (runtime, device.precision) != exported:
         log.warning("This model was measured on %s in %s. It runs on %s in %s.", *exported, runtime, device.precision)

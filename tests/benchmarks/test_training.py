@@ -8,6 +8,7 @@ import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from harness import task_loss
+from harness.models.packing import fused_attention
 from harness.training import Loop
 
 GROUPED_BATCHES = 50
@@ -22,7 +23,8 @@ class TakeTurns(transformers.TrainerCallback):
 
     def on_step_end(self, args, state, control, **others):
         paused = self.device.clock()
-        self.loop.update(max(state.global_step - 2, 0))
+        with fused_attention():
+            self.loop.update(max(state.global_step - 2, 0))
         before, self.resumed = self.resumed, self.device.clock()
         if before is not None:
             self.theirs += paused - before
@@ -62,7 +64,9 @@ def contest(benchmark, config, device, data, backbone, figure, tmp_path):
             report_to=[],
         )
         trainer = transformers.Trainer(
-            transformers.AutoModelForSequenceClassification.from_pretrained(config.backbone, num_labels=3),
+            transformers.AutoModelForSequenceClassification.from_pretrained(
+                config.backbone, num_labels=3, use_kernels=False
+            ),
             arguments,
             train_dataset=datasets.Dataset.from_dict({**tokens, "labels": split.labels.tolist()}),
             processing_class=tokenizer,
