@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test simulate test-real test-wheel gate gate-baseline benchmark lint install
+.PHONY: demo test simulate test-real test-wheel gate gate-baseline benchmark gpu-check lint install
 
 demo: install
 	$(BIN)/bench run --methods table1 --task demo
@@ -31,6 +31,10 @@ gate-baseline: install
 
 benchmark: install
 	$(BIN)/pytest --confcutdir tests/benchmarks tests/benchmarks
+
+# It installs nothing, as a GPU's machine may have no network, and a torch of its own.
+gpu-check:
+	@$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) tests/gpu/check.py
 
 lint: install
 	$(BIN)/ruff check .

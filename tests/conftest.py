@@ -40,8 +40,6 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
     if item.get_closest_marker("glue") and not GLUE_DIR.is_dir():
         pytest.skip("BENCH_DATA_DIR names no folder")
 

@@ -3,7 +3,6 @@
 import subprocess
 
 import pytest
-import torch
 
 import harness
 from harness.executing import slurm as submitting
@@ -154,10 +153,3 @@ def test_bad_ways_to_share_work_are_refused(small, settings, message):
 def test_how_work_is_shared_does_not_change_the_run_folder(small):
     ways = {}, {"device": "cpu,cpu"}, {"executor": "slurm", "slurm": {"minutes": 9}, "checkpoint_seconds": 1}
     assert len({small(**way).model_copy(update={"out": None}).run_folder for way in ways}) == 1
-
-
-@pytest.mark.gpu
-def test_gpu_workers_train_and_time_every_seed(small):
-    devices = ",".join(f"cuda:{index % torch.cuda.device_count()}" for index in range(2))
-    rows = harness.run(small(device=devices, seeds=[0, 1], timing=True)).rows
-    assert len(rows) == 4 and all(row.status == "ok" and row.speedup_latency for row in rows)

@@ -9,12 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
 
 import harness
 from harness.contract.stopping import Stop, Stopping, retrained_with_stops
 from harness.device import Device
-from harness.models.saving import load_predictor
 from harness.store import Store
 from harness.training import Loop
 from reports.page import settings_text
@@ -152,15 +150,3 @@ def test_a_damaged_checkpoint_is_named_and_not_used(small, bench, tmp_path, capl
     assert "'checkpoint at update 2' is damaged" in caplog.text
     assert Store(tmp_path).entry(node.key)["files"] == work.store.entry(node.key)["files"]
     assert not list(tmp_path.rglob("state.safetensors"))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_a_gpu_resumes_with_its_dropout_draws_and_its_optimiser(small, tmp_path, precision):
-    work = harness.plan(small(methods=["baseline"], device="cuda", precision=precision))
-    [node] = work.nodes()
-    node.train(work.store)
-    retrained_with_stops(node, work.store, tmp_path)
-    whole, resumed = (load_predictor(store.folder(node.key)) for store in (work.store, Store(tmp_path)))
-    gaps = [(a - b).abs().flatten() for a, b in zip(whole.parameters(), resumed.parameters(), strict=True)]
-    assert torch.cat(gaps).mean() < 1e-5  # an update moves a weight by up to 1e-3

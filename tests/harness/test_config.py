@@ -126,15 +126,6 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch, caplog):
     assert "CUDA build of torch" in caplog.text
 
 
-def test_auto_takes_cuda_and_its_clock_waits_for_the_device(monkeypatch):
-    waits = []
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "synchronize", waits.append)
-    Device.choose(precision="fp16").clock()
-    assert waits == [torch.device("cuda", 0)]
-
-
 def test_tasks_on_own_data(load, tmp_path):
     file = "[data.Tickets]\ntrain = 'a.csv'\nlabel = 'queue'\n[task_options.tickets.pkd]\nbeta = 3"
     config = load(file, tasks=None, metric="Macro_F1")

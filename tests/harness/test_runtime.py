@@ -1,4 +1,3 @@
-import warnings
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -108,27 +107,3 @@ def test_a_stage_reads_nothing_back_from_its_device(early_exit, monkeypatch, lea
         first, state = replace(stage, head=torch.nn.Identity()).run(state, leaving)  # meta has no autocast
         assert (first.shape, first.dtype) == ((examples, 32), torch.float16)
         state = state.keep(np.arange(1, examples))
-
-
-@pytest.mark.gpu
-def test_the_host_waits_for_a_gpu_once_a_stage(early_exit):
-    evaluation, _, policy = early_exit
-    runner, rows = Runner(evaluation.predictor(), Device.choose("cuda")), np.arange(32)
-    runner.run_batch(evaluation.inputs, rows, policy)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            answers = runner.run_batch(evaluation.inputs, rows, policy)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    waits = sum("called a synchronizing" in str(warning.message) for warning in caught)
-    assert waits == answers.exits.max() + 1
-
-
-@pytest.mark.gpu
-def test_a_gpus_time_includes_the_work_that_it_has_only_queued():
-    device, finished = Device.choose("cuda"), torch.cuda.Event()
-    _, seconds = device.timed(lambda cycles: (torch.cuda._sleep(cycles), finished.record()), 10**8)
-    assert finished.query()
-    assert seconds > 0.01  # 10^8 cycles, at under 10 GHz

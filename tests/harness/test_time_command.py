@@ -60,7 +60,6 @@ def test_a_run_is_timed_again_without_training_and_stays_as_it_was(sweep, bench,
     [
         {"runtime": "onnx", "device": "cpu", "threads": 2},
         {"precision": "bf16", "device": "cpu"},
-        *(pytest.param({"device": "cuda", "precision": name}, marks=pytest.mark.gpu) for name in ("fp32", "fp16")),
     ],
 )
 def test_a_run_is_timed_on_another_runtime_precision_or_device(run, settings):
@@ -181,10 +180,6 @@ def test_peak_memory_is_measured_for_each_model(run):
         "--device cpu --precision fp32",
         "--device cpu --precision bf16",
         "--device cpu --runtime onnx",
-        *(
-            pytest.param(f"--device cuda --precision {name} --memory", marks=pytest.mark.gpu)
-            for name in ("bf16", "fp16")
-        ),
     ],
 )
 def test_synthetic_gives_four_speedups_of_three_kinds_of_model(bench, monkeypatch, words):

@@ -87,11 +87,7 @@ def test_the_order_of_the_methods_changes_no_answer(sweep, configure, tmp_path):
     assert not any(row.collapsed for row in sweep.results.rows)
 
 
-@pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "bf16"), *(pytest.param("cuda", name, marks=pytest.mark.gpu) for name in ("fp32", "bf16", "fp16"))],
-)
-def test_every_method_trains_and_runs_in_other_precisions(configure, device, precision):
+def test_every_method_trains_and_runs_in_bf16(configure):
     sizes = {"max_train": 16, "max_eval": 8, "timed_rows": 8, "speedups": [2]}
-    config = configure(methods=["all"], device=device, precision=precision, **sizes)
+    config = configure(methods=["all"], precision="bf16", **sizes)
     assert [(row.method, row.reason) for row in harness.run(config).failed] == []
