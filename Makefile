@@ -34,7 +34,7 @@ benchmark: install
 
 # It installs nothing, as a GPU's machine may have no network, and a torch of its own.
 gpu-check:
-	@$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) tests/gpu/check.py
+	@$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) tests/gpu/check.py $(ONLY)
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -32,7 +33,10 @@ def peak_memory(folder: Path, texts: list[tuple[str, ...]], device: Device, runt
     """
     request = [str(folder), texts, str(device.where), device.precision, runtime, torch.get_num_threads()]
     command = [sys.executable, "-P", "-m", __name__]
-    done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, check=False)
+    environment = os.environ | {"CUBLAS_WORKSPACE_CONFIG": ":16:8"}  # its usual 32 MiB a stream are no model's
+    done = subprocess.run(
+        command, input=json.dumps(request), env=environment, capture_output=True, text=True, check=False
+    )
     if done.returncode:
         last_words = "".join(done.stderr.strip().splitlines()[-1:])
         raise ChildProcessError(f"The process that measures it ended with code {done.returncode}. {last_words}")

@@ -49,11 +49,12 @@ class Lane:
 
 def timed(device: Device, run: Callable[[np.ndarray], Any], batch: np.ndarray) -> tuple[Any, float]:
     """A batch's answers and seconds. If a CUDA graph was captured for it, they are those of running it again."""
-    while True:
-        captures = Recorder.captures
-        answers, seconds = device.timed(run, batch)
-        if Recorder.captures == captures:
-            return answers, seconds
+    captures = Recorder.captures
+    answers, seconds = device.timed(run, batch)
+    if Recorder.captures == captures:
+        return answers, seconds
+    run(batch)  # a graph's first launch also sends it to the card
+    return timed(device, run, batch)
 
 
 def matmul_lane(device: Device, batches: list[np.ndarray]) -> Lane:

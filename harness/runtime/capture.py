@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import ClassVar
 
@@ -53,9 +53,16 @@ class Recorder:
 recorder = cache(Recorder)
 
 
+def recover(where: torch.device) -> None:
+    """A spoilt capture leaves torch's pool and generator in it. So take a new pool, whose first capture ends that."""
+    recorder.cache_clear()
+    with suppress(Exception):  # of whatever kind the first failure was, which the caller reports
+        recorder(where)
+
+
 @contextmanager
 def refusing_waits() -> Iterator[None]:
-    """Makes any read from a GPU an error. In a capture it is one too, but leaves torch's generator unusable."""
+    """Makes any read from a GPU an error. In a capture it is one too, but a vague one that spoils the capture."""
     usual = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")

@@ -19,7 +19,7 @@ from harness.models.heads import CustomHead
 from harness.models.packing import Layout
 from harness.models.tokens import Tokens
 from harness.runtime.buckets import Bucket, BucketLayout, Indices
-from harness.runtime.capture import recorder, refusing_waits
+from harness.runtime.capture import recorder, recover, refusing_waits
 from harness.runtime.packed import PackedEncoder, PackedStage, PackedState
 
 
@@ -97,7 +97,7 @@ class GraphedStage:
         try:
             self.graphs[bucket] = recorder(self.buffers.where).capture(work)
         except Exception as error:
-            recorder.cache_clear()  # torch may go on taking its pool to be in a capture
+            recover(self.buffers.where)
             raise NotCapturable(f"Its capture failed: {describe(error)}") from error
         return output
 

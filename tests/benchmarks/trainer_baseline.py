@@ -30,7 +30,7 @@ def main(task, file=None):
 
     transformers.set_seed(seed)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        config.backbone, num_labels=data.task.outputs
+        config.backbone, num_labels=data.task.outputs, use_kernels=False
     )
     with tempfile.TemporaryDirectory() as scratch:
         arguments = transformers.TrainingArguments(

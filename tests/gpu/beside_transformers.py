@@ -10,8 +10,10 @@ from reports.markup import Group, Table, figure, written
 from reports.timing_tables import ENERGY_NOTE, footing_notes, joules
 
 TARGET = 3
-CLOCK = {"device": "cuda", "batch_sizes": (32, 128), "rows": 1024, "seconds": 60, "memory": False}
+CLOCK = {"device": "cuda", "batch_sizes": (32, 128), "rows": 1024, "seconds": 180, "memory": False}
+"""The seconds include torch.compile's own."""
 PEERS = {"transformers": "transformers, eager", "compiled": "transformers, torch.compile"}
+VERDICTS = {True: "passed", False: "FAILED", None: "were not run"}
 
 
 def timings(scratch):
@@ -28,7 +30,7 @@ def markdown(timed, tests_passed):
     header = ["Model", "FLOPs", "Batch 1, ms", *(f"Batch {size}, texts/s" for size in sizes[1:])]
     header.append(f"Joules for 1,000 texts, at {' / '.join(map(str, sizes))}")
     notes = [
-        f"The GPU tests {'passed' if tests_passed else 'FAILED'}.",
+        f"The GPU tests {VERDICTS[tests_passed]}.",
         *(f"{model.title} failed: {model.reason}" for model in timed.failed),
         *(_lead(model) for model in models if model.method in PEERS),
         f"In brackets, the speed-up over the baseline with its 95% interval, on {timed.settings['rows']:,} texts "

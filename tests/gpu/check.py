@@ -1,8 +1,10 @@
 """`make gpu-check`: the tests marked `gpu`, and then one Markdown table of times. All else goes to standard error.
 
-It exits with 1 if a test fails or a model can't be timed as CUDA graphs, and with 2 without a GPU.
+The argument `tests` or `times` runs that half alone. It exits with 1 if a test fails or a model can't be timed
+as CUDA graphs, and with 2 without a GPU.
 """
 
+import argparse
 import logging
 import os
 import subprocess
@@ -14,6 +16,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+SELDOM_THERE = ("hypothesis", "platformdirs", "pydantic", "pynvml", "pytest", "tabulate", "tomli_w", "transformers")
+"""What it needs and an image with torch may lack."""
 
 
 def lacking():
@@ -21,7 +25,10 @@ def lacking():
         return f"No GPU can be used: {sys.executable} has no torch. Run `make install`, or give PYTHON=."
     import torch
 
-    return "" if torch.cuda.is_available() else f"No GPU: torch {torch.__version__} finds no CUDA device."
+    if not torch.cuda.is_available():
+        return f"No GPU: torch {torch.__version__} finds no CUDA device."
+    missing = ", ".join(name for name in SELDOM_THERE if not find_spec(name))
+    return missing and f"{sys.executable} lacks {missing}. Install them, or run `make install`."
 
 
 def as_if_installed(folder):
@@ -33,22 +40,34 @@ def as_if_installed(folder):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*first, os.environ.get("PYTHONPATH")]))
 
 
+def tests_pass():
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:benchmark", "-m", "gpu", "tests/gpu"]
+    return subprocess.run(command, stdout=sys.stderr, check=False).returncode == 0
+
+
+def all_are_timed(scratch, tests_passed):
+    from beside_transformers import markdown, timings
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("harness").setLevel(logging.INFO)
+    timed = timings(scratch)
+    print(markdown(timed, tests_passed), end="")
+    return not any(model.reason or model.gpu_path == "eager" for model in timed.models)
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", choices=["tests", "times"])
+    only = parser.parse_args().only
     if reason := lacking():
         print(reason, file=sys.stderr)
         return 2
     os.environ["HF_HUB_OFFLINE"] = "1"
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("harness").setLevel(logging.INFO)
     with tempfile.TemporaryDirectory() as scratch, chdir(ROOT):
         as_if_installed(scratch)
-        tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:benchmark", "-m", "gpu", "tests/gpu"]
-        passed = subprocess.run(tests, stdout=sys.stderr, check=False).returncode == 0
-        from beside_transformers import markdown, timings
-
-        timed = timings(Path(scratch))
-    print(markdown(timed, passed), end="")
-    return int(not passed or any(model.reason or model.gpu_path == "eager" for model in timed.models))
+        passed = None if only == "times" else tests_pass()
+        timed = only == "tests" or all_are_timed(Path(scratch), passed)
+    return 0 if timed and passed is not False else 1
 
 
 if __name__ == "__main__":

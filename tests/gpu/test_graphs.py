@@ -172,7 +172,6 @@ def test_a_plugins_head_runs_as_a_graph_unless_it_needs_the_host(cuda, exits, he
     assert runner.gpu_path == ("eager" if reason else "graphs")
     assert reason in runner.eager_reason
     assert_answers_as_reference(runner, predictor, exits, "fp16")
-    assert nn.functional.dropout(torch.ones(999, device=device.where)).count_nonzero() < 999, "a later training draws"
 
 
 def bake_a_length(monkeypatch):
@@ -268,3 +267,14 @@ def test_no_other_thread_can_fill_the_buffers_during_a_batch(cuda, exits, monkey
     monkeypatch.setattr(Indices, "fill", lambda *given: held.append(REPLAYING.locked()) or fill(*given))
     runner.run_batch(exits.inputs, np.arange(32), exits.policy)
     assert (held, REPLAYING.locked()) == ([True] * 4, False)
+
+
+@pytest.mark.gpu
+def test_a_spoilt_capture_harms_no_later_training_or_model(cuda, exits, monkeypatch):
+    """It comes last, so that on a real GPU its own failure takes no other test along."""
+    device = cuda("fp32")
+    with monkeypatch.context() as faulty:
+        read_on_the_host(faulty)
+        assert Runner(exits.predictor(), device).gpu_path == "eager"
+    assert nn.functional.dropout(torch.ones(999, device=device.where)).count_nonzero() < 999
+    assert Runner(exits.predictor(), device).gpu_path == "graphs"
