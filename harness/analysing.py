@@ -12,13 +12,14 @@ from harness.executing.leading import execute, jobs_of, leading
 from harness.executing.ledger import Ledger
 from harness.planning import Entry, Plan, entry_of, plan
 from harness.provenance import publishable, results_of
+from harness.replacing import check_files, columns_to_draw
 from harness.scoring import Point, score_entry
 from harness.sweep import prepare
 from reports import metrics
 from reports.analyses import auroc, calibration_error, difficulty_inversion_score
 from reports.analysis_records import FAMILIES, WITH_MARGIN, WITHOUT_MARGIN, Analysis, Probe
 from reports.errors import DiskFull, InputError
-from reports.folder import check_settings_file, write_analysis
+from reports.folder import ANALYSIS_FIGURES, ANALYSIS_FILES, figure_files, write_analysis
 from reports.published import FIGURE2_DEPTHS
 from reports.records import Row
 from reports.vectors import pack
@@ -44,7 +45,7 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
         InputError: Before any training, for a regression task, a depth that the backbone lacks, or as `run` does.
     """
     config.require_counted_match("analyze")
-    check_settings_file(folder := Path(out or analysis_folder(config)))
+    folder = Path(out or analysis_folder(config))
     config = config.in_one_process("analyze").model_copy(update={"out": config.run_folder})
     config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})
     work = plan(config)
@@ -62,6 +63,7 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
         probes += [(family, 0, entry, 0) for entry in entries if entry.target == config.speedups[0]]
     extra = [*(entry for _, _, entry, _ in probes), *ablated]
     whole = replace(work, entries={f: es + [e for e in extra if e.footing is f] for f, es in work.entries.items()})
+    check_files(whole, folder, [*ANALYSIS_FILES, *figure_files(columns_to_draw(work), ANALYSIS_FIGURES)])
     prepare(whole, folder)
     trainings = [job for job in jobs_of(whole) if job.kind == "train"]
     with leading(ledger := Ledger.of(work.store, folder)):

@@ -1,5 +1,6 @@
 """`bench cache`: what the store holds, and making room in it."""
 
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ from reports.folder import read_results, run_folder
 from reports.records import CLOCKS, Record
 
 DAY_SECONDS = 86_400
+KEY = re.compile("[0-9a-f]{24}")
+"""The store may lie among the user's own folders, so only one that is named as a key is taken for the store's."""
 KINDS = {"parameters": "model", "identity": "tensors", "model": "trace", "value": "measurement", "score": "trial"}
 """By the first of these fields that an entry has."""
 
@@ -111,16 +114,15 @@ def _needed(store: Store, runs: Sequence[Path | str]) -> set[str]:
 
 def _items(store: Store, verify: bool) -> Iterator[Item]:
     found = [("logs", ledger.folder, f"the sweep into {ledger.sweep.out}", "") for ledger in Ledger.all(store)]
-    for key in store:
+    for key in filter(KEY.fullmatch, store):
         entry = store.entry(key)
         kind = next((kind for field, kind in KINDS.items() if field in entry), "unknown")
         damage = store.damage(key) if verify or not entry else ""
         found.append((kind, store.folder(key), entry.get("title", ""), damage))
-    if (store.root / "entries").is_dir():  # other folders than a store's are never touched
-        for job in map(Store, store.unfinished("").root.glob("*")):
-            damage = " ".join(filter(None, map(job.damage, job))) if verify else ""
-            found.append(("checkpoint", job.root, "an unfinished training", damage))
-        found += [("draft", at, "an entry in the making", "") for at in store.draft("").glob("*")]
+    for job in map(Store, _keyed(store.unfinished("").root)):
+        damage = " ".join(filter(None, map(job.damage, job))) if verify else ""
+        found.append(("checkpoint", job.root, "an unfinished training", damage))
+    found += [("draft", at, "an entry in the making", "") for at in _keyed(store.draft(""))]
     for kind, folder, title, damage in found:
         with suppress(FileNotFoundError):  # a run may remove it meanwhile
             stats = [path.stat() for path in (folder, *folder.rglob("*")) if not path.is_symlink()]
@@ -133,6 +135,13 @@ def _items(store: Store, verify: bool) -> Iterator[Item]:
                 unused_days=max(time.time() - max(stat.st_mtime for stat in stats), 0) / DAY_SECONDS,
                 damage=damage,
             )
+
+
+def _keyed(folder: Path) -> list[Path]:
+    """The store's own folders within one of its parts."""
+    if not (folder.parent / "entries").is_dir():  # it is no store
+        return []
+    return [path for path in folder.glob("*") if KEY.fullmatch(path.name)]
 
 
 def _inventory(store: Store, items: list[Item]) -> Inventory:

@@ -1,11 +1,15 @@
 """Whether a plan's run folder may be written without being asked."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from harness.planning import Plan
+from harness.config import Config
+from harness.planning import Plan, checkpoints_of
 from harness.provenance import without_folders
+from harness.scoring import empty_row
 from reports.errors import InputError
-from reports.folder import HOW_TO_REPLACE, check_replaceable, read_results
+from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, figure_files, read_results
+from reports.owning import check_own
 from reports.records import Local
 
 
@@ -13,6 +17,32 @@ def local_of(work: Plan) -> Local:
     config = work.config
     data_dir = config.data_dir and config.data_dir.resolve()
     return Local(store=work.store.root.resolve(), data_dir=data_dir, working_folder=Path.cwd(), config=config.public())
+
+
+def inputs_of(config: Config) -> list[str]:
+    """The files that a run reads."""
+    data = (source for spec in config.data.values() for source in (spec.train, spec.eval))
+    return [*data, *config.plugins]
+
+
+def check_files(work: Plan, folder: Path, names: Iterable[str]) -> None:
+    """Fail if one of these files is the user's own or is read by the plan. `--overwrite` doesn't change that."""
+    models = (model.name for model in checkpoints_of(work.nodes()))
+    check_own((folder / name for name in names), [*inputs_of(work.config), *models])
+
+
+def columns_to_draw(work: Plan) -> list[tuple[str, str]]:
+    """Tasks and their splits."""
+    if not work.config.figures:
+        return []
+    return [(footing.data.task.name, split) for footing in work.entries for split in footing.data.scored]
+
+
+def check_run_files(work: Plan) -> None:
+    entries = (entry for entries in work.entries.values() for entry in entries)
+    rows = (empty_row(entry, split, work.config) for entry in entries for split in entry.footing.data.scored)
+    names = [*RUN_FILES, "local.json", *figure_files(columns_to_draw(work)), *(row.trace_file for row in rows)]
+    check_files(work, work.config.run_folder, names)
 
 
 def check_same_run(work: Plan) -> None:

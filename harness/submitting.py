@@ -1,5 +1,6 @@
 """`bench submit`: one method's predictions on GLUE's test splits, as the zip that the server takes."""
 
+import io
 import logging
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,8 @@ from harness.reopening import StoredRun, narrowed
 from harness.tasks import glue
 from reports import metrics
 from reports.errors import InputError
-from reports.folder import SUBMISSIONS, check_writable, run_folder, write_submission, writing
+from reports.folder import SUBMISSIONS, check_writable, run_folder, write_submission
+from reports.owning import check_own
 from reports.records import Row
 from reports.submissions import TEST_ROWS, Submission, SubmittedFile
 
@@ -47,7 +49,12 @@ def submit(
     """
     stored = [StoredRun(run, cache_dir, data_dir) for run in runs]
     chosen = _chosen(stored, method.lower(), target, seed)
-    check_writable(folder := run_folder(runs[0]) / SUBMISSIONS, "run folder")
+    first = chosen[0][1].model_dump(include={"method", "title", "kind", "target", "seed"})
+    submission = Submission(**first, files={}, missing={}, placeholders=placeholders)
+    folder = run_folder(runs[0]) / SUBMISSIONS
+    file = folder / f"{submission.stem}.zip"
+    check_own([file, file.with_suffix(".json")], flag="run folder")
+    check_writable(folder, "run folder")
     answers, files, unread = {}, {}, {}
     for run, row in chosen:
         for name, made in _predict(run, row):
@@ -59,16 +66,19 @@ def submit(
         raise InputError(f"No test split could be read. {next(iter(unread.values()))}")
     why = without_folders(unread) | {"WNLI": "accelbench has no such task."}
     missing = {name: why.get(name, "These runs have no model for it.") for name in TEST_ROWS if name not in files}
-    first = chosen[0][1].model_dump(include={"method", "title", "kind", "target", "seed"})
-    submission = Submission(**first, files=files, missing=missing, placeholders=placeholders)
+    submission = submission.model_copy(update={"files": files, "missing": missing})
     answers |= {name: [PLACEHOLDERS[name]] * TEST_ROWS[name] for name in missing if placeholders}
-    file = folder / f"{submission.stem}.zip"
-    with writing(file) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    write_submission(folder, submission, _zipped(answers))
+    return file, submission
+
+
+def _zipped(answers: dict[str, list[str]]) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, said in answers.items():
             lines = (f"{index}\t{answer}\n" for index, answer in enumerate(said))
             archive.writestr(f"{name}.tsv", "index\tprediction\n" + "".join(lines))
-    write_submission(folder, submission)
-    return file, submission
+    return content.getvalue()
 
 
 def _chosen(runs: list[StoredRun], method: str, target: float | None, seed: int | None) -> list[tuple[StoredRun, Row]]:

@@ -14,18 +14,10 @@ from harness.executing.settings import require_slurm
 from harness.measuring import Part
 from harness.planning import Plan, plan
 from harness.provenance import results_of
-from harness.replacing import check_same_run, local_of
+from harness.replacing import check_run_files, check_same_run, local_of
 from harness.scoring import empty_row, without_result
 from reports.errors import InputError
-from reports.folder import (
-    check_settings_file,
-    check_writable,
-    read_local,
-    read_record,
-    read_results,
-    write_local,
-    write_run,
-)
+from reports.folder import check_writable, read_local, read_record, read_results, write_local, write_run
 from reports.records import Curve, Local, Results, Row
 
 log = logging.getLogger(__name__)
@@ -45,7 +37,7 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
     folder, work = config.run_folder, plan(config)
     if config.executor == "slurm":
         require_slurm()
-    check_settings_file(folder)
+    check_run_files(work)
     check_writable(work.store.root, "--cache-dir")
     ledger, jobs, local = Ledger.of(work.store, folder), jobs_of(work), local_of(work)
     with leading(ledger) as waited:

@@ -1,6 +1,7 @@
 """`bench tune`: the same number of trials for every method, judged on the holdout alone."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -16,16 +17,19 @@ from harness.evaluation import baseline_costs
 from harness.layers import read_settings
 from harness.options import SearchSpace, Span
 from harness.planning import Entry, Plan, Planner
+from harness.replacing import inputs_of
 from harness.scoring import curve_of
 from harness.sweep import prepare
 from reports import metrics
 from reports.errors import DiskFull, InputError
 from reports.folder import write_file
 from reports.markup import Group, Table, shown, written
+from reports.owning import check_own
 from reports.page import settings_text
 
 log = logging.getLogger(__name__)
 HEADER = "# Written by `bench tune`. Run it with `bench run --config`.\n"
+FORM = re.escape(HEADER.strip().encode())
 MAX_TRIALS, RANDOM_TRIALS = 1000, 5
 Values = dict[str, Any]
 
@@ -100,15 +104,15 @@ def tune(config: Config, trials: int = 20, out: Path | str = "tuned.toml") -> Tu
                         update={"tuning": tuning}
                     )
     folders = {key: str(path.resolve()) for key in ("data_dir", "cache_dir") if (path := getattr(config, key))}
+    check_own([file], form=FORM)  # hours have passed
     write_file(file, HEADER + settings_text(config.public() | folders | {"check": config.check}))
     return Tuning(config=config, searches=searches)
 
 
 def _check_replaceable(file: Path, config: Config) -> None:
+    check_own([file], inputs_of(config), form=FORM)
     if not file.exists():
         return
-    if not file.read_bytes().startswith(HEADER.encode()):
-        raise InputError(f"{file} exists, and `bench tune` did not write it. Give another --out.")
     for task, spent in read_settings(file).get("tuning", {}).items():
         kept = [*config.tuning.get(task, {}), *(config.methods if task in config.tasks else ())]
         if lost := [name for name in spent if name not in kept]:

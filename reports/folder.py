@@ -4,7 +4,7 @@ import json
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
@@ -20,16 +20,21 @@ from reports.exported import MANIFEST_FILE, Manifest
 from reports.figures import SPEEDUPS, run_figures
 from reports.markup import Table, written
 from reports.merge import Merged, merge
+from reports.owning import check_own, is_own
 from reports.page import SETTINGS_FILE, page, settings_text
 from reports.recommendation import Recommendation
-from reports.records import FORMAT_VERSION, Local, Record, Results
+from reports.records import FORMAT_VERSION, Local, Record, Results, Row
 from reports.render import render, render_timings
 from reports.submissions import Submission
 from reports.timings import Timings
 
+ANALYSIS_FIGURES = ("depth", "dis")
+ANALYSIS_FILES = ("analysis.json", "analysis.md", "analysis.tex", "analysis.html", SETTINGS_FILE)
 FILES = {"results.csv": "csv", "table.md": "markdown", "table.tex": "latex", "report.html": "html"}
 HOW_TO_REPLACE = "Give another --out, or --overwrite to replace it."
+RECOMMENDATION_FILES = ("recommendation.json", "recommendation.md")
 RUN_FIGURES = (*SPEEDUPS, "clock", "exits")
+RUN_FILES = ("results.json", SETTINGS_FILE, "timings.json", *FILES)
 SETTINGS_HEADER = "# The settings of this folder's results. accelbench replaces this file: edit a copy.\n"
 SUBMISSIONS = "submissions"
 TIMING_FILES = {"timings.md": "markdown", "timings.tex": "latex"}
@@ -45,6 +50,12 @@ def check_writable(folder: Path, flag: str) -> None:
         raise InputError(f"Can't write to {folder} ({error}). Give another {flag}.") from error
 
 
+def figure_files(columns: Iterable[tuple[str, str]], kinds: Sequence[str] = RUN_FIGURES) -> list[str]:
+    """All that may be drawn for these tasks and splits."""
+    names = product(dict.fromkeys(columns), kinds, FORMATS)
+    return [f"figures/{task}_{split}_{kind}.{form}" for (task, split), kind, form in names]
+
+
 def write_run(
     folder: Path, results: Results, timings: Timings | None, local: Local | None, traces: Sequence[Path] = ()
 ) -> None:
@@ -52,44 +63,44 @@ def write_run(
 
     An earlier run's files are replaced only once all the new ones are whole.
     """
-    draft = folder / ".draft"
-    shutil.rmtree(draft, ignore_errors=True)
-    try:
-        with needing_room(folder):
-            (draft / "traces").mkdir(parents=True)
-            for trace in traces:
-                shutil.copyfile(trace, draft / "traces" / trace.name)
-            write_file(draft / "results.json", results.model_dump_json(indent=1) + "\n")
-            write_file(draft / SETTINGS_FILE, SETTINGS_HEADER + settings_text(results.config))
-            if timings:
-                write_file(draft / "timings.json", timings.model_dump_json() + "\n")
-            if local:
-                write_local(draft, local)
-            write_report(draft, merge({folder.name: results}))
-            _remove_outdated(folder, results)
-            for file in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name == "results.json"):
-                (final := folder / file.relative_to(draft)).parent.mkdir(exist_ok=True)
-                file.replace(final)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    with needing_room(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with needing_room(folder), tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as scratch:
+        draft = Path(scratch)
+        (draft / "traces").mkdir()
+        for trace in traces:
+            shutil.copyfile(trace, draft / "traces" / trace.name)
+        write_file(draft / "results.json", results.model_dump_json(indent=1) + "\n")
+        write_file(draft / SETTINGS_FILE, SETTINGS_HEADER + settings_text(results.config))
+        if timings:
+            write_file(draft / "timings.json", timings.model_dump_json() + "\n")
+        if local:
+            write_local(draft, local)
+        write_report(draft, merge({folder.name: results}))
+        made = sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name == "results.json")
+        places = {file: folder / file.relative_to(draft) for file in made}
+        check_own(places.values())
+        _remove_outdated(folder, results.rows)
+        for file, place in places.items():
+            place.parent.mkdir(exist_ok=True)
+            file.replace(place)
 
 
 def write_local(folder: Path, local: Local) -> None:
-    write_file(folder / "local.json", local.model_dump_json(indent=1) + "\n")
+    write_own(folder, {"local.json": local.model_dump_json(indent=1) + "\n"})
 
 
-def _remove_outdated(folder: Path, results: Results) -> None:
+def _remove_outdated(folder: Path, rows: Sequence[Row]) -> None:
     """What an earlier run left, and would pass for this one's: its figure of the clock, say."""
-    rows = list(results.rows)
+    both = list(rows)
     with suppress(InputError):  # there may be none, or a damaged one
-        rows += read_results(folder).rows
-    figures = (
-        f"figures/{row.task}_{row.split}_{kind}.{form}" for row, kind, form in product(rows, RUN_FIGURES, FORMATS)
-    )
-    traces = (row.trace_file for row in rows)
-    for name in {"timings.json", "recommendation.json", "recommendation.md", *figures, *traces}:
-        if (folder / name).resolve().is_relative_to(folder.resolve()):
-            (folder / name).unlink(missing_ok=True)
+        both += read_results(folder).rows
+    figures = figure_files((row.task, row.split) for row in both)
+    traces = {row.trace_file for row in both} - {row.trace_file for row in rows if row.score is not None}
+    for name in ("timings.json", *RECOMMENDATION_FILES, *figures, *traces):
+        file = folder / name
+        if file.resolve().is_relative_to(folder.resolve()) and is_own(file):
+            file.unlink()
 
 
 def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | None = None) -> None:
@@ -115,51 +126,62 @@ def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | 
             raise InputError(f"{folder} holds a run with {key} = {was!r}, not {now!r}. {HOW_TO_REPLACE}")
 
 
-def write_report(folder: Path, merged: Merged, tables: Sequence[Table] | None = None) -> None:
+def write_report(
+    folder: Path, merged: Merged, tables: Sequence[Table] | None = None, inputs: Iterable[Path | str] = ()
+) -> None:
     """Every format of the runs' tables, or of these, and the figures."""
-    for name, form in FILES.items():
-        write_file(folder / name, render(merged, form, tables))
-    _write_figures(folder, run_figures(merged))
+    texts = {name: render(merged, form, tables) for name, form in FILES.items()}
+    write_own(folder, {**texts, **_images(run_figures(merged))}, inputs)
 
 
 def write_analysis(folder: Path, analysis: Analysis) -> None:
-    write_file(folder / "analysis.json", analysis.model_dump_json(indent=1) + "\n")
-    write_file(folder / SETTINGS_FILE, SETTINGS_HEADER + settings_text(analysis.results.config))
     report = AnalysisReport(analysis)
     tables, pictures = report.tables(), list(report.pictures())
-    write_file(folder / "analysis.md", written(tables, "markdown"))
-    write_file(folder / "analysis.tex", written(tables, "latex"))
     depths = sorted({probe.depth for probe in analysis.probes if probe.family in FAMILIES})
     command = f"analyze --depths {','.join(map(str, depths))}" if depths else "analyze"
-    write_file(folder / "analysis.html", page([analysis.results], tables, pictures, command))
-    _write_figures(folder, pictures)
+    texts = {
+        "analysis.json": analysis.model_dump_json(indent=1) + "\n",
+        SETTINGS_FILE: SETTINGS_HEADER + settings_text(analysis.results.config),
+        "analysis.md": written(tables, "markdown"),
+        "analysis.tex": written(tables, "latex"),
+        "analysis.html": page([analysis.results], tables, pictures, command),
+    }
+    write_own(folder, {**texts, **_images(pictures)})
+
+
+def check_recommendation(folder: Path) -> None:
+    """Fail now if the run's folder can't take one."""
+    check_own((folder / name for name in RECOMMENDATION_FILES), flag="run folder")
+    check_writable(folder, "run folder")
 
 
 def write_recommendation(folder: Path, recommendation: Recommendation) -> None:
-    write_file(folder / "recommendation.json", recommendation.model_dump_json(indent=1) + "\n")
-    write_file(folder / "recommendation.md", recommendation.describe("markdown"))
+    texts = recommendation.model_dump_json(indent=1) + "\n", recommendation.describe("markdown")
+    write_own(folder, dict(zip(RECOMMENDATION_FILES, texts, strict=True)), flag="run folder")
 
 
-def write_submission(folder: Path, submission: Submission) -> None:
-    write_file(folder / f"{submission.stem}.json", submission.model_dump_json(indent=1) + "\n")
-
-
-def check_settings_file(folder: Path) -> None:
-    """Fail now if the folder's settings file is the user's own."""
-    if (file := folder / SETTINGS_FILE).exists() and not file.read_bytes().startswith(SETTINGS_HEADER.encode()):
-        raise InputError(f"{file} was not written by accelbench, and would be replaced. Give another --out.")
-
-
-def _write_figures(folder: Path, pictures: Sequence[Picture]) -> None:
-    for picture, form in product(pictures, FORMATS):
-        (folder / "figures").mkdir(exist_ok=True)
-        write_file(folder / "figures" / f"{picture.name}.{form}", picture.image(form))
+def write_submission(folder: Path, submission: Submission, archive: bytes) -> None:
+    record = submission.model_dump_json(indent=1) + "\n"
+    write_own(folder, {f"{submission.stem}.zip": archive, f"{submission.stem}.json": record}, flag="run folder")
 
 
 def write_timings(folder: Path, timings: Timings) -> None:
-    write_file(folder / "timings.json", timings.model_dump_json() + "\n")
-    for name, form in TIMING_FILES.items():
-        write_file(folder / name, render_timings(timings, form))
+    tables = {name: render_timings(timings, form) for name, form in TIMING_FILES.items()}
+    write_own(folder, {"timings.json": timings.model_dump_json() + "\n", **tables})
+
+
+def _images(pictures: Sequence[Picture]) -> dict[str, bytes]:
+    return {f"figures/{picture.name}.{form}": picture.image(form) for picture, form in product(pictures, FORMATS)}
+
+
+def write_own(
+    folder: Path, contents: Mapping[str, str | bytes], inputs: Iterable[Path | str] = (), flag: str = "--out"
+) -> None:
+    """Write these files; or none, if one would take the place of an input or of a file of the user's."""
+    check_own((folder / name for name in contents), inputs, flag=flag)
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_file(folder / name, content)
 
 
 def read_results(run: Path | str) -> Results:

@@ -56,5 +56,5 @@ def report(
         ):
             raise InputError(f"{out} holds a run, whose own tables would be replaced by others. Give another --out.")
         check_writable(Path(out), "--out")
-        write_report(Path(out), merged, tables)
+        write_report(Path(out), merged, tables, inputs=[test_scores or ""])
     return text

@@ -29,7 +29,7 @@ Verbose = Annotated[bool, option("Show the traceback of a method that fails.", N
 Device = Annotated[str | None, option("Default: auto.", "auto|cpu|cuda|cuda:N")]
 Plugins = Annotated[list[Path] | None, option("A Python file that defines methods.", "FILE", "--plugin")]
 CacheDir = Annotated[Path | None, option("The store. Default: $BENCH_CACHE_DIR, else the user's cache.", "DIR")]
-Overwrite = Annotated[bool, option("Replace a run with other settings or data in --out.", None, "--overwrite")]
+Overwrite = Annotated[bool, option("Replace results of other settings, data or models in --out.", None, "--overwrite")]
 LabelMap = Annotated[list[str] | None, option("Which label an output of the model stands for.", "OUTPUT=LABEL")]
 Options = Annotated[
     list[str] | None, option("Set an option; METHOD `training` sets it for all.", "METHOD.OPTION=VALUE", "--set")

@@ -191,15 +191,16 @@ def analyze(
 
 
 def _dry_run(config: "harness.Config", overwrite: bool) -> None:
-    from harness.replacing import check_same_run
+    from harness.replacing import check_run_files, check_same_run
 
     work = harness.plan(config)
     typer.echo(work.describe())
-    if not overwrite:
-        try:
+    try:
+        check_run_files(work)
+        if not overwrite:
             check_same_run(work)
-        except InputError as refusal:
-            log.warning("This run would be refused: %s", refusal)
+    except InputError as refusal:
+        log.warning("This run would be refused: %s", refusal)
 
 
 def _settings(flags: dict[str, Any]) -> "harness.Config":

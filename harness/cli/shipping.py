@@ -10,7 +10,6 @@ import harness
 from harness.cli import data
 from harness.cli.parts import Device, LabelMap, Overwrite, Plugins, Verbose, command, label_pairs, listed, log, option
 from harness.cli.stored import MovedData, MovedStore
-from reports.errors import InputError
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", metavar="RUN")]
 ModelName = Annotated[str, typer.Argument(help="An export, or a fine-tuned classifier.", metavar="MODEL")]
@@ -72,8 +71,8 @@ def predict(
     file: Annotated[str, typer.Argument(help="The texts, in any form that `bench data` reads.", metavar="FILE")],
     text: data.Text = None,
     keep: Annotated[list[str] | None, option("Pass this column through.", "COL")] = None,
-    out: Annotated[Path | None, option("Default: standard output.", "FILE")] = None,
-    format: Annotated[str | None, option("Default: jsonl for an --out of that name, else csv.", "csv|jsonl")] = None,
+    out: Annotated[Path | None, option("A .csv, .tsv or .jsonl file. Default: standard output.", "FILE")] = None,
+    format: Annotated[str | None, option("Default: as --out is named, else csv.", "csv|tsv|jsonl")] = None,
     encoding: data.Encoding = None,
     separator: data.Separator = None,
     quoting: data.Quoting = None,
@@ -88,13 +87,14 @@ def predict(
     """Answer each row of a file with its label, confidence and exit."""
     flags = locals()
     with command():
-        from harness.shipping.predicting import write_predictions
+        from harness.shipping.predicting import check_answers_file, format_of, write_predictions
         from reports.folder import writing
 
-        if out and out.resolve() == Path(file).resolve():
-            raise InputError(f"--out would replace {file}, which is being read. Give another.")
-        rows = harness.predict_file(_loaded(flags), file, keep=keep or (), **{key: flags[key] for key in READING})
-        form = format or ("jsonl" if out and out.suffix.lower() == ".jsonl" else "csv")
+        form, reading = format_of(out, format), {key: flags[key] for key in READING}
+        loaded = _loaded(flags)
+        if out:
+            check_answers_file(out, loaded, file, keep or (), reading)
+        rows = harness.predict_file(loaded, file, keep=keep or (), **reading)
         if out is None:
             write_predictions(rows, sys.stdout, form)
             return

@@ -19,6 +19,7 @@ from harness.cli.parts import (
     settings_file,
 )
 from reports.errors import InputError
+from reports.owning import JUNIT, check_own
 
 MovedStore = Annotated[Path | None, option("The store, if it has moved.", "DIR")]
 MovedData = Annotated[Path | None, option("GLUE's TSV folders, if they have moved.", "DIR")]
@@ -98,7 +99,12 @@ def check(
 ) -> None:
     """Compare two runs. Exit with 1 for a regression, and with 2 where nothing can be compared."""
     with command():
+        from reports.folder import check_writable, write_file
+
         file = settings_file(config)
+        if junit:
+            check_own([junit], flag="--junit", form=JUNIT)
+            check_writable(junit.parent, "--junit")
         log.info("Tolerances from %s.", file or "the defaults")
         try:
             verdict = harness.check(baseline, current, config=file, require_timing=require_timing)
@@ -108,9 +114,6 @@ def check(
             raise InputError(f"These runs are damaged ({error!r}). Repeat `bench run`.") from error
         typer.echo(harness.verdict_markdown(verdict), nl=False)
         if junit:
-            junit.parent.mkdir(parents=True, exist_ok=True)
-            from reports.folder import write_file
-
             write_file(junit, harness.verdict_junit(verdict))
     if not verdict.passed:
         raise typer.Exit(REGRESSION)

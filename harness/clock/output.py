@@ -13,7 +13,8 @@ from harness.clock.settings import ClockSettings
 from harness.device import Device
 from harness.provenance import provenance, without_folders
 from reports.errors import InputError
-from reports.folder import check_writable, write_timings
+from reports.folder import TIMING_FILES, check_writable, write_timings
+from reports.owning import check_own
 from reports.timings import TimedModel, Timings
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ def time_and_write(
     out = out or parent / f"{kind}-{settings.runtime}-{settings.precision}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
     if (out / "results.json").exists():
         raise InputError(f"{out} holds a run, whose own timings would be replaced. Give another --out.")
+    check_own(out / name for name in ("timings.json", *TIMING_FILES))
     check_writable(out, "--out")
     models: list[TimedModel] = []
     with settings.using_threads():

@@ -27,7 +27,8 @@ from harness.tasks.task import Split
 from harness.trace import Trace
 from reports import metrics
 from reports.errors import InputError
-from reports.folder import check_replaceable, check_settings_file, check_writable, read_results, write_run
+from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, check_writable, read_results, write_run
+from reports.owning import check_own
 from reports.records import Conditions, Results, Row, TaskRecord
 from reports.timings import TimedModel
 from reports.vectors import pack
@@ -81,11 +82,12 @@ def evaluate_model(
     tokenizer = model.predictor.encoders[-1].tokenizer
     measured = clock.model_dump(exclude={"energy"})
     identity = [model.revision, tokenizer.fingerprint, split.fingerprint, outputs, spec.metric, measured]
-    folder = _folder(out, f"eval-{own_name(str(eval))}-{digest(identity)[:6]}")
+    folder = _folder(out, f"eval-{own_name(str(eval))}-{digest(identity)[:6]}", [eval, model.name])
     config = {"model": model.name, **asked.model_dump(), **spec.model_dump(mode="json", exclude_defaults=True)}
     config |= {"eval": str(eval), "device": clock.device, "precision": clock.precision, "runtime": clock.runtime}
     if out and not overwrite:
         check_replaceable(folder, without_folders(config))
+        _check_same_evaluation(folder, model, split)
     row, timed = _measure(model, split, spec, np.array([*map(classes.index, outputs)]), clock if asked.timing else None)
     record = TaskRecord(
         title=own_name(str(eval)),
@@ -141,13 +143,29 @@ def _spec(model: Model, given: dict[str, Any]) -> DataSpec:
     return spec
 
 
-def _folder(out: Path | str | None, name: str) -> Path:
+def _folder(out: Path | str | None, name: str, inputs: list[Path | str]) -> Path:
     folder = Path(out) if out else Path("runs", name)
+    check_own((folder / file for file in RUN_FILES), inputs)
     if (folder / "results.json").exists() and read_results(folder).command != "eval":
         raise InputError(f"{folder} holds a run of `bench run`. Give another --out.")
-    check_settings_file(folder)
     check_writable(folder, "--out")
     return folder
+
+
+def _check_same_evaluation(folder: Path, model: Model, split: Split) -> None:
+    """The settings name the model and the rows by their paths, at which others may lie by now."""
+    if not (folder / "results.json").exists():
+        return
+    was = read_results(folder).tasks[TASK].conditions
+    changed = {
+        "of another model": was.backbone_revision != model.revision,
+        "on other rows": was.data[SPLIT] != split.fingerprint,
+        "at another --max-length": was.max_length != model.predictor.encoders[-1].tokenizer.max_length,
+        "at another --batch-size": was.batch_size != model.batch_size,
+    }
+    for what, differs in changed.items():
+        if differs:
+            raise InputError(f"{folder} holds the results {what}. {HOW_TO_REPLACE}")
 
 
 def _measure(

@@ -105,7 +105,7 @@ def test_pruning_goes_by_last_use_and_spares_what_a_kept_run_needs(small, bench,
     for path in old.cache_dir.rglob("*"):
         os.utime(path, (time.time() - 40 * 86_400,) * 2)
     harness.run(recent)
-    (old.cache_dir / "drafts" / "left over").mkdir()
+    (old.cache_dir / "drafts" / ("0" * 24)).mkdir()
 
     def cache(*flags):
         return json.loads(bench("cache", "--json", "--cache-dir", old.cache_dir, *flags).stdout)["items"]

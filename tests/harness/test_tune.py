@@ -90,7 +90,7 @@ def test_a_missed_target_is_judged_at_the_target():
 
 def test_a_file_of_the_users_is_not_replaced(small, trained, tmp_path):
     (file := tmp_path / "bench.toml").write_text("seeds = [1]")
-    with pytest.raises(harness.InputError, match="did not write it"):
+    with pytest.raises(harness.InputError, match="accelbench did not write it"):
         harness.tune(small(), 2, file)
     assert (file.read_text(), trained) == ("seeds = [1]", [])
 
