@@ -6,6 +6,10 @@ Each name is loaded on first use, so that `bench --help` and `bench report` neve
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from harness import telemetry
+
+telemetry.turn_off()
+
 if TYPE_CHECKING:
     from harness.analysing import analysis_folder as analysis_folder
     from harness.analysing import analyze as analyze
