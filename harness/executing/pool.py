@@ -14,6 +14,8 @@ from harness.errors import describe
 from harness.executing.ledger import VANISHED, JobRecord, Ledger
 
 log = logging.getLogger(__name__)
+STREAMS = {"PYTHONIOENCODING": "utf-8", "PYTHONLEGACYWINDOWSSTDIO": "1"}
+"""A worker points its streams at logs, which are read as UTF-8. Windows' console streams can't be pointed at a file."""
 
 
 class Process:
@@ -41,10 +43,10 @@ class Process:
                 [*command, self.ledger.name, self.device],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=environment,
+                env=environment | STREAMS,
                 bufsize=0,
             )
-        with suppress(BrokenPipeError):  # `wait` then finds it dead
+        with suppress(OSError):  # a broken pipe, or on Windows EINVAL; `wait` then finds it dead
             self.child.stdin.write(f"{key}\n".encode())
 
     def wait(self, key: str) -> None:

@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import torch
 
 from harness.config import Config
@@ -64,9 +65,19 @@ def serve(store: str, sweep: str, device: str) -> None:
 
 
 def _end_with(leader: int) -> None:
-    while os.getppid() == leader:
-        time.sleep(1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    wait_for_end(leader)
+    signal.raise_signal(signal.SIGTERM)  # on Windows, `os.kill` would leave a training no time for its checkpoint
+
+
+def wait_for_end(leader: int, pause_seconds: float = 1) -> None:
+    """Of the process that started this one. It need not be the parent, which in a venv on Windows is a launcher."""
+    with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # it has ended, or its id is another user's by now
+        process = psutil.Process(leader)
+        if process.create_time() > psutil.Process().create_time():  # its id was given out again
+            return
+        # `is_running` is not misled by a later process with the same id, but does count one that nobody has waited for.
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(pause_seconds)
 
 
 if __name__ == "__main__":
