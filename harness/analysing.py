@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.config import Config
-from harness.errors import unknown, verdict
+from harness.errors import JobFailed, unknown, verdict
 from harness.executing.leading import execute, jobs_of, leading
 from harness.executing.ledger import Ledger
 from harness.planning import Entry, Plan, entry_of, plan
@@ -19,7 +19,7 @@ from reports import metrics
 from reports.analyses import auroc, calibration_error, difficulty_inversion_score
 from reports.analysis_records import FAMILIES, WITH_MARGIN, WITHOUT_MARGIN, Analysis, Probe
 from reports.errors import DiskFull, InputError
-from reports.folder import ANALYSIS_FIGURES, ANALYSIS_FILES, figure_files, write_analysis
+from reports.folder import ANALYSIS_FIGURES, ANALYSIS_FILES, figure_files, read_analysis, write_analysis
 from reports.published import FIGURE2_DEPTHS
 from reports.records import Row
 from reports.vectors import pack
@@ -43,6 +43,7 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
 
     Raises:
         InputError: Before any training, for a regression task, a depth that the backbone lacks, or as `run` does.
+        JobFailed: If a model fails that the folder's analysis of the same settings has figures of. That one stays.
     """
     config.require_counted_match("analyze")
     folder = Path(out or analysis_folder(config))
@@ -97,8 +98,20 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
         results=results, probes=measured, ablated=rows(ablated), left_out=list(dict.fromkeys(left_out)), failed=failed
     )
     analysis = publishable(analysis)
+    _check_nothing_lost(folder, analysis)
     write_analysis(folder, analysis)
     return analysis
+
+
+def _check_nothing_lost(folder: Path, analysis: Analysis) -> None:
+    try:
+        earlier = read_analysis(folder)
+    except InputError:  # there may be none, or a damaged one
+        return
+    lost = [name for name in dict.fromkeys(analysis.failed) if name not in earlier.failed]
+    if lost and earlier.results.config == analysis.results.config:
+        reasons = [*analysis.left_out, *(f"{row.title}: {row.reason}" for row in analysis.results.failed)]
+        raise JobFailed(f"{', '.join(lost)}. {folder} keeps its earlier analysis. {' '.join(dict.fromkeys(reasons))}")
 
 
 def _by_depth(baseline: Entry, asked: Sequence[int]) -> Probes:

@@ -8,6 +8,7 @@ from harness.options import Options
 from reports.errors import InputError
 from reports.folder import read_results
 from reports.gate import Verdict, compare
+from reports.keeping import with_failures
 
 
 class Tolerances(Options):
@@ -41,7 +42,7 @@ def check(
 
         tolerances = read_settings(Path(config)).get("check", {}) | tolerances
     limits = Tolerances.parse(tolerances, "check key")
-    verdict = compare(read_results(baseline), read_results(current), **limits.model_dump())
+    verdict = compare(read_results(baseline), with_failures(read_results(current)), **limits.model_dump())
     if require_timing and verdict.passed and verdict.clocks_left_out:
         raise InputError(f"--require-timing, but clocks can't be compared. {'. '.join(verdict.clocks_left_out)}.")
     return verdict

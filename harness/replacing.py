@@ -1,16 +1,18 @@
-"""Whether a plan's run folder may be written without being asked."""
+"""What a plan may replace in its folder, and what has to stay."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from harness.config import Config
+from harness.errors import JobFailed
 from harness.planning import Plan, checkpoints_of
 from harness.provenance import without_folders
 from harness.scoring import empty_row
 from reports.errors import InputError
 from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, figure_files, read_results
+from reports.keeping import newly_failed, with_earlier_rows
 from reports.owning import check_own
-from reports.records import Local
+from reports.records import Local, Results
 
 
 def local_of(work: Plan) -> Local:
@@ -59,3 +61,37 @@ def check_same_run(work: Plan) -> None:
             raise InputError(f"{folder} holds a run on other rows of {data.task.name}. {HOW_TO_REPLACE}")
         if was.backbone_revision != backbone.revision:
             raise InputError(f"{folder} holds a run on another revision of {backbone.name}. {HOW_TO_REPLACE}")
+
+
+def rows_kept(work: Plan, results: Results, overwrite: bool) -> Results:
+    """The results to write: where the run is a repeat, with the folder's earlier rows for any method that has failed.
+
+    Raises:
+        JobFailed: If those can't stand beside the new rows, unless the folder is to be overwritten.
+    """
+    folder = work.config.run_folder
+    try:
+        check_same_run(work)
+        earlier = read_results(folder)
+    except InputError:  # there are none, or those of another run are being overwritten
+        return results
+    for (task, method), reason in newly_failed(earlier, results).items():
+        if obstacle := _obstacle(earlier, results, task, method):
+            if overwrite:
+                return results
+            raise JobFailed(
+                f"{method} on {task} ({reason}). {obstacle}, so {folder} keeps its earlier results. {HOW_TO_REPLACE}"
+            )
+    return with_earlier_rows(earlier, results)
+
+
+def _obstacle(earlier: Results, results: Results, task: str, method: str) -> str:
+    """Why a method's earlier rows can't join the new ones, if they can't."""
+    if all(row.latency_ms is None for row in earlier.rows if (row.task, row.method) == (task, method)):
+        return ""
+    if method == "baseline":
+        return "No method can be timed without it"
+    hardware = earlier.tasks[task].conditions.hardware
+    if hardware != results.tasks[task].conditions.hardware:
+        return f"Its earlier rows were timed on other hardware ({hardware})"
+    return ""

@@ -14,11 +14,13 @@ from harness.executing.settings import require_slurm
 from harness.measuring import Part
 from harness.planning import Plan, plan
 from harness.provenance import results_of
-from harness.replacing import check_run_files, check_same_run, local_of
+from harness.replacing import check_run_files, check_same_run, local_of, rows_kept
 from harness.scoring import empty_row, without_result
 from reports.errors import InputError
 from reports.folder import check_writable, read_local, read_record, read_results, write_local, write_run
+from reports.keeping import is_kept, with_failures
 from reports.records import Curve, Local, Results, Row
+from reports.timings import Timings
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +28,15 @@ log = logging.getLogger(__name__)
 def run(config: Config, *, overwrite: bool = False) -> Results:
     """Do what `bench run` does. A method that fails gives `failed` rows, and the others go on.
 
+    Where the run is a repeat, the folder keeps that method's earlier rows in their place.
+
     Args:
         overwrite: Whether the run folder may hold the results of other settings or data, which are then replaced.
 
     Raises:
         InputError: Before any training, for anything in the configuration that can't be had.
-        JobFailed: If no method of some task and seed could be scored, and the folder has earlier results to lose.
+        JobFailed: If the folder keeps all of its earlier results: as no method of some task and seed could be scored,
+            or as the earlier rows of one that failed can't stand beside the new ones.
         DiskFull: As soon as the store or the run folder has no room.
     """
     folder, work = config.run_folder, plan(config)
@@ -42,7 +47,7 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
     ledger, jobs, local = Ledger.of(work.store, folder), jobs_of(work), local_of(work)
     with leading(ledger) as waited:
         if waited and ledger.marked("finished") and ledger.sweep.jobs == jobs:
-            return read_results(folder)
+            return with_failures(read_results(folder))
         if not overwrite:
             check_same_run(work)
         prepare(work, folder)
@@ -51,7 +56,14 @@ def run(config: Config, *, overwrite: bool = False) -> Results:
         if not overwrite:
             check_same_run(work)  # a sweep on another store may have written the folder meanwhile
         measured = [job for job in jobs if job.kind == "measure"]
-        results = _assemble(work, ledger, measured, local)
+        results, timings = _assemble(work, ledger, measured)
+        try:
+            written = rows_kept(work, results, overwrite)
+        except JobFailed:
+            for job in measured:
+                ledger.reset(job.key)  # so that a repeat scores afresh
+            raise
+        write_run(folder, written, timings, local, _traces(ledger, measured, written))
         ledger.mark("finished")
         for job in measured:
             shutil.rmtree(ledger.part_folder(job.key), ignore_errors=True)
@@ -83,7 +95,7 @@ def _point_to_store(folder: Path, local: Local) -> None:
             write_local(folder, earlier.model_copy(update={"sweep_store": local.store}))
 
 
-def _assemble(work: Plan, ledger: Ledger, measured: list[JobRecord], local: Local) -> Results:
+def _assemble(work: Plan, ledger: Ledger, measured: list[JobRecord]) -> tuple[Results, Timings | None]:
     config, timed = work.config, []
     rows: list[Row] = []
     curves: list[Curve] = []
@@ -111,6 +123,11 @@ def _assemble(work: Plan, ledger: Ledger, measured: list[JobRecord], local: Loca
             name: " and ".join(dict.fromkeys(getattr(one, name) for one in timed)) for name in ("hardware", "host")
         }
         timings = timed[0].model_copy(update=machines | {"models": [model for one in timed for model in one.models]})
-    traces = [file for job in measured if ledger.done(job.key) for file in ledger.part_folder(job.key).glob("traces/*")]
-    write_run(config.run_folder, results, timings, local, traces)
-    return results
+    return results, timings
+
+
+def _traces(ledger: Ledger, measured: list[JobRecord], results: Results) -> list[Path]:
+    """The new ones. A row that is kept keeps its own."""
+    kept = {Path(row.trace_file).name for row in results.rows if is_kept(row)}
+    made = (file for job in measured if ledger.done(job.key) for file in ledger.part_folder(job.key).glob("traces/*"))
+    return [file for file in made if file.name not in kept]
