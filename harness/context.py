@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from harness import training
@@ -20,9 +19,9 @@ from harness.models.tokens import Batch
 from harness.options import Recipe
 from harness.resuming import Snapshots
 from harness.tasks.task import Inputs, Split
+from harness.tensors import load_tensors
 from reports import metrics
 
-TENSORS_FILE = "tensors.safetensors"
 PREDICT_BATCH_SIZE = 64
 
 
@@ -38,6 +37,8 @@ class Context:
     title: str
     checkpoints: Mapping[str, Checkpoint]
     folders: Mapping[str, Path]
+    draft: Path
+    """The folder that becomes the job's entry in the store."""
     snapshots: Snapshots
 
     def pretrained(self, need: str | None = None, *, depth: int | None = None) -> Classifier:
@@ -68,8 +69,8 @@ class Context:
         return self.classifier(need).requires_grad_(False).to(self.device.where)
 
     def tensors(self, need: str) -> Tensors:
-        """A needed job's tensors, on the CPU."""
-        return load_file(self.folders[need] / TENSORS_FILE)
+        """A needed job's tensors, on the CPU. Of a large one, `tensor[batch.rows]` reads only those rows."""
+        return load_tensors(self.folders[need])
 
     def fit(
         self,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from harness.context import TENSORS_FILE, Context
+from harness.context import Context
 from harness.device import Device
 from harness.digest import digest
 from harness.method import Job, Setup
@@ -22,6 +22,7 @@ from harness.plugins import source_digest
 from harness.resuming import Snapshots
 from harness.store import Store
 from harness.tasks.catalog import TaskData
+from harness.tensors import TENSORS_FILE
 from harness.training import TRAINING_VERSION
 
 
@@ -128,6 +129,7 @@ class Node:
                 title=self.title,
                 checkpoints=self.checkpoints,
                 folders=folders,
+                draft=folder,
                 snapshots=snapshots,
             )
             torch.manual_seed(footing.seed)
@@ -142,7 +144,7 @@ class Node:
                 record["narrowed"] = any(encoder.narrowed for encoder in result.encoders)
                 record["bytes"] = stored_bytes(folder)
             else:
-                save_file(result, folder / TENSORS_FILE)
+                save_file({name: one.contiguous() for name, one in result.items()}, folder / TENSORS_FILE)
             return record
 
         store.ensure(self.key, make)

@@ -9,6 +9,7 @@ from harness.models.predictor import Predictor
 from harness.options import Recipe
 from harness.progress import track
 from harness.runtime.packed import PackedEncoder
+from harness.tensors import RowFile
 
 
 class FineTune(Job, Recipe):
@@ -38,7 +39,8 @@ class FineTune(Job, Recipe):
 class BaselineOutputs(Job):
     """The baseline on the training rows, with dropout off, computed once for all teachers and frozen backbones.
 
-    Gives `states` [rows, layers, width], the first token after each layer, and `logits` [rows, outputs].
+    Gives `states` [rows, layers, width], the first token after each layer, and `logits` [rows, outputs]. The states go
+    straight to the disk: all of MNLI's are 14 GB.
     """
 
     @property
@@ -57,12 +59,16 @@ class BaselineOutputs(Job):
         encoder, shape = PackedEncoder(model.encoder, device), model.encoder.shape
         tokens = model.encoder.tokenizer.encode(context.train.inputs)
         order = np.argsort(tokens.lengths, kind="stable")
-        states = torch.empty(len(order), shape.depth, shape.width, dtype=device.dtype)
+        states = RowFile.create(context.draft, "states", device.dtype, (len(order), shape.depth, shape.width))
+        logits = torch.empty(len(order), context.setup.task.outputs)
         for start in track(range(0, len(order), PREDICT_BATCH_SIZE), context.title):
             rows = order[start : start + PREDICT_BATCH_SIZE]
             state = encoder.embed(tokens.take(rows))
-            hidden, layout = state.hidden, state.layout
-            for index, layer in enumerate(encoder.layers):
+            hidden, layout, firsts = state.hidden, state.layout, []
+            for layer in encoder.layers:
                 hidden = layer(hidden, layout)
-                states[rows, index] = hidden[layout.first].cpu()
-        return {"states": states, "logits": torch.cat([model.head(last) for last in states[:, -1].split(4096)])}
+                firsts.append(hidden[layout.first])
+            of_batch = torch.stack(firsts, dim=1).cpu()
+            states.write(rows, of_batch)
+            logits[rows] = model.head(of_batch[:, -1])
+        return {"logits": logits}
