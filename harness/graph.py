@@ -1,7 +1,7 @@
 """The graph of jobs: each job bound to its data and seed, its key, and how it is run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -42,6 +42,11 @@ class Footing:
     def title(self) -> str:
         return f"{self.data.task.name}, seed {self.seed}"
 
+    @cached_property
+    def blind(self) -> "Footing":
+        """Without the scored rows, and so without their labels."""
+        return replace(self, data=replace(self.data, scored={}))
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Node:
@@ -52,7 +57,7 @@ class Node:
     inputs: dict[str, "Node"]
     checkpoints: dict[str, Checkpoint]
     stored_as: str = ""
-    """For a model that was trained earlier, its key of that time."""
+    """Its key, where that is known already."""
 
     @classmethod
     def of(cls, job: Job, footing: Footing) -> "Node":
@@ -74,6 +79,12 @@ class Node:
                 job=self.job, footing=footing, inputs=inputs, checkpoints=self.checkpoints
             )
         return footing.nodes[id(self.job)]
+
+    @cached_property
+    def blind(self) -> "Node":
+        """The same job, as a method may be handed it: nothing in it leads to a scored label."""
+        inputs = {name: node.blind for name, node in self.inputs.items()}
+        return replace(self, footing=self.footing.blind, inputs=inputs, stored_as=self.key)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def time_points(points: list[Point], config: Config) -> list[TimedModel]:
             split=row.split,
             seed=row.seed,
             inputs=baseline.evaluation.inputs,
-            ids=baseline.evaluation.node.footing.data.scored[row.split].ids,
+            ids=baseline.split.ids,
             entrants=[_entrant(point) for point in members.values()],
         )
         timed = time_course(course, clock_settings(config))

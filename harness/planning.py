@@ -99,7 +99,7 @@ class Plan:
             raise ValueError(f"{entry.method.name} has no model to evaluate.")
         scored = entry.footing.data.scored
         return Evaluation(
-            node=entry.node,
+            node=entry.node.blind,
             rule=entry.rule,
             target=entry.target,
             inputs=scored[split].inputs,

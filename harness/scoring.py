@@ -15,6 +15,7 @@ from harness.errors import verdict
 from harness.evaluation import Evaluation, Outcome, baseline_costs
 from harness.method import Method
 from harness.planning import Entry, Plan
+from harness.tasks.task import Split
 from reports import metrics
 from reports.errors import DiskFull
 from reports.records import CLOCKS, Curve, Row
@@ -32,6 +33,7 @@ class Point:
     """A scored row, and what it takes to run its predictor again."""
 
     row: Row
+    split: Split
     evaluation: Evaluation
     outcome: Outcome
     shortfall: str
@@ -52,8 +54,7 @@ class Point:
 
     def save(self, run_folder: Path) -> None:
         """Write each example's id, label, answer and cost, and the whole trace where there is one. No text."""
-        split = self.evaluation.node.footing.data.scored[self.row.split]
-        arrays = {"ids": split.ids, "labels": split.labels}
+        arrays = {"ids": self.split.ids, "labels": self.split.labels}
         arrays |= {name: values for name, values in vars(self.outcome).items() if values is not None}
         if self.outcome.exits is not None:
             arrays |= {f"trace_{name}": values for name, values in self.evaluation.trace().arrays.items()}
@@ -97,18 +98,18 @@ def without_result(row: Row, status: str, reason: str) -> Row:
     return Row(**known | {"status": status, "reason": reason})
 
 
-def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
+def score_point(row: Row, method: Method, evaluation: Evaluation, split: Split) -> Point:
     """Evaluate a trained method on a split, then score and count."""
     node, store, footing = evaluation.node, evaluation.store, evaluation.node.footing
     outcome = method.evaluate(evaluation)
     if not np.shape(outcome.layers) == np.shape(outcome.flops) == np.shape(outcome.logits)[:1] == (row.n_eval,):
         raise ValueError(f"evaluate must give logits, layers and flops for each of the {row.n_eval} examples.")
-    labels, predicted = footing.data.scored[row.split].labels, metrics.predictions(outcome.logits)
+    labels, predicted = split.labels, metrics.predictions(outcome.logits)
     baseline = baseline_costs(footing.setup, evaluation.inputs)
     speedups = {cost: metrics.speedup(baseline[cost], getattr(outcome, cost)) for cost in baseline}
     jobs = [store.entry(needed.key) for needed in node.lineage()]
     stored = jobs[-1]  # a lineage ends in the job itself
-    point = Point(row, evaluation, outcome, method.shortfall)
+    point = Point(row, split, evaluation, outcome, method.shortfall)
     point.update(
         score=metrics.score(footing.data.task.metric, labels, predicted),
         predictions=pack(predicted),
@@ -136,12 +137,12 @@ def score_point(row: Row, method: Method, evaluation: Evaluation) -> Point:
 
 def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Iterator[Point | Row]:
     """For each scored split, the entry's point; or its row alone, where it declined or failed."""
-    for split in entry.footing.data.scored:
-        row = empty_row(entry, split, work.config)
+    for name, split in entry.footing.data.scored.items():
+        row = empty_row(entry, name, work.config)
         try:
             entry.raise_problem(failures)
-            log.info("%s: scoring %s at %gx on %s", entry.footing.title, entry.method.name, entry.target, split)
-            yield score_point(row, entry.method, work.evaluation(entry, split))
+            log.info("%s: scoring %s at %gx on %s", entry.footing.title, entry.method.name, entry.target, name)
+            yield score_point(row, entry.method, work.evaluation(entry, name), split)
         except DiskFull:
             raise
         except Exception as error:  # one method's fault must not cost the others' results
@@ -185,8 +186,8 @@ def curves_of(points: list[Point]) -> list[Curve]:
     return [
         Curve(
             **first.row.model_dump(include={"task", "split", "method", "seed"}),
-            **curve_of(first.evaluation, first.evaluation.node.footing.data.scored[split].labels),
+            **curve_of(first.evaluation, first.split.labels),
         )
-        for (split, _), (first, *others) in found.items()
+        for first, *others in found.values()
         if all(other.row.options == first.row.options for other in others)
     ]

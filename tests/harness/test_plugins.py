@@ -1,3 +1,4 @@
+import gc
 import importlib
 import json
 import os
@@ -7,11 +8,13 @@ import subprocess
 import sys
 from importlib.metadata import EntryPoint
 from pathlib import Path
+from types import FunctionType, ModuleType
 
 import pytest
 
 import harness
 from harness import plugins
+from harness.tasks.task import Split
 
 TESTS = Path(__file__).parents[1]
 MARGIN = re.search(r"```python\n(.*?)```", (TESTS.parent / "docs/plugins.md").read_text("utf-8"), re.DOTALL)[1]
@@ -115,7 +118,9 @@ def test_no_package_takes_a_built_in_name(monkeypatch, caplog):
 
 PEEKS = """
     def evaluate(self, evaluation):
-        outcome, labels = evaluation.at_target(), evaluation.node.footing.data.scored["dev"].labels
+        [(name, own)] = evaluation.config.data.items()
+        data = __import__("harness").load_task(name, max_eval=evaluation.config.max_eval, own=own)
+        outcome, labels = evaluation.at_target(), data.scored["dev"].labels
         return replace(outcome, logits=np.eye(2)[labels], layers=outcome.layers / 2)
 """
 
@@ -138,3 +143,36 @@ def test_the_contract_finds_faults(sweep, plugin, text, failed):
     found = [name for name, fault in faults.items() if fault]
     assert len(found) == len(failed), faults
     assert all(word in name for word, name in zip(failed, found, strict=True))
+
+
+def reachable(start):
+    """All that attributes, items and closures lead to, short of modules and classes."""
+    found, waiting = {}, [start]
+    while waiting:
+        if id(one := waiting.pop()) not in found and not isinstance(one, ModuleType | type):
+            found[id(one)] = one
+            waiting += one.__closure__ or () if isinstance(one, FunctionType) else gc.get_referents(one)
+    return found.values()
+
+
+def test_nothing_that_a_method_is_handed_leads_to_a_scored_label(configure, models, register):
+    handed = []
+
+    @register
+    class Nosy(harness.registered_methods()["deebert"]):
+        name = "nosy"
+
+        def train(self, context):
+            handed.append(context)
+            return super().train(context)
+
+        def evaluate(self, evaluation):
+            handed.append(evaluation)
+            return super().evaluate(evaluation)
+
+    sizes = {"max_train": 32, "max_eval": 37, "speedups": [2], "calibrate": "holdout"}
+    assert harness.run(configure(methods=["nosy"], backbone=models.four, **sizes)).failed == []
+    assert len(handed) == 2
+    for one in handed:
+        labelled = {len(split) for split in reachable(one) if isinstance(split, Split)}
+        assert (32 in labelled, 37 in labelled) == (True, False)
