@@ -115,7 +115,12 @@ def has_bf16(where: torch.device) -> bool:
     if where.type == "cuda":
         return torch.cuda.get_device_capability(where) >= (8, 0)
     flagged = any(_cpu_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
-    return flagged and torch.backends.mkldnn.is_available()
+    return flagged and has_onednn()
+
+
+def has_onednn() -> bool:
+    """torch for macOS has none."""
+    return torch.backends.mkldnn.is_available()
 
 
 def has_int8() -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from harness.config import Config
+from harness.device import has_onednn
 from harness.errors import verdict
 from harness.evaluation import Evaluation, Outcome, baseline_costs
 from harness.method import Method
@@ -24,6 +25,7 @@ from reports.vectors import pack
 
 log = logging.getLogger(__name__)
 CURVE_POINTS = 41
+NO_INTEGER_KERNEL = "Its integers were multiplied in floating point, as this torch has no oneDNN: try --runtime onnx."
 FAR_SHORT = 0.85
 """Under this share of its target, a method's own limit explains a miss better than noise or a coarse knob does."""
 
@@ -130,6 +132,9 @@ def score_point(row: Row, method: Method, evaluation: Evaluation, split: Split) 
         model_checksum=store.content(node.key),
         status="ok",
     )
+    in_floats = evaluation.config.runtime == "packed" and not has_onednn()
+    if in_floats and outcome.exits is not None and evaluation.trace().int8:
+        point.update(note=f"{row.note} {NO_INTEGER_KERNEL}".strip())
     if row.match in speedups:
         point.judge()
     return point

@@ -46,6 +46,10 @@ def weight_integers(module: nn.Module) -> Tensor:
     return integers(module.get_parameter("weight").detach(), module.get_buffer("weight_limit")).to(torch.int8)
 
 
+def rounded_inputs(values: Tensor, limit: Tensor | None) -> Tensor:
+    """Without a limit, each token has its own."""
+    return rounded(values, values.abs().amax(-1, keepdim=True).float() if limit is None else limit)
+
+
 def _round_inputs(linear: nn.Module, arguments: tuple[Tensor]) -> tuple[Tensor]:
-    [values], limit = arguments, linear.get_buffer("input_limit")
-    return (rounded(values, values.abs().amax(-1, keepdim=True).float() if limit is None else limit),)
+    return (rounded_inputs(arguments[0], linear.get_buffer("input_limit")),)

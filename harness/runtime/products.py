@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from harness.device import Device, has_bf16, has_int8
-from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
+from harness.device import Device, has_bf16, has_int8, has_onednn
+from harness.models.int8 import LEVELS, TINY, is_int8, rounded_inputs, weight_integers
 
 FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", ""), "tanh": ("tanh", "")}
 """oneDNN's operation and algorithm, by transformers' name."""
@@ -16,7 +16,7 @@ class Linear:
     def __init__(self, device: Device, *layers: nn.Linear) -> None:
         self.weight = torch.cat([layer.weight.detach() for layer in layers]).to(device.where, device.dtype)
         self.bias = torch.cat([layer.bias.detach() for layer in layers]).to(device.where, device.dtype)
-        on_cpu = device.where.type == "cpu" and torch.backends.mkldnn.is_available()
+        on_cpu = device.where.type == "cpu" and has_onednn()
         if on_cpu and (device.precision == "fp32" or has_bf16(device.where)):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
 
@@ -85,5 +85,18 @@ class Int8Linear:
         return self(hidden).add_(residual)
 
 
+class RoundedLinear(Linear):
+    """As `Int8Linear` where torch has no oneDNN, as on macOS: the same rounding, and a product in floating point."""
+
+    def __init__(self, device: Device, *layers: nn.Linear) -> None:
+        super().__init__(device, *layers)
+        self.limit = layers[0].get_buffer("input_limit")
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        return super().__call__(rounded_inputs(hidden, self.limit))
+
+
 def product(device: Device, *layers: nn.Linear) -> Linear | Int8Linear:
-    return (Int8Linear if is_int8(layers[0]) else Linear)(device, *layers)
+    if not is_int8(layers[0]):
+        return Linear(device, *layers)
+    return Int8Linear(device, *layers) if has_onednn() else RoundedLinear(device, *layers)

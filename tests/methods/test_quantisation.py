@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+import harness
 from harness import Device, quantise, rounded
 from harness.models.int8 import integers
 from harness.runtime import products
@@ -42,3 +43,20 @@ def test_the_integer_kernel_gives_what_the_rounded_floats_do(seed, rows, fixed):
 def test_q8berts_projections_share_a_limit(trained_model):
     for parts in trained_model("q8bert").encoders[0].parts:
         assert parts.query.input_limit == parts.key.input_limit == parts.value.input_limit > 0
+
+
+def test_without_onednn_int8_trains_and_an_export_from_elsewhere_answers(configure, models, monkeypatch, tmp_path):
+    settings = {"methods": ["int8", "q8bert"], "backbone": models.four, "max_eval": 16, "speedups": [2], "timing": True}
+    harness.run(config := configure(**settings))
+    harness.export(config.out, tmp_path / "model", "int8")
+    texts = ["the film was great", "the meal was awful", "it was not bad"]
+    expected = list(harness.load_model(tmp_path / "model").predict(texts))
+
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    for library in ("onednn", "mkldnn"):
+        monkeypatch.setattr(torch.ops, library, None, raising=False)
+    answers = list(harness.load_model(tmp_path / "model").predict(texts))
+    assert [answer.label for answer in answers] == [answer.label for answer in expected]
+    assert [a.confidence for a in answers] == pytest.approx([a.confidence for a in expected], abs=0.02)
+    _, *rows = harness.run(configure(**settings, max_train=32, cache_dir=tmp_path / "store")).rows
+    assert [(row.speedup_latency > 0, "no oneDNN" in row.note) for row in rows] == [(True, True)] * 2
