@@ -21,6 +21,7 @@ from harness.resuming import Snapshots
 from harness.tasks.task import Inputs, Split
 from harness.tensors import load_tensors
 from reports import metrics
+from reports.records import Scale
 
 PREDICT_BATCH_SIZE = 64
 
@@ -32,6 +33,8 @@ class Context:
     setup: Setup
     train: Split
     holdout: Split
+    scale: Scale | None
+    """Where their labels are scores in standard units, what those stand for."""
     device: Device
     seed: int
     title: str
@@ -47,10 +50,12 @@ class Context:
         return checkpoint.load(self.setup.task.outputs, depth)
 
     def given(self) -> Classifier:
-        """The classifier that `--baseline` names, with its outputs in the task's order."""
+        """The classifier that `--baseline` names, with its outputs in the task's order and units."""
         model, order = self.setup.backbone.load_fine_tuned(), list(self.setup.given_outputs)
         for weight in model.head.linear.parameters():
             weight.data = weight.data[order]
+        if self.scale:
+            model.head.rescale(-self.scale.offset / self.scale.spread, 1 / self.scale.spread)
         return model
 
     def predictor(self, need: str) -> Predictor:

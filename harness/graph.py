@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 
@@ -22,8 +23,10 @@ from harness.plugins import source_digest
 from harness.resuming import Snapshots
 from harness.store import Store
 from harness.tasks.catalog import TaskData
+from harness.tasks.task import Split
 from harness.tensors import TENSORS_FILE
 from harness.training import TRAINING_VERSION
+from reports.records import Scale
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,12 +38,18 @@ class Footing:
     seed: int
     device: Device
     checkpoint_seconds: float
+    scale: Scale | None
+    """For scores of the user's own, which may be in any units."""
     nodes: dict[int, "Node"] = field(default_factory=dict, init=False, repr=False)
     """By the `id` of their job, so that one which many need, as the baseline, is laid out and hashed once."""
 
     @property
     def title(self) -> str:
         return f"{self.data.task.name}, seed {self.seed}"
+
+    def as_learnt(self, split: Split) -> Split:
+        """With any scores in standard units."""
+        return replace(split, labels=self.scale.standard(split.labels).astype(np.float32)) if self.scale else split
 
     @cached_property
     def blind(self) -> "Footing":
@@ -104,6 +113,7 @@ class Node:
             "seed": footing.seed,
             "precision": footing.device.precision,
             "device": footing.device.where.type,
+            **({"scores": "in standard units"} if footing.scale else {}),
         }
 
     @cached_property
@@ -133,8 +143,9 @@ class Node:
             snapshots = Snapshots(store.unfinished(self.key), footing.checkpoint_seconds, footing.device)
             context = Context(
                 setup=footing.setup,
-                train=footing.data.train,
-                holdout=footing.data.holdout,
+                train=footing.as_learnt(footing.data.train),
+                holdout=footing.as_learnt(footing.data.holdout),
+                scale=footing.scale,
                 device=footing.device,
                 seed=footing.seed,
                 title=self.title,

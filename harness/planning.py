@@ -26,9 +26,9 @@ from harness.tasks.catalog import TaskData, load_task
 from harness.tasks.task import Inputs
 from harness.tasks.typos import with_typos
 from reports.errors import InputError
+from reports.records import Scale
 
 log = logging.getLogger(__name__)
-LARGE_SCORE = 20
 CHECKPOINT_COPIES = 6
 """Of a model's weights: with the optimiser's two moments, and the checkpoint before."""
 NOMINAL_GPU_RATE = 1e14
@@ -200,8 +200,6 @@ def plan(config: Config) -> Plan:
         if name in config.data:
             counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
             log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
-        if data.task.regression and (largest := abs(data.train.labels).max()) > LARGE_SCORE:
-            log.warning("%s: scores as large as %g are learnt slowly. Scale them to about 0 to 5.", name, largest)
         if any(cut.values()):
             counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in cut.items())
             log.warning("%s: %s rows are cut at %d tokens (--max-length).", name, ", ".join(counts), config.max_length)
@@ -244,12 +242,10 @@ class Planner:
                 device=self.device.where.type,
                 clock=Stopwatch(backbone, timed.inputs, self.device, config).of_shape if config.on_the_clock else None,
             )
-            first, *others = (
-                Footing(
-                    setup=setup, data=data, seed=seed, device=self.device, checkpoint_seconds=config.checkpoint_seconds
-                )
-                for seed in config.seeds
-            )
+            # GLUE's one regression keeps its units, which the papers' recipes are for.
+            scale = Scale.of(data.train.labels) if data.task.regression and task in config.data else None
+            shared = partial(Footing, setup=setup, data=data, device=self.device, scale=scale)
+            first, *others = (shared(seed=seed, checkpoint_seconds=config.checkpoint_seconds) for seed in config.seeds)
             entries[first] = [
                 entry_of(first, setup.method(name), target)
                 for name in config.methods

@@ -85,6 +85,7 @@ def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskR
         backbone=backbone.name,
         gold={name: pack(split.labels) for name, split in data.scored.items()},
         rows_cut=rows_cut(data, backbone),
+        scale=footing.scale,
         own_data=data.task.name in config.data,
         given_baseline=bool(config.baseline),
         conditions=Conditions(

@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from harness.planning import Entry, Plan
 from harness.tasks.task import Split
 from reports import metrics
 from reports.errors import DiskFull
-from reports.records import CLOCKS, Curve, Row
+from reports.records import CLOCKS, Curve, Row, in_own_units
 from reports.timings import TOLERANCE
 from reports.vectors import pack
 
@@ -106,6 +106,7 @@ def score_point(row: Row, method: Method, evaluation: Evaluation, split: Split) 
     outcome = method.evaluate(evaluation)
     if not np.shape(outcome.layers) == np.shape(outcome.flops) == np.shape(outcome.logits)[:1] == (row.n_eval,):
         raise ValueError(f"evaluate must give logits, layers and flops for each of the {row.n_eval} examples.")
+    outcome = replace(outcome, logits=in_own_units(outcome.logits, footing.scale))
     labels, predicted = split.labels, metrics.predictions(outcome.logits)
     baseline = baseline_costs(footing.setup, evaluation.inputs)
     speedups = {cost: metrics.speedup(baseline[cost], getattr(outcome, cost)) for cost in baseline}

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from reports.markup import Group, Table, escape_markdown, written
 from reports.metrics import Metric
-from reports.records import FORMAT_VERSION, Provenance, Record
+from reports.records import FORMAT_VERSION, Provenance, Record, Scale
 
 MANIFEST_FILE, CARD_FILE = "accelbench.json", "README.md"
 
@@ -41,6 +41,8 @@ class Manifest(Record):
     metric: Metric
     labels: tuple[str, ...]
     """In the order of the logits. Empty for regression."""
+    scale: Scale | None = None
+    """Where the model gives scores in standard units."""
     text_columns: tuple[str, ...]
     label_column: str
     max_length: int
@@ -72,6 +74,8 @@ def model_card(manifest: Manifest, figures: Sequence[Table]) -> str:
         "The figures hold for texts like the scored ones." + " Harder texts exit later, and take longer." * bool(rule),
         "The terms of the model that it was made from, and of its training data, apply to it.",
     ]
+    if scale := manifest.scale:
+        notes.append(f"accelbench gives {scale.offset!r} + {scale.spread!r} times what the last layer does.")
     from_file = manifest.layout == "stages" and manifest.plugin.endswith(".py")
     flag, argument = (" --plugin PLUGIN.py", ', plugins=["PLUGIN.py"]') if from_file else ("", "")
     example = '"a text"' if len(manifest.text_columns) == 1 else '("a text", "another")'

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from reports.metrics import Metric
@@ -35,6 +36,26 @@ class Ratio(Record):
     @property
     def inverse(self) -> "Ratio":
         return Ratio(value=1 / self.value, low=1 / self.high, high=1 / self.low)
+
+
+class Scale(Record):
+    """Scores are learnt in standard units, whatever their own: a model's output z stands for `offset + spread * z`."""
+
+    offset: float
+    spread: float
+
+    @classmethod
+    def of(cls, scores: np.ndarray) -> "Scale":
+        exact = scores.astype(float)
+        return cls(offset=exact.mean(), spread=exact.std() or 1)
+
+    def standard(self, scores: np.ndarray) -> np.ndarray:
+        return (scores.astype(float) - self.offset) / self.spread
+
+
+def in_own_units(outputs: np.ndarray, scale: Scale | None) -> np.ndarray:
+    """Without a scale, they are so already, or are of classes."""
+    return scale.offset + scale.spread * outputs.astype(float) if scale else outputs
 
 
 class Row(Record):
@@ -164,6 +185,8 @@ class TaskRecord(Record):
     """Each scored split's labels, packed."""
     rows_cut: dict[str, int] = {}
     """By split, the rows used that were longer than `max_length`."""
+    scale: Scale | None = None
+    """Of the stored models' outputs."""
     own_data: bool = False
     given_baseline: bool = False
     """Whether the backbone is a fine-tuned classifier that was not trained further."""

@@ -42,6 +42,11 @@ class Head(nn.Module):
         """A head with a new linear layer on this head's pooler. Deep-copy it for a pooler of its own."""
         return Head(self.pooler, self.linear.out_features, self.activation_name)
 
+    def rescale(self, offset: float, factor: float) -> None:
+        """Make it give `offset + factor * z` where it gave z."""
+        self.linear.weight.data = (factor * self.linear.weight.data.double()).float()
+        self.linear.bias.data = (offset + factor * self.linear.bias.data.double()).float()
+
     def forward(self, state: Tensor) -> Tensor:
         """[batch, width] to float32 logits [batch, outputs]."""
         # In half precision, logits would round into ties.

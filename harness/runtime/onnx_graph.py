@@ -18,9 +18,10 @@ from harness.models.families import LayerParts
 from harness.models.heads import Head
 from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
 from harness.models.packing import Layout
-from harness.models.predictor import Stage
+from harness.models.predictor import Predictor, Stage
 
 OPSET, IR_VERSION = 20, 9
+MAX_BYTES = 2 * 10**9
 PROJECTIONS = ("queries", "keys", "values")
 Signature = tuple[int, Sequence[int | str]]
 INPUTS: dict[str, Signature] = {
@@ -36,6 +37,27 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "relu": ("Relu", {}),
     "tanh": ("Tanh", {}),
 }
+
+
+def obstacle_to_export(predictor: Predictor) -> str:
+    """Why it can't be written as ONNX files, if it can't."""
+    for stage in predictor.stages:
+        encoder = stage.encoder
+        if not isinstance(stage.head, Head):
+            return f"its head {stage.head.kind!r} has no ONNX form"
+        if encoder.activation_name not in ACTIVATIONS:
+            return f"its activation {encoder.activation_name!r} has no ONNX form"
+        parts = nn.ModuleList(encoder.layers[stage.start : stage.stop])
+        if not stage.start:
+            parts.append(encoder.model.embeddings)
+        if sum(_graph_bytes(module) for module in parts.modules()) >= MAX_BYTES:
+            return "a stage's weights are over the 2 GB that an ONNX file holds"
+    return ""
+
+
+def _graph_bytes(module: nn.Module) -> int:
+    weights = sum(weight.numel() for weight in module.parameters(recurse=False))
+    return weights if isinstance(module, nn.Linear) and is_int8(module) else 4 * weights
 
 
 def head_inputs(heads: int) -> dict[str, Signature]:

@@ -20,7 +20,7 @@ from reports.certifying import THIN, Comparison
 from reports.errors import InputError
 from reports.notes import path_notes
 from reports.recommendation import Candidate, ClassDrop, Clock, Recommendation, Speed
-from reports.records import Ratio, Row
+from reports.records import Ratio, Row, in_own_units
 from reports.timings import Pass, TimedModel
 from reports.vectors import pack
 
@@ -41,6 +41,7 @@ class Contest:
     def __init__(self, stored: StoredRun, rows: list[Row], request: Request) -> None:
         self.config, self.request, self.split_name = stored.config, request, rows[0].split
         self.notes = [f"{row.title} evaluates itself, so it can't be timed." for row in rows if not row.exit_counts]
+        self.scale = stored.results.tasks[rows[0].task].scale
         self.timed: list[TimedModel] = []
         entries = stored.entries(rows)
         # A dynamic method's targets share one model, which stands for all its knobs.
@@ -111,7 +112,7 @@ class Contest:
             rows=self._counts(),
             rows_needed=needed,
             notes=[*self.notes, *self._method_notes(final[request.clock].over_baseline, decision)],
-            predictions=pack(chosen.predictions),
+            predictions=pack(in_own_units(chosen.predictions, self.scale)),
             hardware=self.footing.device.hardware,
             provenance=provenance(self.config.runtime),
         )

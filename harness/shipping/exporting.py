@@ -8,7 +8,9 @@ from pathlib import Path
 from harness.clock.entrants import Entrant
 from harness.config import Config
 from harness.method import Method
+from harness.models.heads import Head
 from harness.models.plain import is_plain, save_plain
+from harness.models.predictor import Predictor
 from harness.models.saving import load_predictor, save_predictor
 from harness.planning import Entry
 from harness.plugins import origin
@@ -21,7 +23,14 @@ from reports.exported import CARD_FILE, MANIFEST_FILE, Manifest, model_card
 from reports.folder import check_writable, read_manifest, write_file
 from reports.markup import Table
 from reports.merge import merge
+from reports.records import Row, Scale
 from reports.tables import cost_table, interval_table
+
+PLAIN_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+MODEL_FILES = (CARD_FILE, *PLAIN_FILES, "predictor.json", "weights.safetensors", "tokenizer-[0-9]*.json")
+ONNX_FILES = ("model.onnx", "stage-[0-9]*.onnx")
+"""What an export may write, whichever model it turns out to be of."""
+FOLDED_OFFSET = 100
 
 
 def export(
@@ -51,13 +60,22 @@ def export(
     if not row.exit_counts:
         raise InputError(f"{row.title} evaluates itself, so it has no stages and rule to export.")
     check_destination(Path(out), onnx, stored.config)
+    if onnx and (why := onnx_obstacle(stored, row)):
+        raise InputError(f"{row.title} can't be written as ONNX: {why}. Export it without --onnx.")
     entry = stored.entries([row])[row.method, row.target]
     shown = [other for other in column if other is row or other.kind == "baseline"]
     merged = merge(
         {"run": stored.results.model_copy(update={"rows": shown, "tasks": {row.task: stored.results.tasks[row.task]}})}
     )
     figures = [interval_table(merged), cost_table(merged)]
-    return write_export(Path(out), entry, stored.entrant(row, entry), stored.config, figures, onnx)
+    return write_export(Path(out), entry, stored.entrant(row, entry), stored, figures, onnx)
+
+
+def onnx_obstacle(stored: StoredRun, row: Row) -> str:
+    """Why a row's model can't be written as ONNX files, if it can't."""
+    from harness.runtime.onnx_graph import obstacle_to_export
+
+    return obstacle_to_export(load_predictor(stored.model_folder(row)))
 
 
 def check_destination(folder: Path, onnx: bool, config: Config) -> None:
@@ -67,21 +85,34 @@ def check_destination(folder: Path, onnx: bool, config: Config) -> None:
     if onnx:
         require_onnx()
     if (folder / MANIFEST_FILE).exists():
-        read_manifest(folder)
+        earlier, patterns = read_manifest(folder).files, MODEL_FILES + ONNX_FILES if onnx else MODEL_FILES
+        if theirs := [file for pattern in patterns for file in folder.glob(pattern) if file.name not in earlier]:
+            raise InputError(f"{theirs[0]} is not the earlier export's, and would be replaced. Move it.")
     elif folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} holds files, and is no export. Give a new or empty folder.")
     check_writable(folder, "folder")
 
 
+def _folded(scale: Scale | None, predictor: Predictor) -> Scale | None:
+    """Put the scale into the head, so that any program gets scores in their own units; or give it back.
+
+    An exit rule reads standard units, and float32 can't hold an offset that dwarfs the spread.
+    """
+    [stage, *later] = predictor.stages
+    if not scale or later or not isinstance(stage.head, Head) or abs(scale.offset) > FOLDED_OFFSET * scale.spread:
+        return scale
+    stage.head.rescale(scale.offset, scale.spread)
+    return None
+
+
 def write_export(
-    folder: Path, entry: Entry, entrant: Entrant, config: Config, figures: Sequence[Table], onnx: bool
+    folder: Path, entry: Entry, entrant: Entrant, stored: StoredRun, figures: Sequence[Table], onnx: bool
 ) -> Manifest:
     """An earlier export's own files are replaced, once the new ones are whole. Other files stay."""
-    predictor, setup = load_predictor(entrant.folder), entry.footing.setup
-    plain, runtime = (
-        is_plain(predictor),
-        entrant.runtime if entrant.runtime not in ("transformers", "compiled") else None,
-    )
+    predictor, setup, config = load_predictor(entrant.folder), entry.footing.setup, stored.config
+    scale = _folded(stored.results.tasks[setup.task.name].scale, predictor)
+    plain = is_plain(predictor) and not scale
+    runtime = None if entrant.runtime == "transformers" or entrant.runtime == "compiled" else entrant.runtime
     signals = max(stage.head.signals for stage in predictor.stages)
     rule = (
         rule_record(entry.node, entrant.policy, config, signals)
@@ -107,6 +138,7 @@ def write_export(
             task=setup.task.name,
             metric=setup.task.metric,
             labels=setup.task.labels,
+            scale=scale,
             text_columns=setup.task.text_columns,
             label_column=setup.task.label_column,
             max_length=config.max_length,

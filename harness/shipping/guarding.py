@@ -29,7 +29,7 @@ from reports import metrics
 from reports.errors import InputError
 from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, check_writable, read_results, write_run
 from reports.owning import check_own
-from reports.records import Conditions, Results, Row, TaskRecord
+from reports.records import Conditions, Results, Row, TaskRecord, in_own_units
 from reports.timings import TimedModel
 from reports.vectors import pack
 
@@ -191,7 +191,7 @@ def _measure(
             timed = time_course(course, clock)
             if timed[0].reason:
                 raise RuntimeMismatch(timed[0].reason)
-    predicted = class_of_output[entrant.predictions] if model.labels else entrant.predictions
+    predicted = class_of_output[entrant.predictions] if model.labels else in_own_units(entrant.predictions, model.scale)
     row = Row(
         task=TASK,
         split=SPLIT,

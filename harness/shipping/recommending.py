@@ -5,11 +5,12 @@ from pathlib import Path
 from harness.device import Device
 from harness.reopening import StoredRun
 from harness.shipping.contest import Contest, Request
-from harness.shipping.exporting import check_destination, write_export
+from harness.shipping.exporting import check_destination, onnx_obstacle, write_export
 from reports.errors import InputError
 from reports.folder import check_writable, write_recommendation
 from reports.merge import chosen_methods, merge
 from reports.recommendation import Recommendation
+from reports.records import Row
 
 
 def recommend(
@@ -56,10 +57,22 @@ def recommend(
     check_writable(stored.folder, "run folder")
     if export:
         check_destination(Path(export), onnx, stored.config)
+    rows, left_out = _with_onnx_form(stored, rows) if onnx else (rows, [])
     contest = Contest(stored, rows, request)
+    contest.notes += left_out
     chosen, recommendation = contest.run()
     write_recommendation(stored.folder, recommendation)
     if export:
         figures = [recommendation.answer(), *recommendation.by_class()]
-        write_export(Path(export), chosen.entry, chosen.entrant, stored.config, figures, onnx)
+        write_export(Path(export), chosen.entry, chosen.entrant, stored, figures, onnx)
     return recommendation
+
+
+def _with_onnx_form(stored: StoredRun, rows: list[Row]) -> tuple[list[Row], list[str]]:
+    """The rows whose model can be exported so, and a note on each of the others. The baseline is the first."""
+    models = {row.model_key: row for row in rows if row.exit_counts}
+    obstacles = {key: onnx_obstacle(stored, row) for key, row in models.items()}
+    if why := obstacles.get(rows[0].model_key):
+        raise InputError(f"The baseline can't be written as ONNX: {why}. Leave out --onnx.")
+    notes = (f"{row.title} is left out: {obstacles[key]}." for key, row in models.items() if obstacles[key])
+    return [row for row in rows if not obstacles.get(row.model_key)], list(dict.fromkeys(notes))

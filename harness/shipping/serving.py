@@ -1,12 +1,12 @@
 """An exported model, or any fine-tuned classifier, ready to answer."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -26,6 +26,7 @@ from harness.tasks.task import Inputs
 from reports.errors import InputError
 from reports.exported import MANIFEST_FILE, Manifest
 from reports.folder import read_manifest
+from reports.records import Scale, in_own_units
 
 log = logging.getLogger(__name__)
 BATCHES_AHEAD = 32
@@ -77,12 +78,33 @@ class Model:
     def runner(self) -> Runner:
         return Runner(self.predictor, self.device, self.runtime)
 
+    @property
+    def scale(self) -> Scale | None:
+        return self.manifest.scale if self.manifest else None
+
     def predict(self, texts: Iterable[str | Sequence[str]]) -> Iterator[Prediction]:
-        """One answer for each text or pair, in order. `texts` may be endless: only so many are held at once."""
+        """One answer for each text or pair, in order. `texts` may be endless: only so many are held at once.
+
+        An export also takes a DataFrame or a dict that has its text columns.
+        """
         if isinstance(texts, str):
             raise InputError("predict takes several texts. Put one by itself in a list.")
+        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+            texts = self._rows_of(texts)
         rows, ahead = map(self.checked, texts), BATCHES_AHEAD * self.batch_size if self.batch_size > 1 else 1
         return (answer for chunk in iter(lambda: list(islice(rows, ahead)), []) for answer in self._answer(chunk))
+
+    def _rows_of(self, table: Any) -> Iterator[tuple[str, ...]]:
+        """To iterate over a DataFrame or a dict would give the columns' names."""
+        names = self.manifest.text_columns if self.manifest else ()
+        present = list(getattr(table, "columns", table))
+        if not names or any(present.count(name) != 1 or isinstance(table[name], str) for name in names):
+            reads = f" It has no column of texts named {' and '.join(names)}, as the export has." if names else ""
+            raise InputError(
+                f"predict was given a whole {type(table).__name__}.{reads} Give the texts, as in table['text'], or "
+                "pairs, as in zip(table['a'], table['b'])."
+            )
+        return zip(*(table[name] for name in names), strict=True)
 
     def checked(self, row: str | Sequence[str]) -> tuple[str, ...]:
         """One row's texts, if they are as many as the model reads."""
@@ -105,7 +127,7 @@ class Model:
                 confidence = float(np.exp(logits.max() - np.logaddexp.reduce(logits)))
                 yield Prediction(self.labels[logits.argmax()], confidence, stage + 1, cut)
             else:
-                yield Prediction(float(logits[0]), None, stage + 1, cut)
+                yield Prediction(float(in_own_units(logits, self.scale)[0]), None, stage + 1, cut)
 
 
 def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) -> Model:

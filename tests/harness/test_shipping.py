@@ -10,11 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas
 import pytest
 import transformers
 
 import harness
 from harness import InputError
+from harness.runtime import onnx_graph
 from harness.shipping import candidates, contest
 from reports.records import Ratio
 from reports.vectors import unpack
@@ -267,3 +269,32 @@ def test_an_export_serves_as_a_baseline_and_is_not_then_replaced(configure, tick
     harness.run(config)
     with pytest.raises(InputError, match="the model that this run started from"):
         harness.export(config.out, exported["bert-nl"], "baseline")
+
+
+def test_a_table_is_read_by_the_exports_columns_or_refused(run, tmp_path, fine_tuned):
+    harness.export(run[0], tmp_path, "baseline")
+    model, texts = harness.load_model(tmp_path), ["the film was great", "the meal was awful", "it was great"]
+    for table in (pandas.DataFrame({"id": list("abc"), "body": texts}), {"body": texts}):
+        assert list(model.predict(table)) == list(model.predict(texts))
+    for table in (pandas.DataFrame({"other": texts}), {"T1": texts[0]}, {"body": texts[0]}):
+        with pytest.raises(InputError, match="no column of texts named body"):
+            model.predict(table)
+    with pytest.raises(InputError, match="given a whole dict"):
+        harness.load_model(fine_tuned(["a", "b"])).predict({"text": texts})
+
+
+def test_onnx_and_the_folder_are_checked_before_anything_is_timed(configure, models, monkeypatch, tmp_path):
+    harness.run(config := configure(methods=["berxit"], backbone=models.four, max_train=32, max_eval=64, speedups=[2]))
+    with pytest.raises(InputError, match="its head 'berxit' has no ONNX form"):
+        harness.export(config.out, tmp_path, "berxit", onnx=True)
+    found = harness.recommend(config.out, max_drop=99, export=tmp_path, onnx=True)
+    assert (found.chosen.method, (tmp_path / "model.onnx").exists()) == ("baseline", True)
+    assert "BERxiT is left out: its head 'berxit' has no ONNX form." in found.notes
+
+    monkeypatch.setattr(contest, "time_course", None)
+    monkeypatch.setattr(onnx_graph, "MAX_BYTES", 1000)
+    with pytest.raises(InputError, match="The baseline can't be written as ONNX: a stage's weights are over"):
+        harness.recommend(config.out, export=tmp_path, onnx=True)
+    (tmp_path / "predictor.json").write_text("mine")
+    with pytest.raises(InputError, match=r"predictor\.json is not the earlier export's"):
+        harness.recommend(config.out, export=tmp_path)
