@@ -7,7 +7,7 @@ from harness.reopening import StoredRun
 from harness.shipping.contest import Contest, Request
 from harness.shipping.exporting import check_destination, onnx_obstacle, write_export
 from reports.errors import InputError
-from reports.folder import check_writable, write_recommendation
+from reports.folder import check_recommendation, write_recommendation
 from reports.merge import chosen_methods, merge
 from reports.recommendation import Recommendation
 from reports.records import Row
@@ -54,7 +54,7 @@ def recommend(
     rows = merge({"run": stored.results.model_copy(update={"rows": column})}, wanted).rows
     if rows[0].kind != "baseline":
         raise InputError("This run's baseline failed, so there is nothing to compare with. Repeat `bench run`.")
-    check_writable(stored.folder, "run folder")
+    check_recommendation(stored.folder)
     if export:
         check_destination(Path(export), onnx, stored.config)
     rows, left_out = _with_onnx_form(stored, rows) if onnx else (rows, [])

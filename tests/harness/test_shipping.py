@@ -298,3 +298,6 @@ def test_onnx_and_the_folder_are_checked_before_anything_is_timed(configure, mod
     (tmp_path / "predictor.json").write_text("mine")
     with pytest.raises(InputError, match=r"predictor\.json is not the earlier export's"):
         harness.recommend(config.out, export=tmp_path)
+    (config.out / "recommendation.md").write_text("mine")
+    with pytest.raises(InputError, match=r"recommendation\.md would be replaced"):
+        harness.recommend(config.out)
