@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 
 from harness.cost import Shape
@@ -16,11 +17,14 @@ from harness.models.encoder import Encoder
 from harness.models.families import FAMILIES
 from harness.models.heads import Head, new_linear
 from harness.models.predictor import Classifier
+from harness.models.refusals import check_logits, probe_logits
 from harness.models.tokens import Tokenizer, shared_tokenizer
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)
 MODEL_FILES = (".safetensors", ".bin", ".json", ".txt", ".model")
+SHORTEST = 5
+"""Tokens. A pair's special tokens may take four."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,10 @@ class Checkpoint:
         """
         commit = None if Path(name).is_dir() else commit or _newest_commit(name)
         found = read_description(name, commit, fine_tuned)
+        if not max_length and found.usual_length < SHORTEST:
+            raise InputError(
+                f"The tokenizer of {name!r} has model_max_length = {found.usual_length}. Give --max-length."
+            )
         if (max_length := max_length or found.usual_length) > found.longest:
             raise InputError(f"The model {name!r} reads {found.longest} tokens, not {max_length}. Lower --max-length.")
         return cls(
@@ -79,11 +87,14 @@ class Checkpoint:
         from harness.models import pretrained
 
         model = pretrained.classifier(self.name, self.revision)
+        expected = probe_logits(self.name, model, self.tokenizer)  # before `Encoder` takes the model apart
         family = FAMILIES[model.config.model_type]
         pooler, linear = map(model.get_submodule, family.head)
         head = Head(pooler, linear.out_features, family.pooler_activation)
         head.linear = linear
-        return Classifier(Encoder(model.base_model, self.tokenizer), head).eval()
+        classifier = Classifier(Encoder(model.base_model, self.tokenizer), head).eval()
+        check_logits(self.name, classifier, expected)
+        return classifier
 
 
 def folder_revision(folder: Path) -> str:
@@ -101,5 +112,10 @@ def _newest_commit(name: str) -> str:
     disable_progress_bars()
     try:
         return Path(hf_hub_download(name, "config.json")).parent.name
+    except RemoteEntryNotFoundError as error:
+        from harness.models import pretrained
+
+        pretrained.refuse_adapter(name, None)  # which is published without a config.json
+        raise unavailable(name, error) from error
     except Exception as error:  # the Hub's client and its HTTP library share no base class
         raise unavailable(name, error) from error

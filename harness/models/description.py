@@ -24,7 +24,7 @@ class Description(BaseModel):
 
     shape: cost.Shape
     tokenizer: str
-    """The text of a `tokenizer.json`."""
+    """What a `Tokenizer` is made from: as a rule, the text of a `tokenizer.json`."""
     token_types: bool
     longest: int
     """The most tokens that have a position."""
@@ -56,5 +56,6 @@ def _copy(name: str, commit: str, fine_tuned: bool) -> Path:
 def _readers() -> str:
     """A hash of the code that makes a description."""
     files = [Path(inspect.getfile(module)) for module in (cost, families)]
-    files += [Path(__file__), Path(__file__).with_name("pretrained.py")]
+    readers = ("description", "pretrained", "refusals", "fast_tokenizer", "python_tokenizer")
+    files += [Path(__file__).with_name(f"{module}.py") for module in readers]
     return digest([version("transformers"), version("tokenizers"), *(file.read_text("utf-8") for file in files)])

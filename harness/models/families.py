@@ -145,6 +145,7 @@ FAMILIES = {
 }
 USUAL_SETTINGS = {
     "is_decoder": False,
+    "is_causal": False,
     "num_hidden_groups": 1,
     "inner_group_num": 1,
     "position_embedding_type": "absolute",

@@ -4,8 +4,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import tokenizers
-from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
+from transformers import AutoModelForSequenceClassification
 from transformers.initialization import no_init_weights
 
 from harness.models.heads import Head
@@ -29,6 +28,7 @@ def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
     config.id2label = dict(enumerate(labels or map(str, range(outputs))))
     config.label2id = {label: index for index, label in config.id2label.items()}
     config.problem_type = "regression" if outputs == 1 else "single_label_classification"
+    config.return_dict = True
     with no_init_weights():
         model = AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
     parts = [stage.encoder.model, stage.head.get_submodule("pooler"), stage.head.linear]
@@ -43,12 +43,7 @@ def save_plain(predictor: Predictor, labels: tuple[str, ...], folder: Path) -> N
     """The model and its tokenizer, for `from_pretrained`."""
     [encoder] = predictor.encoders
     plain_model(predictor, labels).save_pretrained(folder)
-    backend = tokenizers.Tokenizer.from_str(encoder.tokenizer.description)
-    types = encoder.family.token_types and encoder.tokenizer.types
-    PreTrainedTokenizerFast(
-        tokenizer_object=backend,
-        pad_token=backend.id_to_token(encoder.model.config.pad_token_id or 0),
-        model_max_length=encoder.tokenizer.max_length,
-        truncation_side=encoder.tokenizer.side,
-        model_input_names=["input_ids", *["token_type_ids"] * types, "attention_mask"],
-    ).save_pretrained(folder)
+    types = ["token_type_ids"] if encoder.family.token_types and encoder.tokenizer.types else []
+    encoder.tokenizer.backend.save(
+        folder, ["input_ids", *types, "attention_mask"], encoder.model.config.pad_token_id or 0
+    )

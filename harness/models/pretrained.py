@@ -1,49 +1,71 @@
 """Reading models with transformers. It takes seconds to import, so others import this module where they use it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from huggingface_hub.errors import StrictDataclassError
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+from transformers.utils import cached_file
 
 from harness.errors import unavailable
+from harness.models import refusals
 from harness.models.description import Description
-from harness.models.families import FAMILIES, USUAL_SETTINGS
+from harness.models.families import FAMILIES
+from harness.models.fast_tokenizer import FastTokenizer
+from harness.models.python_tokenizer import PythonTokenizer, load_tokenizer
+from harness.models.tokens import shared_tokenizer
 from reports.errors import InputError
 
-# Heads that a checkpoint has and we don't load fill a page of warnings. `_weights` checks what is missing.
+# Heads that a checkpoint has and we don't load fill a page of warnings. `check_weights` reads the same report.
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 TORCHS_ATTENTION = {"attn_implementation": "sdpa", "output_attentions": False}
 """A model's configuration could otherwise name a kernel on the Hub, which transformers would fetch and run."""
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 
 
 def description(name: str, commit: str | None, fine_tuned: bool) -> Description:
     """Fetch the configuration and the tokenizer, and refuse a model that accelbench can't run."""
-    config, tokenizer = (_fetch(kind, name, commit) for kind in (AutoConfig, AutoTokenizer))
-    _check_architecture(name, config, fine_tuned)
-    if len(tokenizer) <= len(tokenizer.all_special_tokens):
-        raise InputError(f"The model {name!r} has no vocabulary. Save its tokenizer beside it.")
-    try:
-        # So that the models of one vocabulary have one description, which is then parsed once.
-        tokenizer.backend_tokenizer.no_padding()
-        tokenizer.backend_tokenizer.enable_truncation(512, direction=tokenizer.truncation_side)
-    except AttributeError as error:
-        raise unavailable(name, error) from error
+    refuse_adapter(name, commit)
+    config = _fetch(AutoConfig, name, commit)
+    refusals.check_architecture(name, config)
+    if fine_tuned:
+        refusals.check_classifier(name, config)
+    with _reading(name):
+        tokenizer = load_tokenizer(name, revision=commit)
+    refusals.check_vocabulary(name, config, tokenizer)
     family, fed = FAMILIES[config.model_type], not fine_tuned or "token_type_ids" in tokenizer.model_input_names
-    return Description(
+    found = Description(
         shape=family.shape(config),
-        tokenizer=tokenizer.backend_tokenizer.to_str(),
+        tokenizer=_described(name, commit, tokenizer),
         token_types=fed and getattr(config, "type_vocab_size", 2) > 1,
         longest=family.longest(config),
         usual_length=min(tokenizer.model_max_length, family.longest(config)),
-        outputs=tuple(str(config.id2label[index]) for index in range(config.num_labels * fine_tuned)),
+        outputs=tuple(str(label) for _, label in sorted(config.id2label.items())) if fine_tuned else (),
     )
+    ours = shared_tokenizer(found.tokenizer, found.longest, types=found.token_types)
+    refusals.check_tokens(name, config, tokenizer, ours)
+    return found
+
+
+def refuse_adapter(name: str, revision: str | None) -> None:
+    """transformers applies an adapter where peft is installed, and elsewhere answers with the base model."""
+    for file in ADAPTER_FILES:
+        if _file(name, revision, file):
+            raise InputError(
+                f"The model {name!r} has an adapter such as LoRA ({file}), which accelbench doesn't apply. "
+                + refusals.MERGE
+            )
 
 
 def base_model(name: str, revision: str) -> tuple[Any, list[str]]:
     """The encoder, and the weights of its pooler that the checkpoint lacks."""
-    return _weights(AutoModel, name, revision, optional="pooler.")
+    return _weights(AutoModel, name, revision)
 
 
 def classifier(name: str, revision: str) -> Any:
@@ -56,36 +78,42 @@ def new_model(config: dict[str, Any]) -> Any:
     return AutoModel.from_config(AutoConfig.for_model(**settings), trust_remote_code=False)
 
 
-def _weights(kind: Any, name: str, revision: str, optional: str | tuple[()] = ()) -> tuple[Any, list[str]]:
+def _described(name: str, commit: str | None, tokenizer: Any) -> str:
+    with _reading(name):
+        if tokenizer.is_fast:
+            return FastTokenizer.describe(tokenizer)
+        return PythonTokenizer.describe(tokenizer, partial(_file, name, commit))
+
+
+def _weights(kind: Any, name: str, revision: str) -> tuple[Any, list[str]]:
+    refuse_adapter(name, revision)  # again, as a description that was made offline could not see it
     torch_alone = TORCHS_ATTENTION | {"use_kernels": False}  # which on a GPU would come from the Hub too
-    model, report = _fetch(kind, name, revision, dtype=torch.float32, output_loading_info=True, **torch_alone)
-    # transformers fills in what a checkpoint lacks at random, and such a layer would be charged as a trained one.
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(optional)):
-        raise InputError(f"The model {name!r} lacks weights such as {missing[0]}. Check its config.json.")
+    reported = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+    model, report = _fetch(kind, name, revision, dtype=torch.float32, **reported, **torch_alone)
+    refusals.check_weights(name, model, report)
     return model, report["missing_keys"]
 
 
 def _fetch(kind: Any, name: str, revision: str | None, **arguments: Any) -> Any:
-    try:
+    with _reading(name):
         return kind.from_pretrained(name, revision=revision, trust_remote_code=False, **arguments)
-    except Exception as error:  # transformers, the Hub's client and its HTTP library share no base class
+
+
+def _file(name: str, revision: str | None, file: str) -> Path | None:
+    """One of a model's files, if it has it."""
+    optional = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+    with _reading(name):
+        path = cached_file(name, file, revision=revision, **optional)
+    return Path(path) if path else None
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except StrictDataclassError as error:
+        raise InputError(f"The model {name!r} has a bad value in its config.json: {error.__cause__}") from error
+    except Exception as error:  # transformers, tokenizers, the Hub's client and its HTTP library share no base class
         raise unavailable(name, error) from error
-
-
-def _check_architecture(name: str, config: Any, fine_tuned: bool) -> None:
-    if config.model_type not in FAMILIES:
-        raise InputError(f"The model {name!r} is a {config.model_type}. Use one of: {', '.join(FAMILIES)}.")
-    for setting, usual in USUAL_SETTINGS.items():
-        if (value := getattr(config, setting, usual)) != usual:
-            raise InputError(f"The model {name!r} has {setting} = {value}. accelbench runs only those with {usual}.")
-    if getattr(config, "auto_map", None):
-        raise InputError(f"The model {name!r} needs code of its own (auto_map), which accelbench never runs.")
-    if not fine_tuned:
-        return
-    if not all(kind.endswith("ForSequenceClassification") for kind in config.architectures or ()):
-        raise InputError(
-            f"The model {name!r} is a {config.architectures[0]}, not a fine-tuned sequence classifier. "
-            "To fine-tune it, give it to `bench run` as --backbone."
-        )
-    if config.problem_type == "multi_label_classification":
-        raise InputError(f"The model {name!r} gives several labels to a text. accelbench scores one label a text.")

@@ -1,16 +1,18 @@
 """From texts to tokens, laid end to end with no padding."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import tokenizers
 import torch
 
 from harness.digest import digest
+from harness.models.fast_tokenizer import FastTokenizer
+from harness.models.python_tokenizer import PythonTokenizer
 from harness.tasks.task import Inputs
+from reports.errors import InputError
 
 CHUNK_ROWS = 1000
 
@@ -59,24 +61,24 @@ class Tokenizer:
     """A checkpoint's tokenizer, cutting at a fixed length."""
 
     def __init__(self, description: str, max_length: int, *, types: bool = True) -> None:
-        """`description` is the text of a `tokenizer.json`, of whose padding and truncation only the side is kept.
+        """`description` is the JSON of either backend.
 
         Without `types`, the second text's tokens have the type of the first's.
         """
-        self._backend = tokenizers.Tokenizer.from_str(description)
-        self.side: str = (self._backend.truncation or {}).get("direction", "right")
-        self._backend.no_padding()
-        self._backend.enable_truncation(max_length, direction=self.side)
-        self.description: str = self._backend.to_str()
-        # The library also returns all that it cuts off, for a pair in every combination: gigabytes, for long pairs.
-        self._backend.no_truncation()
+        kind = PythonTokenizer if "tokenizer_config" in json.loads(description) else FastTokenizer
+        self.backend: FastTokenizer | PythonTokenizer = kind(description, max_length)
+        self.description = self.backend.description
         self.max_length, self.types = max_length, types
         self.fingerprint = digest([self.description, types])
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Tokenizer":
+        """It never changes, and a copy of the library's tokenizer would lose what `tokenizer.json` can't say."""
+        return self
 
     @cached_property
     def size(self) -> int:
         """Of the vocabulary."""
-        return int(self._backend.get_vocab_size())
+        return self.backend.size()
 
     def encode(self, inputs: Inputs) -> Tokens:
         known = _encoded.setdefault(inputs, {})
@@ -86,22 +88,14 @@ class Tokenizer:
         return known[self.fingerprint]
 
     def _encode(self, texts: list[tuple[str, ...]]) -> tuple[np.ndarray, ...]:
-        encodings = self._backend.encode_batch_fast([row if len(row) == 2 else row[0] for row in texts])
-        ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int32)
-        types = np.fromiter(chain.from_iterable(encoding.type_ids for encoding in encodings), np.int8) * self.types
-        lengths = np.array([len(encoding) for encoding in encodings], np.int64)
-        kept, starts, cut = np.ones(len(ids), bool), lengths.cumsum() - lengths, lengths > self.max_length
-        for row in np.flatnonzero(cut):
-            kept[starts[row] + self._surplus(encodings[row])] = False
-        return ids[kept], types[kept], lengths.clip(max=self.max_length), cut
-
-    def _surplus(self, encoding: tokenizers.Encoding) -> np.ndarray:
-        """The places of the tokens to cut. As in transformers, the longer text loses them first."""
-        owners = np.array(encoding.sequence_ids)
-        shorter, longer = sorted((np.flatnonzero(owners == text) for text in (0, 1)), key=len)
-        room = self.max_length - (len(owners) - len(shorter) - len(longer))
-        few, step = min(len(shorter), room // 2), 1 if self.side == "right" else -1
-        return np.concatenate([shorter[::step][few:], longer[::step][room - few :]])
+        rows: list[str | tuple[str, ...]] = [row if len(row) == 2 else row[0] for row in texts]
+        ids, types, lengths, cut = self.backend.encode(rows)
+        if not lengths.all():
+            raise InputError(
+                f"The text {rows[lengths.argmin()]!r} has no tokens, and the model's tokenizer adds none such as "
+                "[CLS]. Leave that row out."
+            )
+        return ids, types * self.types, lengths, cut
 
 
 shared_tokenizer = lru_cache(maxsize=4)(Tokenizer)
