@@ -43,6 +43,11 @@ def unavailable(model: str, error: Exception) -> InputError:
     )
 
 
+def not_finite(precision: str) -> FloatingPointError:
+    way_out = "The model's weights are damaged, or have diverged." if precision == "fp32" else "Try --precision fp32."
+    return FloatingPointError(f"Some logits are not finite. {way_out}")
+
+
 def describe(error: BaseException) -> str:
     """An exception in one line."""
     if isinstance(error, JobFailed | NotCapturable):

@@ -109,8 +109,12 @@ class Plan:
         )
 
     def fetch_weights(self) -> None:
-        """Load, once, every checkpoint that a job still to run will need, so that none fails hours from now."""
-        for checkpoint in checkpoints_of(self._waiting()):
+        """Load, once, every checkpoint that a job still to run will need, so that none fails hours from now.
+
+        A given baseline is loaded in any case, as what is stored of it may be from before it was checked.
+        """
+        given = [footing.setup.backbone for footing in self.entries if footing.setup.given_outputs]
+        for checkpoint in dict.fromkeys([*given, *checkpoints_of(self._waiting())]):
             checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
 
     def disk_bytes(self) -> int:

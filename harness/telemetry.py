@@ -17,6 +17,8 @@ def turn_off() -> None:
     # datasets otherwise sends a request to a counter for each data set that it loads.
     if _set("HF_UPDATE_DOWNLOAD_COUNTS", "0") and (datasets := sys.modules.get("datasets.config")):
         vars(datasets)["HF_UPDATE_DOWNLOAD_COUNTS"] = False
+    # transformers otherwise asks a service on the Hub to convert any model that has no safetensors.
+    _set("DISABLE_SAFETENSORS_CONVERSION", "1")
 
 
 def _set(variable: str, value: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.errors import RuntimeMismatch
+from harness.errors import RuntimeMismatch, not_finite
 from harness.exits import Evidence, ExitRule, Policy
 from harness.models.predictor import Predictor
 from harness.runtime.runner import Answers, Runner
@@ -42,7 +42,7 @@ class Trace:
     def record(cls, predictor: Predictor, runner: Runner, inputs: Inputs, batch_size: int, title: str) -> "Trace":
         answers = runner.run(inputs, batch_size, title=title)
         if not np.isfinite(answers.stage_logits).all():
-            raise FloatingPointError("Some logits are not finite. Try --precision fp32.")
+            raise not_finite(runner.precision)
         stages = predictor.stages
         return cls(
             logits=answers.stage_logits,

@@ -149,6 +149,10 @@ def check_weights(name: str, model: Any, report: dict[str, Any]) -> None:
             f"The model {name!r} has weights that a {type(model).__name__} has no place for: {_few(unused)}. "
             "Without them it would be another model."
         )
+    check_finite(name, model)
+
+
+def check_finite(name: str, model: Any) -> None:
     for key, weight in model.named_parameters():
         if not weight.detach().sum().isfinite():
             held = "NaN" if weight.isnan().any() else "infinite values"

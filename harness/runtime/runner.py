@@ -91,7 +91,7 @@ class Runner:
     def __init__(self, predictor: Predictor, device: Device, runtime: Runtime | Peer = "packed") -> None:
         self.stages: Sequence[LoadedStage] = import_module(f"harness.runtime.{runtime}").load(predictor, device)
         self.tokenizers = [stage.encoder.tokenizer for stage in predictor.stages]
-        self.continued = predictor.continued
+        self.continued, self.precision = predictor.continued, device.precision
         self.outputs = predictor.stages[0].head.linear.out_features
         self.signals = max(stage.head.signals for stage in predictor.stages)
         self.graphed: Sequence[LoadedStage] = ()

@@ -12,10 +12,11 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from harness.device import Device, has_bf16
-from harness.errors import describe
+from harness.errors import describe, not_finite
 from harness.exits import Policy
 from harness.models.checkpoint import Checkpoint, folder_revision
 from harness.models.predictor import Predictor
+from harness.models.refusals import check_finite
 from harness.models.saving import UnknownHead, load_predictor
 from harness.options import Options
 from harness.registry import Plugins, registered_methods
@@ -120,7 +121,7 @@ class Model:
         batches = runner.batches(inputs, np.arange(len(inputs)), self.batch_size)
         answers = Answers.join([runner.run_batch(inputs, batch, self.policy) for batch in batches])
         if not np.isfinite(answers.logits).all():
-            raise FloatingPointError("Some logits are not finite. Try --precision fp32.")
+            raise not_finite(self.device.precision)
         for row, (logits, stage) in enumerate(zip(answers.logits, answers.exits.tolist(), strict=True)):
             cut = bool(runner.tokenizers[stage].encode(inputs).cut[row])
             if self.labels:
@@ -165,11 +166,15 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
 
 def _stages(folder: Path, manifest: Manifest) -> Predictor:
     try:
-        return load_predictor(folder)
+        predictor = load_predictor(folder)
+    except InputError:
+        raise
     except UnknownHead as error:
         raise InputError(f"{error} Install {manifest.plugin}, or give it as --plugin.") from error
     except Exception as error:  # json, tokenizers, safetensors and torch share no base class
         raise InputError(f"The export {folder} is damaged ({describe(error)}). Copy or export it again.") from error
+    check_finite(str(folder), predictor)
+    return predictor
 
 
 def _where(asked: ServingSettings, manifest: Manifest | None, int8: bool) -> tuple[Runtime, Device]:

@@ -13,6 +13,7 @@ import onnxruntime
 import pandas
 import pytest
 import transformers
+from safetensors.torch import load_file, save_file
 
 import harness
 from harness import InputError
@@ -301,3 +302,12 @@ def test_onnx_and_the_folder_are_checked_before_anything_is_timed(configure, mod
     (config.out / "recommendation.md").write_text("mine")
     with pytest.raises(InputError, match=r"recommendation\.md would be replaced"):
         harness.recommend(config.out)
+
+
+def test_an_export_whose_weights_hold_nan_is_refused(run, tmp_path):
+    harness.export(run[0], tmp_path, "deebert", 2)
+    weights = {name: tensor.clone() for name, tensor in load_file(tmp_path / "weights.safetensors").items()}
+    weights["parts.3.head.linear.bias"][0] = float("nan")
+    save_file(weights, tmp_path / "weights.safetensors")
+    with pytest.raises(InputError, match=r"these weights hold NaN: parts\.3\.head"):
+        harness.load_model(tmp_path)

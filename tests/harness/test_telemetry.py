@@ -15,7 +15,12 @@ from huggingface_hub.utils import build_hf_headers
 from harness import telemetry
 from reports.page import settings_text
 
-VARIABLES = ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "HF_UPDATE_DOWNLOAD_COUNTS")
+VARIABLES = (
+    "ORT_DISABLE_TELEMETRY",
+    "HF_HUB_DISABLE_TELEMETRY",
+    "HF_UPDATE_DOWNLOAD_COUNTS",
+    "DISABLE_SAFETENSORS_CONVERSION",
+)
 WATCHED = """
 import json, os, sys
 seen = {"network": [], "onnxruntime": []}
@@ -74,7 +79,7 @@ def test_libraries_that_were_imported_first_are_told_too(imported_first):
     imported_first.disable_telemetry_events.assert_called_once_with()
     assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY and not datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
     assert "torch" not in build_hf_headers(token=False)["user-agent"]
-    assert [os.environ[name] for name in VARIABLES] == ["1", "1", "0"]
+    assert [os.environ[name] for name in VARIABLES] == ["1", "1", "0", "1"]
 
 
 def test_the_users_own_choice_stands(imported_first, monkeypatch):
@@ -82,4 +87,4 @@ def test_the_users_own_choice_stands(imported_first, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "")
     telemetry.turn_off()
     assert datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
-    assert [os.environ[name] for name in VARIABLES] == ["1", "1", "1"]
+    assert [os.environ[name] for name in VARIABLES] == ["1", "1", "1", "1"]
