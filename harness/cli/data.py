@@ -8,15 +8,18 @@ import typer
 from harness.cli.parts import command, option
 
 EvalSource = Annotated[str | None, option("The rows to score: a file, or hub:NAME:SPLIT.", "FILE", "--eval")]
-Text = Annotated[list[str] | None, option("The column of the texts. Give it twice for pairs.", "COL", "--text")]
-Label = Annotated[str | None, option("The column of the labels.", "COL", "--label")]
+Text = Annotated[
+    list[str] | None,
+    option("The column of the texts: its name, or its number from 0. Twice for pairs.", "COL", "--text"),
+]
+Label = Annotated[str | None, option("The column of the labels: its name, or its number from 0.", "COL", "--label")]
 MetricName = Annotated[
     str | None, option("accuracy (the default), f1, macro-f1, matthews, or spearman for scores.", "NAME", "--metric")
 ]
 Positive = Annotated[str | None, option("The class that f1 scores.", "CLASS", "--positive")]
 Encoding = Annotated[str | None, option("A text file's encoding. Default: utf-8.", "NAME", "--encoding")]
 Separator = Annotated[
-    str | None, option("Between cells: a character, or tab. Default: the header's.", "CHAR", "--separator")
+    str | None, option("Between cells: a character, or tab. Default: the file's.", "CHAR", "--separator")
 ]
 Quoting = Annotated[
     str | None, option("Whether quotation marks enclose cells (csv) or are text (none).", "auto|csv|none", "--quoting")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from harness.errors import unknown
+from harness.tasks.labels import class_key
 from harness.tasks.task import Task
 from reports.errors import InputError
 
@@ -13,17 +14,19 @@ WAY_OUT = "Say which is which with --label-map OUTPUT=LABEL,... An output goes b
 def output_labels(outputs: Sequence[str], labels: Sequence[str], mapping: Mapping[str, str]) -> tuple[str, ...]:
     """For each output, the label that it stands for, or its own name if none. Every label must have one output.
 
-    Letter case counts only where it tells two names apart. transformers' LABEL_0, LABEL_1, ... are 0, 1, ... in data
-    that has just those.
+    Spelling (`Pos` or `pos`, `1` or `1.0`) counts only where it tells two outputs apart. transformers' LABEL_0,
+    LABEL_1, ... are 0, 1, ... in data that has just those.
     """
     numbers = [str(number) for number in range(len(outputs))]
-    unnamed = list(outputs) == [f"LABEL_{number}" for number in numbers] and set(labels) == set(numbers)
+    numbered = set(map(class_key, labels)) == set(map(class_key, numbers))
+    unnamed = numbered and list(outputs) == [f"LABEL_{number}" for number in numbers]
     names = list(numbers if unnamed else outputs)
     for output, label in mapping.items():
         if (index := _find(output, outputs)) is None and output not in numbers:
             raise unknown("output in --label-map:", output, outputs)
         names[int(output) if index is None else index] = label
-    names = [name if (index := _find(name, labels)) is None else labels[index] for name in names]
+    free = [label for label in labels if label not in names]
+    names = [name if name in labels or (index := _find(name, free)) is None else free[index] for name in names]
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{count} of the model's outputs ({_few(outputs)}) would be {name!r}. {WAY_OUT}")
@@ -44,8 +47,9 @@ def given_outputs(outputs: Sequence[str], task: Task, mapping: Mapping[str, str]
 
 
 def _find(name: str, among: Sequence[str]) -> int | None:
+    key = class_key(name.strip(), among)
     exact = [index for index, other in enumerate(among) if other == name]
-    found = exact or [index for index, other in enumerate(among) if other.strip().casefold() == name.strip().casefold()]
+    found = exact or [index for index, other in enumerate(among) if class_key(other.strip(), among) == key]
     if len(found) > 1:
         raise InputError(f"{name!r} could be any of {_few([among[index] for index in found])}. {WAY_OUT}")
     return found[0] if found else None

@@ -1,8 +1,10 @@
 """Finding tasks by name, and choosing the rows that a run uses."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from harness.errors import unknown
 from harness.tasks import demo, glue
 from harness.tasks.own import read_own
 from harness.tasks.sources import source_name
-from harness.tasks.spec import HUB_PREFIX, DataSpec
+from harness.tasks.spec import HUB_PREFIX, DataSpec, VerbatimSpec
 from harness.tasks.splitting import copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
 from reports.errors import InputError
@@ -88,13 +90,38 @@ def load_task(
     *,
     own: DataSpec | None = None,
     unseen_only: bool = False,
+    recorded: Mapping[str, str] | None = None,
 ) -> TaskData:
-    """Read a task and sample its rows. The samples depend on the rows alone, not on a run's seed.
+    """Read a task and sample its rows. The samples depend on the rows alone, and every class is trained on.
 
     Args:
         own: Where the rows of a task on your own data are.
         unseen_only: Whether such a task leaves out the scored rows whose text is in its training rows too.
+        recorded: A stored run's fingerprints, by split. Its rows are given even if it read or sampled them otherwise.
     """
+    load = partial(_load, name, data_dir, max_train, max_eval, unseen_only)
+    if not recorded:
+        return load(own, every_class=True)
+    readings = [(own, True), (None, False)]
+    if own:
+        readings[1:] = [(VerbatimSpec(**own.model_dump() | {"quoting": way}), False) for way in ("auto", "csv", "none")]
+    for spec, every_class in readings:
+        with suppress(InputError):
+            data = load(spec, every_class)
+            if all(split.fingerprint == recorded.get(part) for part, split in data.splits.items()):
+                return data
+    return load(own, every_class=True)
+
+
+def _load(
+    name: str,
+    data_dir: Path | None,
+    max_train: int | None,
+    max_eval: int | None,
+    unseen_only: bool,
+    own: DataSpec | None,
+    every_class: bool,
+) -> TaskData:
     if own:
         task, splits = read_own(name, own)
         source = " and ".join(source_name(one) for one in (own.train, own.eval) if one)
@@ -106,20 +133,39 @@ def load_task(
         source = "GLUE's TSV files" if data_dir else glue.HUB_NAME
         splits = glue.read_folder(task, data_dir) if data_dir else glue.read_hub(task)
         task = replace(task, text_columns=task.hub_texts)
-    train = splits["train"]
-    order, count = _shuffled(train), int(np.clip(HOLDOUT_SHARE * len(train), 1, MAX_HOLDOUT))
-    held = stratified(train, count / len(train), task.regression)[order] if own else np.arange(len(train))[::-1] < count
-    if held.all() or not held.any():
-        raise InputError(f"{task.title} has too few training rows ({len(train)}): some are held out. Give more.")
+    train, holdout = _train_and_holdout(task, splits["train"], max_train, bool(own), every_class)
     return TaskData(
         task=task,
         source=source,
-        train=train.take(np.sort(order[~held][:max_train])),
-        holdout=train.take(np.sort(order[held])),
+        train=train,
+        holdout=holdout,
         scored={split: sample(splits[split], max_eval) for split in task.splits},
         available={split: len(rows) for split, rows in splits.items()},
-        whole_train=train.inputs,
+        whole_train=splits["train"].inputs,
     )
+
+
+def _train_and_holdout(task: Task, rows: Split, limit: int | None, own: bool, every_class: bool) -> tuple[Split, Split]:
+    """The two ends of one shuffle. Each class's first row goes first, which changes no sample that had it."""
+    order, count = _shuffled(rows), int(np.clip(HOLDOUT_SHARE * len(rows), 1, MAX_HOLDOUT))
+    every_class = every_class and not task.regression
+    if own:
+        held = stratified(rows, count / len(rows), task.regression)[order]
+    else:
+        order = _classes_first(order, rows.labels) if every_class else order
+        needed = len(np.unique(rows.labels)) if every_class else 0
+        held = np.arange(len(rows)) >= max(len(rows) - count, needed)
+    if held.all() or not held.any():
+        raise InputError(f"{task.title} has too few training rows ({len(rows)}): some are held out. Give more.")
+    kept = order[~held]
+    if every_class and limit:
+        if limit < (classes := len(np.unique(rows.labels))) and task is not demo.TASK:
+            raise InputError(
+                f"{task.title} has {classes:,} classes, but training is limited to {limit:,} rows, which would leave "
+                f"some out. Give a --max-train of {classes:,} at the very least."
+            )
+        kept = _classes_first(kept, rows.labels)
+    return rows.take(np.sort(kept[:limit])), rows.take(np.sort(order[held]))
 
 
 def sample(split: Split, rows: int | None) -> Split:
@@ -132,6 +178,11 @@ def _unseen(task: Task, train: Split, scored: Split) -> tuple[Task, Split]:
         raise InputError("Every --eval text is in the training rows, which the baseline may have seen. Give others.")
     note = " They are left out, as the baseline may have seen them." * (len(kept) < len(scored))
     return replace(task, note=task.note + note), scored.take(kept)
+
+
+def _classes_first(order: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    firsts = np.unique(labels[order], return_index=True)[1]
+    return np.concatenate([order[np.sort(firsts)], np.delete(order, firsts)])
 
 
 def _squeezed(name: str) -> str:

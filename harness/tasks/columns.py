@@ -1,11 +1,12 @@
 """Which columns hold the texts and the labels."""
 
 import logging
-import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-from harness.tasks.formats.cells import column_key, spell
+from harness.tasks.formats.cells import column_key, texts_of
+from harness.tasks.formats.profile import TELLING_ROWS, Profile, profiles
 from harness.tasks.spec import LABEL_NAME, TEXT_NAMES, DataSpec
 from reports.errors import InputError
 
@@ -13,23 +14,26 @@ log = logging.getLogger("harness")
 PARTNER_NAMES = ("question", "hypothesis", "text2", "text_2", "text_b", "text_pair", "sentence2", "sentence_2")
 """Beside one of these, a column called `text` may be half of a pair."""
 INDEX_NAMES = ("", "id", "idx", "index", "unnamed: 0", "__index_level_0__")
-SHOWN_COLUMNS, TITLE_ROWS = 30, 10
+SHOWN_COLUMNS = 30
 
 
 class Header:
-    """A source's column names."""
+    """A source's column names, with its opening rows."""
 
-    def __init__(self, source: str, names: Sequence[str]) -> None:
-        self.source, self.names = source, [name.strip() for name in names]
+    def __init__(self, source: str, names: Sequence[str], opening: Sequence[Sequence[Any]]) -> None:
+        self.source, self.names, self.opening = source, [name.strip() for name in names], opening
         self.keys = [column_key(name) for name in names]
 
     def find(self, name: str) -> int:
+        """By its name, or else by its number from 0."""
         count = self.keys.count(column_key(name))
         if count > 1:
             raise InputError(f"{self.source} has {count} columns called {name!r}. Rename all but one.")
-        if not count:
-            raise self._error(f"has no column {name!r}.")
-        return self.keys.index(column_key(name))
+        if count:
+            return self.keys.index(column_key(name))
+        if name.isdecimal() and int(name) < len(self.keys):
+            return int(name)
+        raise self._error(f"has no column {name!r}.")
 
     def texts(self, spec: DataSpec) -> list[int]:
         """The one or two columns of texts."""
@@ -38,12 +42,12 @@ class Header:
             if len(set(found)) < len(found):
                 raise InputError(f"--text names the column {spec.text[0]!r} twice. Name it once, or two that differ.")
             return found
-        others = self._others([column_key(spec.label or LABEL_NAME)])
+        others = self._others([self.keys[self.find(spec.label)] if spec.label else LABEL_NAME])
         plain = [key for key in others if key in TEXT_NAMES] or others
+        if len(set(plain)) == 2 == len(others) and not spec.label and LABEL_NAME not in self.keys:
+            plain = [self.keys[index] for index in self._prose([self.keys.index(key) for key in plain])]
         if len(set(plain)) != 1 or (len(others) > 1 and set(others) & set(PARTNER_NAMES)):
             raise self._error("has no plain column of texts. Name it with --text, twice for pairs.")
-        if len(self.keys) == 1 and plain[0] not in TEXT_NAMES:
-            log.warning("%s: the first row, %r, was read as the header.", self.source, self.names[0][:60])
         return [self.find(plain[0])]
 
     def label(self, spec: DataSpec, texts: Sequence[int]) -> int:
@@ -57,27 +61,88 @@ class Header:
             raise self._error("has no plain column of labels. Name it with --label.")
         return self.find(plain[0])
 
+    @cached_property
+    def _profiles(self) -> list[Profile]:
+        return profiles([texts_of(row) for row in self.opening], len(self.names))
+
+    def _prose(self, among: Sequence[int]) -> list[int]:
+        """Those that hold sentences. Short phrases that recur beside them are the names of classes."""
+        found = {index: self._profiles[index] for index in among if self._profiles[index].prose}
+        longest = max((column.length for column in found.values()), default=0)
+        varied = any(not column.repetitive for column in found.values())
+        return [
+            index for index, column in found.items() if not (varied and column.repetitive and column.length < longest)
+        ]
+
     def _others(self, taken: Sequence[str]) -> list[str]:
         return [key for key in self.keys if key not in (*taken, *INDEX_NAMES)]
 
     def _error(self, problem: str) -> InputError:
-        shown = ", ".join(repr(name[:60]) for name in self.names[:SHOWN_COLUMNS])
-        return InputError(
-            f"{self.source} {problem} Its columns are {shown}{', ...' * (len(self.names) > SHOWN_COLUMNS)}. "
-            "If those are not its columns, start it with a header row, with no title above."
-        )
+        return InputError(f"{self.source} {problem} Its columns are {_few([repr(name[:60]) for name in self.names])}.")
 
 
-def find_header(source: str, start: Sequence[tuple[int, Sequence[Any]]], spec: DataSpec) -> Header:
-    """The first of a source's opening rows, unless a later one is plainly the header."""
-    rows = [
-        (number, [text if isinstance(text := spell(cell), str) else "" for cell in cells]) for number, cells in start
-    ]
-    header = Header(source, rows[0][1])
-    expected = set(map(column_key, spec.expected_columns))
-    for number, cells in rows[1:] if expected.isdisjoint(header.keys) else ():
-        # A title hides the separator, so the header may still be one cell.
-        names = re.split(r"[\t;|]", cells[0]) if len(cells) == 1 else cells
-        if len(expected.intersection(map(column_key, names))) > 1:
-            raise InputError(f"{source}: row {number} looks like the header. Remove the title or notes above it.")
-    return header
+class NoHeader(Header):
+    """Columns that go by their numbers. A name, such as an export's, stands for the column that holds the like."""
+
+    def __init__(self, source: str, columns: int, opening: Sequence[Sequence[Any]]) -> None:
+        super().__init__(source, [str(number) for number in range(columns)], opening)
+
+    def texts(self, spec: DataSpec) -> list[int]:
+        columns = range(len(self.names))
+        prose = self._prose(columns)
+        if any(map(str.isdecimal, spec.text)):
+            found = super().texts(spec)
+            if len(prose) == 1 and prose[0] not in found and not self._profiles[prose[0]].repetitive:
+                raise self._error(f"has its texts in column {prose[0]}, but --text gives {' and '.join(spec.text)}.")
+            return found
+        words = [index for index in columns if self._profiles[index].size and not self._profiles[index].numeric]
+        found = prose or words or list(columns)
+        if len(found) > 1:
+            found = [index for index in found if index != self._asked_label(spec, ())]
+        if len(found) != 1 or len(spec.text) > 1:
+            raise self._error("has no plain column of texts. Give its number with --text, twice for pairs.")
+        log.info("%s has no header. The texts are in column %d, counting from 0.", self.source, found[0])
+        return found
+
+    def label(self, spec: DataSpec, texts: Sequence[int]) -> int:
+        asked = self._asked_label(spec, texts)
+        if asked in texts:
+            raise self._error(f"has its texts in column {asked}, which --label gives too.")
+        if asked is not None:
+            return asked
+        found = [index for index, column in enumerate(self._profiles) if index not in texts and column.size]
+        if len(found) > 1 or len(self.opening) >= TELLING_ROWS:
+            found = [index for index in found if not _identifies_rows(self._profiles[index], spec)]
+        if len(found) != 1:
+            raise self._error("has no plain column of labels. Give its number with --label.")
+        return found[0]
+
+    def _asked_label(self, spec: DataSpec, texts: Sequence[int]) -> int | None:
+        """By its number or, as someone who took the first row for names would give it, by its first cell."""
+        first = [column_key(cell) for cell in texts_of(self.opening[0])]
+        places = [index for index, key in enumerate(first) if key and key == column_key(spec.label)]
+        if not spec.label.isdecimal():
+            return places[0] if len(places) == 1 else None
+        if len(places) == 1 and (int(spec.label) in texts or int(spec.label) >= len(first)):
+            return places[0]
+        found = self.find(spec.label)
+        if texts and found not in texts and len(self.opening) >= TELLING_ROWS:
+            classes = [index for index, column in enumerate(self._profiles) if column.repetitive and index not in texts]
+            if classes and _identifies_rows(self._profiles[found], spec):
+                raise self._error(f"has another value in every row of column {found}, which --label gives.")
+        return found
+
+    def _error(self, problem: str) -> InputError:
+        shown = _few([f"{index} ({cell[:40]!r})" for index, cell in enumerate(texts_of(self.opening[0]))])
+        return InputError(f"{self.source} {problem} It has no header, so its columns go by number: {shown}.")
+
+
+def _identifies_rows(column: Profile, spec: DataSpec) -> bool:
+    if not (spec.regression and column.numeric):
+        return column.distinct or spec.regression
+    first = next(iter(column.counts))
+    return first.isdecimal() and list(column.counts) == [str(int(first) + step) for step in range(column.size)]
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join([*names[:SHOWN_COLUMNS], "..."] if len(names) > SHOWN_COLUMNS else names)

@@ -1,7 +1,6 @@
-"""What labels mean: their order as classes, their values as scores, and signs that they are not what was meant."""
+"""What labels mean: which are one class, their order, and signs that they are not what was meant."""
 
 import logging
-import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -12,14 +11,50 @@ from reports.errors import InputError
 
 log = logging.getLogger("harness")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-BINARY = (("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"))
+DECIMAL = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*|,00?)?|\.\d+)([eE][-+]\d{1,3})?", re.ASCII)
+"""A number as programs write one. `01` and `1E3` are codes."""
+FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+SECTION = re.compile(r"(\d+)\.([1-9]\d*0)", re.ASCII)
+BINARY = ((0, 1), ("false", "true"), ("no", "yes"), ("negative", "positive"))
 MANY_NUMBERS, SHOWN_LABELS = 20, 10
 REGRESSION_HINT = "If they are scores, give --metric spearman."
 
 
 def number(label: str) -> Decimal | None:
     return Decimal(label.replace(",", ".")) if NUMBER.fullmatch(label) else None
+
+
+def class_key(label: str, among: Collection[str] = ()) -> Decimal | str:
+    """Equal for spellings of one class: `Pos` and `pos`, or `1` and `1.0`. Among `1.9`, a `1.10` is the next code."""
+    label = label.translate(FULL_WIDTH)
+    section = SECTION.fullmatch(label)
+    if DECIMAL.fullmatch(label) and not (section and f"{section[1]}.{Decimal(section[2]) - 1}" in among):
+        return Decimal(label.replace(",", "."))
+    return " ".join(unicodedata.normalize("NFD", label).casefold().split())
+
+
+def one_spelling(counts: Counter[str]) -> dict[str, str]:
+    """For each label, its class's name: a number's shortest spelling, or a word's commonest."""
+    keys = {label: class_key(label, counts) for label in counts}
+
+    def preference(label: str) -> tuple[int, int, str]:
+        return len(label.encode()) if isinstance(keys[label], Decimal) else 0, -counts[label], label
+
+    names: dict[Decimal | str, str] = {}
+    for label in sorted(counts, key=preference):
+        names.setdefault(keys[label], label)
+    return {label: names[key] for label, key in keys.items()}
+
+
+def matched(labels: Iterable[str], classes: Collection[str]) -> dict[str, str]:
+    """For each label that is one of the classes, that class: the one spelt the same, or the only one spelt alike."""
+    labels, exact = set(labels), set(classes)
+    among = labels | exact
+    alike = defaultdict(list)
+    for name in exact:
+        alike[class_key(name, among)].append(name)
+    found = {label: [label] if label in exact else alike[class_key(label, among)] for label in labels}
+    return {label: names[0] for label, names in found.items() if len(names) == 1}
 
 
 def ordered(labels: Iterable[str]) -> list[str]:
@@ -39,31 +74,13 @@ def positive_last(name: str, classes: Sequence[str], positive: str) -> tuple[str
             f"F1 needs two classes, but {name} has {len(classes)}: {listing(classes)}. "
             "Use --metric macro-f1 or accuracy."
         )
+    positive = matched([positive], classes).get(positive, positive)
     if positive and positive not in classes:
         raise InputError(f"The positive class {positive!r} is not in {name}. Choose from: {listing(classes)}.")
     for first, second in (classes, classes[::-1]):
-        if second == positive or (not positive and (first.lower(), second.lower()) in BINARY):
+        if second == positive or (not positive and (class_key(first), class_key(second)) in BINARY):
             return first, second
     raise InputError(f"F1 scores one class of {name}. Choose it with --positive: {listing(classes)}.")
-
-
-def scores(name: str, labels: Sequence[str], numbers: Sequence[int]) -> list[float]:
-    """Regression labels. A comma is a decimal one where no score has a point and some can't be thousands."""
-    decimal_commas = not any("." in label for label in labels) and any(
-        "," in label and not THOUSANDS.fullmatch(label) for label in labels
-    )
-    values = []
-    for row, label in zip(numbers, labels, strict=True):
-        value = float(label.replace(",", ".")) if NUMBER.fullmatch(label) else math.nan
-        if not math.isfinite(value):
-            raise InputError(f"{name}, row {row}: the score {label[:60]!r} is not a number such as 3.8.")
-        if "," in label and not decimal_commas:
-            raise InputError(
-                f"{name}, row {row}: the comma in the score {label!r} could mark decimals or thousands. "
-                "Write every score with a decimal point and no comma."
-            )
-        values.append(value)
-    return values
 
 
 def warn_of_lookalikes(name: str, classes: Collection[str]) -> None:

@@ -2,15 +2,20 @@
 
 import logging
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from harness.tasks import labels
+from harness.tasks import labels, totals
+from harness.tasks.columns import NoHeader
+from harness.tasks.formats.cells import texts_of
+from harness.tasks.scores import scores
+from harness.tasks.several import refuse_several
 from harness.tasks.sources import open_table, quick_count, source_name
-from harness.tasks.spec import MAX_CLASSES, MAX_ROWS, DataSpec
+from harness.tasks.spec import LABEL_NAME, MAX_CLASSES, MAX_ROWS, DataSpec
 from harness.tasks.splitting import copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
 from reports.errors import InputError
@@ -21,16 +26,21 @@ log = logging.getLogger("harness")
 
 @dataclass(frozen=True, kw_only=True)
 class Labelled:
-    """A source's rows, as written."""
+    """A source's examples."""
 
     texts: list[tuple[str, ...]]
     labels: list[str]
+    """With one spelling for each class."""
+    written: list[str]
+    """The labels as the source spells them."""
     numbers: list[int]
     """Each row's number, as a spreadsheet or an editor shows it."""
     text_columns: tuple[str, ...]
     label_column: str
     name: str
     """The source, without its folder."""
+    headed: bool
+    """If not, its columns' names are their numbers."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -41,49 +51,87 @@ class Labelled:
 
 
 def read_labelled(source: str, spec: DataSpec) -> Labelled:
-    """Every row of a source. One without a label is an error."""
+    """Every example of a source. One without a label is an error."""
+    rows, last = _read(source, spec)
+    if not spec.verbatim:
+        _drop_totals_and_units(source, rows, last, spec)
+    if not rows:
+        raise InputError(f"{source} has no rows below its header.")
+    if "" in rows.labels:
+        number = rows.numbers[rows.labels.index("")]
+        raise InputError(
+            f"{source}, row {number}: the label ({rows.label_column!r}) is empty. Fill it in or remove the row."
+        )
+    if empty := rows.empty_texts():
+        log.warning("%s: rows with an empty text are kept: %d, the first in row %d.", rows.name, len(empty), empty[0])
+    if spec.regression or spec.verbatim:
+        return rows
+    refuse_several(source, rows.labels, rows.numbers)
+    names = labels.one_spelling(Counter(rows.labels))
+    if others := [label for label, name in names.items() if label != name]:
+        log.info("%s: other spellings of a class are read as that class: %s.", rows.name, labels.listing(others))
+        rows = replace(rows, labels=[names[label] for label in rows.labels])
+    counts = Counter(rows.labels)
+    labels.warn_of_lookalikes(rows.name, counts)
+    labels.warn_of_many(rows.name, rows.label_column, counts)
+    return rows
+
+
+def _read(source: str, spec: DataSpec) -> tuple[Labelled, deque[Sequence[Any]]]:
+    """Every row, and all the cells of the last few."""
     too_long = InputError(f"{source} is past the limit of {MAX_ROWS:,} rows. Use a sample of it.")
     if quick_count(source, spec) > MAX_ROWS:
         raise too_long
-    counts: Counter[str] = Counter()
+    classes: set[str] = set()
+    last: deque[Sequence[Any]] = deque(maxlen=totals.TOTAL_ROWS)
     with open_table(source, spec) as table:
         texts = table.header.texts(spec)
         column = table.header.label(spec, texts)
+        found: list[str] = []
         rows = Labelled(
             texts=[],
-            labels=[],
+            labels=found,
+            written=found,
             numbers=[],
             text_columns=tuple(table.header.names[index] for index in texts),
             label_column=table.header.names[column],
             name=source_name(source),
+            headed=not isinstance(table.header, NoHeader),
         )
         classified = not spec.regression
-        for number, row, (written,) in table.select(texts, [column]):
-            if not (label := sys.intern(written.strip())):
-                raise InputError(
-                    f"{source}, row {number}: the label ({rows.label_column!r}) is empty. Fill it in or remove the row."
-                )
-            if label == rows.label_column and row == rows.text_columns:
+        for (number, row, (written,)), cells in table.select(texts, [column]):
+            label = sys.intern(written.strip())
+            if label == rows.label_column and row == rows.text_columns and rows.headed:
                 raise InputError(f"{source}, row {number} repeats the header. Remove it.")
+            if not rows.headed and {label.casefold(), row[0].strip().casefold()} <= spec.expected_names:
+                raise InputError(f"{source}, row {number} looks like the header. Remove the rows above it.")
             rows.texts.append(row)
             rows.labels.append(label)
             rows.numbers.append(number)
+            last.append(cells)
             if classified:
-                counts[label] += 1
-            if len(counts) > MAX_CLASSES:
+                classes.add(label)
+            if len(classes) > MAX_CLASSES:
                 raise InputError(
                     f"{source}, row {number}: the labels in {rows.label_column!r} pass the limit of "
                     f"{MAX_CLASSES:,} classes. Check --label. {labels.REGRESSION_HINT}"
                 )
             if len(rows.labels) > MAX_ROWS:
                 raise too_long
-    if not rows:
-        raise InputError(f"{source} has no rows below its header.")
-    if empty := rows.empty_texts():
-        log.warning("%s: rows with an empty text are kept: %d, the first in row %d.", rows.name, len(empty), empty[0])
-    labels.warn_of_lookalikes(rows.name, counts)
-    labels.warn_of_many(rows.name, rows.label_column, counts)
-    return rows
+    return rows, last
+
+
+def _drop_totals_and_units(source: str, rows: Labelled, last: deque[Sequence[Any]], spec: DataSpec) -> None:
+    def drop(part: slice, kind: str) -> None:
+        for number in rows.numbers[part]:
+            log.info("%s: row %d holds %s, and is not read as an example.", rows.name, number, kind)
+        del rows.texts[part], rows.labels[part], rows.numbers[part]
+
+    if rows and totals.is_units(rows.texts[0], rows.labels):
+        drop(slice(1), "units")
+    ending = [texts_of(cells) for cells in last][-len(rows) :] if rows else []
+    if count := totals.total_rows(source, ending, rows.texts, rows.labels, rows.numbers, spec.regression):
+        drop(slice(-count, None), "totals")
 
 
 def class_names(rows: Labelled, spec: DataSpec, more: Sequence[str] = ()) -> tuple[str, ...]:
@@ -95,28 +143,36 @@ def class_names(rows: Labelled, spec: DataSpec, more: Sequence[str] = ()) -> tup
         log.warning("The positive class %r has no effect: only --metric f1 has one.", spec.positive)
     if spec.regression:
         return ()
-    classes = tuple(dict.fromkeys([*labels.ordered(set(rows.labels)), *more]))
+    known = labels.matched(rows.written, more)
+    present = {known.get(written, label) for written, label in set(zip(rows.written, rows.labels, strict=True))}
+    classes = tuple(dict.fromkeys([*labels.ordered(present), *more]))
     return labels.positive_last(rows.name, classes, spec.positive.strip()) if spec.metric == "f1" else classes
 
 
 def split_of(rows: Labelled, classes: tuple[str, ...]) -> Split:
     """The rows with their labels as indices into `classes`, or as scores if there are none."""
     if not classes:
-        values = np.array(labels.scores(rows.name, rows.labels, rows.numbers))
+        values = np.array(scores(rows.name, rows.labels, rows.numbers), np.float64)
     elif problem := unknown_labels(rows, classes):
         raise InputError(problem)
     else:
         index = {name: position for position, name in enumerate(classes)}
-        values = np.array([index[label] for label in rows.labels])
+        known = labels.matched(rows.written, classes)
+        values = np.array([index[known[label]] for label in rows.written])
     return Split(Inputs(rows.texts), values, np.arange(len(rows)))
+
+
+def unknown(rows: Labelled, classes: Sequence[str]) -> set[str]:
+    """The labels that are not among `classes` in any spelling."""
+    return set(rows.written) - labels.matched(rows.written, classes).keys()
 
 
 def unknown_labels(rows: Labelled, classes: Sequence[str]) -> str:
     """What to say of labels that are not among `classes`, if there are any."""
-    if not (unknown := set(rows.labels) - set(classes)):
+    if not (strangers := unknown(rows, classes)):
         return ""
-    number, label = next(pair for pair in zip(rows.numbers, rows.labels, strict=True) if pair[1] in unknown)
-    others = f" Nor are {labels.listing(labels.ordered(unknown - {label}))}." * (len(unknown) > 1)
+    number, label = next(pair for pair in zip(rows.numbers, rows.written, strict=True) if pair[1] in strangers)
+    others = f" Nor are {labels.listing(labels.ordered(strangers - {label}))}." if len(strangers) > 1 else ""
     return (
         f"{rows.name}, row {number}: the label {label[:60]!r} is not among the classes trained on "
         f"({labels.listing(classes)}).{others} Mend or remove such rows, or add training rows with their labels."
@@ -125,7 +181,7 @@ def unknown_labels(rows: Labelled, classes: Sequence[str]) -> str:
 
 def single_label(rows: Labelled, spec: DataSpec) -> str:
     """What to say if every row has the same label."""
-    values = labels.scores(rows.name, rows.labels, rows.numbers) if spec.regression else rows.labels
+    values = scores(rows.name, rows.labels, rows.numbers) if spec.regression else rows.labels
     if len(set(values)) > 1:
         return ""
     kind = "score" if spec.regression else "class"
@@ -139,7 +195,7 @@ def read_eval(train: Labelled, spec: DataSpec) -> Labelled:
     """The rows to score, with a warning if other columns were inferred for them than for `train`."""
     rows = read_labelled(spec.eval, spec)
     ours, theirs = (*rows.text_columns, rows.label_column), (*train.text_columns, train.label_column)
-    if [name.casefold() for name in ours] != [name.casefold() for name in theirs]:
+    if rows.headed and train.headed and [name.casefold() for name in ours] != [name.casefold() for name in theirs]:
         log.warning("%s has the columns %s in place of %s.", rows.name, labels.listing(ours), labels.listing(theirs))
     return rows
 
@@ -184,7 +240,8 @@ def read_own(name: str, spec: DataSpec) -> tuple[Task, dict[str, Split]]:
         metric=spec.metric or "accuracy",
         labels=classes,
         note=note,
-        text_columns=rows.text_columns,
-        label_column=rows.label_column,
+        # An export looks for these in other files, where a column's number may be another.
+        text_columns=rows.text_columns if rows.headed else ("text", "text2")[: len(rows.text_columns)],
+        label_column=rows.label_column if rows.headed else LABEL_NAME,
     )
     return task, {"train": train, "dev": dev}

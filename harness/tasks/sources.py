@@ -1,5 +1,6 @@
 """Streaming the chosen columns of a file or a Hub data set, as text."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -7,13 +8,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from harness.tasks.columns import TITLE_ROWS, Header, find_header
+from harness.tasks.columns import Header, NoHeader
 from harness.tasks.formats import arrow, delimited, records, workbook
-from harness.tasks.formats.cells import Rows, Unreadable, spell
+from harness.tasks.formats.cells import Rows, Spilled, Unreadable, spell, texts_of
+from harness.tasks.formats.opening import OPENING_ROWS
 from harness.tasks.formats.text import count_lines
 from harness.tasks.spec import HUB_PREFIX, MAX_CHARACTERS, DataSpec
 from reports.errors import InputError
 
+log = logging.getLogger("harness")
 Reader = Callable[[Path, DataSpec], Rows]
 TEXT_READERS: dict[str, Reader] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), delimited.read),
@@ -35,9 +38,13 @@ class Table:
     header: Header
     rows: Iterator[tuple[int, Sequence[Any]]]
 
-    def select(self, texts: Sequence[int], others: Sequence[int]) -> Iterator[Row]:
-        columns = (*texts, *others)
+    def select(self, texts: Sequence[int], others: Sequence[int]) -> Iterator[tuple[Row, Sequence[Any]]]:
+        """Each row's chosen cells, and all of them."""
+        columns, spilled = (*texts, *others), 0
         for number, cells in self.rows:
+            if isinstance(cells[-1], Spilled):
+                self._check_spill(number, texts, first=not spilled)
+                spilled += 1
             chosen = []
             for column in columns:
                 cell = spell(cells[column])
@@ -46,8 +53,17 @@ class Table:
                 if len(cell) > MAX_CHARACTERS:
                     problem = f"has {len(cell):,} characters, past the limit of {MAX_CHARACTERS:,}. Shorten it"
                     raise self._error(number, column, problem)
-                chosen.append(cell)
-            yield number, tuple(chosen[: len(texts)]), tuple(chosen[len(texts) :])
+                chosen.append(str(cell))
+            yield (number, tuple(chosen[: len(texts)]), tuple(chosen[len(texts) :])), cells
+        if spilled:
+            log.info("%s: texts that run on into columns without a name were joined: %d.", self.header.source, spilled)
+
+    def _check_spill(self, number: int, texts: Sequence[int], first: bool) -> None:
+        """A column that most rows fill is one of its own."""
+        last, opening = len(self.header.names) - 1, self.header.opening
+        if last not in texts or (first and 2 * sum(isinstance(row[-1], Spilled) for row in opening) > len(opening)):
+            problem = "is followed by a cell in a column without a name. Name that column, or quote the text"
+            raise self._error(number, last, problem)
 
     def _error(self, number: int, column: int, problem: str) -> InputError:
         return InputError(f"{self.header.source}, row {number}: {self.header.names[column]!r} {problem}.")
@@ -56,16 +72,20 @@ class Table:
 @contextmanager
 def open_table(source: str, spec: DataSpec) -> Iterator[Table]:
     with closing(_rows(source, spec)) as rows:
-        start = list(islice(rows, TITLE_ROWS))
+        start = list(islice(rows, 1 + OPENING_ROWS))
         if not start:
             raise InputError(f"{source} has no rows.")
-        yield Table(find_header(source, start, spec), chain(start[1:], rows))
+        names, *opening = (cells for _, cells in start)
+        headed = any(name is not None for name in names) or not opening
+        header = Header(source, texts_of(names), opening) if headed else NoHeader(source, len(names), opening)
+        yield Table(header, chain(start[1:], rows))
 
 
 def stream_texts(source: str, spec: DataSpec, keep: Sequence[str] = ()) -> Iterator[Row]:
     """Each row's number, texts and cells of the `keep` columns. It needs no labels and has no limit on rows."""
     with open_table(source, spec) as table:
-        yield from table.select(table.header.texts(spec), [table.header.find(name) for name in keep])
+        for row, _ in table.select(table.header.texts(spec), [table.header.find(name) for name in keep]):
+            yield row
 
 
 def source_name(source: str) -> str:

@@ -1,7 +1,7 @@
 """Where a user's own data is, how to read it, and how much of it there may be."""
 
 import io
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -22,9 +22,9 @@ class DataSpec(Options):
     """A file's path, or `hub:NAME`, `hub:NAME:SPLIT` or `hub:NAME:CONFIG:SPLIT`."""
     eval: str = ""
     """The rows to score. Without it, they are cut from `train`."""
-    text: tuple[str, ...] = ()
-    """The column of the texts, or the two of a pair."""
-    label: str = ""
+    text: tuple[Name, ...] = ()
+    """The column of the texts, or the two of a pair. A column goes by its name, or by its number from 0."""
+    label: Name = ""
     """The column of the labels."""
     metric: Metric | None = None
     """None means accuracy, and `spearman` means regression."""
@@ -40,20 +40,22 @@ class DataSpec(Options):
     """The sheet of a workbook that has several."""
     eval_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of `train` that is scored where there is no `eval`."""
+    verbatim: ClassVar[bool] = False
 
     @property
     def regression(self) -> bool:
         return self.metric == "spearman"
 
     @property
-    def expected_columns(self) -> tuple[str, ...]:
-        """Names by which to know the header."""
-        return (*(self.text or TEXT_NAMES), self.label or LABEL_NAME)
+    def expected_names(self) -> frozenset[str]:
+        """Names by which to know the header, in lower case."""
+        names = (*(self.text or TEXT_NAMES), self.label or LABEL_NAME)
+        return frozenset(name.strip().casefold() for name in names if not name.isdecimal())
 
     @field_validator("text", mode="before")
     @classmethod
     def _lone_column(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
+        return (value,) if isinstance(value, str | int) else value
 
     @field_validator("text")
     @classmethod
@@ -83,3 +85,9 @@ class DataSpec(Options):
         if len(value) > 1 or value in ('"', "\n", "\r"):
             raise ValueError("give one character such as ';', or the word tab")
         return value
+
+
+class VerbatimSpec(DataSpec):
+    """How a stored run may have read its data: a header first, every row below it, and each spelling a class."""
+
+    verbatim: ClassVar[bool] = True

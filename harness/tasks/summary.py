@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from harness.tasks import labels, own
+from harness.tasks.scores import scores as read_scores
 from harness.tasks.spec import DataSpec
 from harness.tasks.splitting import text_key
 
@@ -30,7 +31,7 @@ class Spread:
         return cls(min=low, median=median, p95=p95, max=high)
 
     def __str__(self) -> str:
-        return f"min {self.min:g}, median {self.median:g}, 95th percentile {self.p95:g}, max {self.max:g}"
+        return f"min {self.min:.12g}, median {self.median:.12g}, 95th percentile {self.p95:.12g}, max {self.max:.12g}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,12 +109,12 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
         _summary(rows, spec),
         eval=_summary(scored, spec),
         overlap=own.overlap(rows, scored),
-        eval_only_labels=tuple(labels.ordered(set(scored.labels) - set(classes))) if classes else (),
+        eval_only_labels=tuple(labels.ordered(own.unknown(scored, classes))) if classes else (),
     )
 
 
 def _summary(rows: own.Labelled, spec: DataSpec) -> DataSummary:
-    scores = labels.scores(rows.name, rows.labels, rows.numbers) if spec.regression else []
+    scores = read_scores(rows.name, rows.labels, rows.numbers) if spec.regression else []
     counts = Counter(() if scores else rows.labels)
     first: dict[Hashable, object] = {}
     conflicts = set()

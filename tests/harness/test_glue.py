@@ -100,7 +100,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def test_the_hubs_labels_are_mapped_by_name(hub):
-    splits = {"train": [0, 1, 2], "validation_matched": [0, 2], "validation_mismatched": [1], "test_matched": [-1]}
+    splits = {"train": [0, 1, 2, 0], "validation_matched": [0, 2], "validation_mismatched": [1], "test_matched": [-1]}
     hub(
         "mnli", splits, ["premise", "hypothesis"], datasets.ClassLabel(names=["CONTRADICTION", "entailment", "neutral"])
     )
@@ -109,6 +109,17 @@ def test_the_hubs_labels_are_mapped_by_name(hub):
     assert scored["mismatched"].inputs.texts == [
         ("validation_mismatched premise 0", "validation_mismatched hypothesis 0")
     ]
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_neither_the_holdout_nor_the_sample_takes_a_class_away(tmp_path, place):
+    (tmp_path / "SST-2").mkdir()
+    for split in ("train", "dev"):
+        rows = "".join(f"film {row}\t{int(row == place)}\n" for row in range(3))
+        (tmp_path / "SST-2" / f"{split}.tsv").write_text("sentence\tlabel\n" + rows)
+    assert set(load_task("sst2", tmp_path, max_train=2).train.labels) == {0, 1}
+    with pytest.raises(InputError, match="2 classes"):
+        load_task("sst2", tmp_path, max_train=1)
 
 
 def test_the_hubs_regression_task(hub):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.models.labels import output_labels
+from harness.tasks.catalog import load_task
 from harness.tasks.own import class_names, read_labelled, read_own, split_of, stratified, text_key
 from harness.tasks.spec import MAX_CLASSES, DataSpec
 from harness.tasks.summary import describe_data
@@ -80,6 +83,7 @@ def test_classes_have_an_order_of_their_own(labels, fields, more, classes):
         (["1", "nan"], {"metric": "spearman"}, "row 3: the score 'nan'"),
         (["1", "1e999"], {"metric": "spearman"}, "row 3: the score '1e999'"),
         (["1", "1_0"], {"metric": "spearman"}, "row 3: the score '1_0'"),
+        (["$1", "2 €"], {"metric": "spearman"}, "row 3: .*another unit"),
         (["900", "1,200"], {"metric": "spearman"}, "row 3: .*decimals or thousands"),
         (["1.200", "3,5"], {"metric": "spearman"}, "row 3: .*decimals or thousands"),
         (range(MAX_CLASSES + 1), {}, "limit of 10,000 classes.*--metric spearman"),
@@ -94,10 +98,156 @@ def test_scores_may_have_decimal_commas():
     assert split_of(labelled(["3,5", "1,250", "-2"], metric="spearman"), ()).labels.tolist() == [3.5, 1.25, -2]
 
 
-@pytest.mark.parametrize("labels", [["Pos", "pos"], ["01", "1", "1.0"], ["cafe\u0301", "caf\xe9"]])
-def test_labels_that_look_alike_stay_apart_with_a_warning(caplog, labels):
-    assert class_names(labelled(labels), DataSpec()) == tuple(labels)
-    assert f"different classes: {', '.join(map(repr, labels))}" in caplog.text
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [
+        (["1700000000.25", "1700000001", "1e-6", "1.0000001E-06"], [1700000000.25, 1700000001, 1e-6, 1.0000001e-6]),
+        (["$1,234.50", "-$7", "$1,000"], [1234.5, -7, 1000]),
+        (["1.234,5 €", "1\xa0200 €", "\u22123 €"], [1234.5, 1200, -3]),
+        (["1,200,000", "1,200"], [1200000, 1200]),
+    ],
+)
+def test_scores_keep_every_digit(written, values):
+    assert split_of(labelled(written, metric="spearman"), ()).labels.tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "indices"),
+    [
+        (["Pos", "pos", "neg", "pos"], ("neg", "pos"), [1, 1, 0, 1]),
+        (["1.0", "01", "1", "1.0", "+1", "1.000e+00"], ("01", "1"), [1, 0, 1, 1, 1, 1]),
+        (["caf\xe9", "cafe\u0301", "caf\xe9", "a  b", "a b", "a b"], ("a b", "caf\xe9"), [1, 1, 1, 0, 0, 0]),
+        (["0.5", "0.50", "1.1", "1.9", "1.10"], ("0.5", "1.1", "1.10", "1.9"), [0, 0, 1, 3, 2]),
+        (["1000", "1E3", "\uff11000"], ("1000", "1E3"), [0, 1, 0]),
+    ],
+)
+def test_spellings_of_a_class_are_one_class_and_codes_are_not(labels, classes, indices):
+    rows = labelled(labels)
+    assert class_names(rows, DataSpec()) == classes
+    assert split_of(rows, classes).labels.tolist() == indices
+
+
+def test_an_eval_file_and_the_positive_class_may_be_spelt_otherwise():
+    spec = DataSpec(train=save(["Pos", "1"]), eval=save(["1.0", "POS"], name="dev.csv"), metric="f1", positive="1.0")
+    task, splits = read_own("mine", spec)
+    assert (task.labels, splits["dev"].labels.tolist()) == (("Pos", "1"), [1, 0])
+    assert describe_data(spec.train, spec.eval).eval_only_labels == ()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "labels", "right"),
+    [
+        (["POS", "NEG"], ["neg", "Pos", "pos"], [1, 0, 0]),
+        (["1", "0"], ["0.0", "1.0", "1"], [1, 0, 0]),
+        (["LABEL_0", "LABEL_1"], ["1.0", "0.0"], [1, 0]),
+        (["a", "A", "b"], ["A", "a", "a", "B"], [1, 0, 0, 2]),
+    ],
+)
+def test_a_models_outputs_meet_labels_in_any_spelling(outputs, labels, right):
+    rows = labelled(labels)
+    named = output_labels(outputs, sorted(set(rows.labels)), {})
+    classes = class_names(rows, DataSpec(), sorted(named))
+    assert len(classes) == len(outputs)
+    assert [named.index(classes[index]) for index in split_of(rows, classes).labels] == right
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["27", "2", "3,27", "14", "27"],
+        ["1", "2", "0,1", "0,2", "1,2", "0"],
+        ["4", "8,20,25", "1,4", "2,9"],
+        ["joy", "anger", "joy, anger", "fear"],
+        ["joy|love", "love|fear", "fear|joy"],
+        ["['joy']", "['joy', 'love']", "[]"],
+    ],
+)
+def test_cells_with_several_labels_are_refused(labels):
+    with pytest.raises(InputError, match=r"row \d: .* looks like several labels"):
+        labelled(labels)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Food, Drink", "Arts, Crafts", "Toys", "Food"],
+        ["Paris, France", "Lyon, France", "Paris, Texas"],
+        ["1", "1,5", "2", "2,5", "5"],
+        ["3,27", "4,1", "2,85", "3"],
+        ["500", "1,000", "2,000", "1", "2"],
+    ],
+)
+def test_a_comma_alone_makes_no_list(labels):
+    assert labelled(labels).labels == labels
+
+
+ROWS = "id,text,label\n1,good film,4\n2,bad film,1\n3,fine film,4\n4,dull film,2\n"
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "spearman"])
+@pytest.mark.parametrize(
+    "ending",
+    ["Total,,11", ",Total,11", ",Grand total:,11", ",,11", "Total,,", ",Sum,11\n,Average,2.75", "Count,,4"],
+)
+def test_totals_are_no_examples(metric, ending):
+    Path("a.csv").write_text(f"{ROWS}\n{ending}\n")
+    assert read_labelled("a.csv", DataSpec(metric=metric)).labels == ["4", "1", "4", "2"]
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "spearman"])
+@pytest.mark.parametrize("ending", ["5,Average,2", "5,Total rubbish,11", "5,,1"])
+def test_an_example_that_resembles_a_total_is_kept(metric, ending):
+    Path("a.csv").write_text(f"{ROWS}{ending}\n")
+    assert len(read_labelled("a.csv", DataSpec(metric=metric))) == 5
+
+
+def test_a_total_that_does_not_add_up_is_refused():
+    Path("a.csv").write_text(f"{ROWS},Total,99\n")
+    with pytest.raises(InputError, match="row 6 looks like a total"):
+        read_labelled("a.csv", DataSpec(metric="spearman"))
+
+
+def test_a_count_below_named_classes_and_a_row_of_units_are_no_examples():
+    assert labelled(["a", "b", "a"]).labels == read_labelled(save([*"aba", 3], [*"xyz", "TOTAL"]), DataSpec()).labels
+    assert read_labelled(save(["$", 5, 7], ["", "x", "y"]), DataSpec(metric="spearman")).numbers == [3, 4]
+
+
+def test_every_class_is_trained_on_and_samples_stay_nested():
+    own = DataSpec(train=save([*range(200)] + [number % 20 for number in range(1000)]))
+    samples = [load_task("mine", max_train=limit, own=own).train for limit in (200, 300, None)]
+    assert [len(set(rows.labels)) for rows in samples] == [200] * 3 and list(map(len, samples[:2])) == [200, 300]
+    assert set(samples[0].ids) < set(samples[1].ids) < set(samples[2].ids)
+    with pytest.raises(InputError, match=r"200 classes.*199 rows.*--max-train of 200"):
+        load_task("mine", max_train=199, own=own)
+
+
+@pytest.mark.parametrize(
+    ("labels", "limit", "same", "stored"),
+    [
+        ([*"abc"] * 20, 12, True, "928e02d188ee02119c184172 3201bbf11bd56b487cae1029 ab84ac6a2c840466a4087621"),
+        ([*"aaaaaaaabc"] * 6, 3, False, "d88898e50574e29243efe7c6 540df030573889a26b6fd19a 7666d17086b95998acf5d77c"),
+        ([*"abcde"] * 12, 2, None, "f44ac425443f6d3e2a0e8938 6742ce573949c245ebeca8e3 7e33049a03e2113e4c7b0dee"),
+        (
+            ["Pos", "pos", "neg"] * 20,
+            12,
+            False,
+            "b5ceae1dea1be9f2297a3405 a46ac2f126f9d50f22f75198 2e1f6567f5b7e9bf992028b2",
+        ),
+    ],
+)
+def test_a_stored_run_finds_the_rows_that_it_used(labels, limit, same, stored):
+    """The fingerprints are those that the first release stored."""
+    load = partial(load_task, "mine", max_train=limit, own=DataSpec(train=save(labels)))
+    recorded = dict(zip(("train", "holdout", "dev"), stored.split(), strict=True))
+    assert {name: rows.fingerprint for name, rows in load(recorded=recorded).splits.items()} == recorded
+    if same is not None:
+        assert (load().train.fingerprint == recorded["train"]) == same
+
+
+def test_a_task_without_a_header_gives_its_export_the_usual_names():
+    Path("a.tsv").write_text("".join(f"{number % 2}\tfilm number {number}\n" for number in range(10)))
+    task, _ = read_own("mine", DataSpec(train="a.tsv"))
+    assert (task.text_columns, task.label_column) == (("text",), "label")
 
 
 def test_many_numbers_stay_classes_and_suggest_spearman(caplog):
@@ -118,8 +268,8 @@ def test_an_eval_file_is_scored_whole_by_the_training_classes():
 
 
 def test_a_label_only_in_eval_is_refused_with_its_row():
-    spec = DataSpec(train=save(["a", "b"]), eval=save(["a", "B", "c"], name="dev.csv"))
-    with pytest.raises(InputError, match=r"dev.csv, row 3: the label 'B' .*'c'"):
+    spec = DataSpec(train=save(["a", "b"]), eval=save(["A", "d", "c"], name="dev.csv"))
+    with pytest.raises(InputError, match=r"dev.csv, row 3: the label 'd' .*'c'"):
         read_own("mine", spec)
 
 

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import random
 import subprocess
 import sys
 import zipfile
@@ -85,7 +86,7 @@ def save(tmp_path_factory):
 def read(save):
     def read(name, content, **fields):
         rows = read_labelled(save(name, content), DataSpec(**fields))
-        return [(*texts, label) for texts, label in zip(rows.texts, rows.labels, strict=True)]
+        return [(*texts, label) for texts, label in zip(rows.texts, rows.written, strict=True)]
 
     return read
 
@@ -106,6 +107,14 @@ SPELLINGS = {
     "header-case.csv": table([(" Text ", "LABEL"), *ROWS]),
     "blank-rows.csv": table([(), ("", ""), HEADER, (), *ROWS[:2], ("", ""), (" ",), *ROWS[2:], ()]),
     "declared.csv": "\ufeffsep=;\r\n" + table([HEADER, *ROWS], ";"),
+    "title.csv": "My reviews\n\n" + CLEAN,
+    "title-padded.csv": table([("My reviews", ""), ("", ""), HEADER, *ROWS]),
+    "title-semicolons.csv": "Reviews, May\n" + table([HEADER, *ROWS], ";"),
+    "title-tabs.txt": '"Best" reviews, of May\n' + table([HEADER, *ROWS], "\t"),
+    "two-cell-title.csv": "Reviews, May\n" + CLEAN,
+    "export-details.csv": "# Exported: 2024-01-02\n# Source: shop\nOwner,Ann\n" + CLEAN,
+    "title.xlsx": workbook(data=[("My reviews",), (), HEADER, *ROWS]),
+    "title-and-notes.xlsx": workbook(notes=[("Read me",)], data=[("My reviews",), HEADER, *ROWS]),
     "empty-columns.csv": table([(*row, "", "") for row in [HEADER, *ROWS]]),
     "trailing-separators.csv": table([HEADER, *((*row, "") for row in ROWS)]),
     "index.csv": table([("", *HEADER), *((index, *row) for index, row in enumerate(ROWS))]),
@@ -141,15 +150,18 @@ def test_another_encoding_needs_its_flag(read, encoding):
 
 
 REFUSED = {
-    "title.csv": ("My reviews\n\n" + CLEAN, "row 3 has 2 cells.*title above the header"),
-    "title-semicolons.csv": ("My reviews\ntext;label\na;b\n", "row 2 looks like the header"),
-    "two-cell-title.csv": ("Reviews, May\n" + CLEAN, "row 2 looks like the header"),
-    "title.xlsx": (workbook(data=[("My reviews",), HEADER, *ROWS]), "row 2 .*title above the header"),
-    "headless.csv": ("good,1\nbad,0\n", "Its columns are 'good', '1'.*header row"),
+    "title-over-rows.csv": ("My reviews\ngood film,1\nbad film,0\nfine film,1\n", "row 1 looks like a title"),
+    "header-below-rows.csv": ("good film,1\nbad film,0\ntext,label\nfine film,1\n", "row 3 looks like the header"),
+    "header-or-row.csv": ("Thanks,ham\nsee you,ham\nwin now,spam\n", "row 1 could be a header, a title or an example"),
+    "title-or-header.csv": ("Kritiken,Mai\nKritik,Note\ngood film,1\nbad film,0\n", "row 1 could be a header, a title"),
+    "headless-pairs.tsv": ("a b\tc d\t0\ne f\tg h\t0\n", r"twice for pairs.* 0 \('a b'\), 1 \('c d'\)"),
+    "unnamed-column.csv": ("label,text,\n0,a,x\n1,b,y\n", "row 2: 'text' is followed by a cell .* without a name"),
+    "lines-or-rows.tsv": ('text\tlabel\n"open\t0\nswallowed\t1\na disk of 5"\t0\n', "row 2: .*--quoting"),
+    "one-comma.tsv": ('text\tlabel\n"well, yes"\t0\nplain\t1\n', "row 2: a spreadsheet may .*--quoting"),
     "short.csv": ('label,text\n0,"a\nb"\n\n1\n', "row 4 has 1 cell, but the header .* names 2"),
     "long.csv": ("text,label\nwell, yes,1\nno,0\n", "row 2 has 3 cells"),
     "very-long.csv": ("text,label\n" + "a," * 30 + "1\n", "row 2 has 31 cells"),
-    "spilled.csv": ("text,label,\nno,0,\nwell, yes,1\n", "row 3 has 3 cells"),
+    "spilled.csv": ("text,label,\nno,0,\nwell, yes,1\n", "row 3: 'label' is followed by a cell"),
     "unmatched.csv": ('text,label\na,0\n"b,1\nc,0\n', "row 3 has a quotation mark.*--quoting none"),
     "late-unmatched.csv": ("text,label\n" + "a,0\n" * 2500 + '"b" c,1\n', "row 2502 has a quotation mark"),
     "ragged-strays.tsv": ('text\tlabel\n"a" b\t0\nc\n', "row 3 has 1 cell"),
@@ -202,10 +214,11 @@ def test_flags_settle_what_is_ambiguous(read):
     [
         (['"open', "plain"], None, False),
         (['"Yes," he said', '"whole"'], None, False),
-        (['"open', "swallowed", 'a disk of 5"'], None, True),
+        (['"open', "swallowed", 'a disk of 5"', 'of 3" too'], None, False),
         (['"whole"', "plain"], None, True),
         (['"well, yes"', "no, never"], None, True),
-        (['"well, yes"', "plain"], ["well, yes", "plain"], True),
+        (['"well, yes"', "plain", '"no, no"'], ["well, yes", "plain", "no, no"], False),
+        (['"a"', '"b"', '"c"'], ["a", "b", "c"], False),
         (['"a ""b"""', "plain"], ['a "b"', "plain"], False),
         (['"a\tb"', "plain"], ["a\tb", "plain"], False),
     ],
@@ -263,9 +276,91 @@ def test_a_stream_yields_rows_before_it_has_read_the_rest(save):
         list(rows)
 
 
-def test_a_lone_column_says_which_row_was_taken_for_the_header(save, caplog):
-    assert list(stream_texts(save("a.txt", "good film\nbad, too\n"), DataSpec())) == [(2, ("bad, too",), ())]
-    assert "'good film', was read as the header" in caplog.text
+@pytest.mark.parametrize(
+    ("content", "fields", "first"),
+    [
+        ("good film\nbad, too\nwell, no\n", {}, 1),
+        ("good film\nbad, too\nwell, no\n", {"text": "body"}, 1),
+        ("Review text\nbad, too\nwell, no\n", {}, 2),
+        ("Kritik\nbad, too\nwell, no\n", {"text": "kritik"}, 2),
+        ("Thanks\nbad, too\nwell, no\n", {"text": 0}, 1),
+        ("My reviews\ntext\nwell, no\n", {}, 3),
+    ],
+)
+def test_a_lone_column_loses_no_text(save, content, fields, first):
+    expected = [(number, (line,), ()) for number, line in enumerate(content.splitlines(), 1)][first - 1 :]
+    assert list(stream_texts(save("a.txt", content), DataSpec(**fields))) == expected
+
+
+MESSAGES = [(f'"See you" at {hour}, then' if hour % 5 else f"Win {hour} prizes", hour % 3) for hour in range(1, 31)]
+LAYOUTS = {
+    "label-first.tsv": lambda rows: "".join(f"{label}\t{text}\n" for text, label in rows),
+    "ids.tsv": lambda rows: "".join(f"{text}\t{label}\tee{n:x}q\n" for n, (text, label) in enumerate(rows)),
+    "counted.csv": lambda rows: table([(n, *row) for n, row in enumerate(rows)]),
+    "plain.csv": table,
+    "semicolons.csv": lambda rows: table(rows, ";"),
+    "quoted.tsv": lambda rows: table(rows, "\t", quoting=csv.QUOTE_ALL),
+    "sheet.xlsx": lambda rows: workbook(data=rows),
+    "comma-in-title-and-unusual-names.csv": lambda rows: table([("Kritiken", " Mai"), (), ("Kritik", "Urteil"), *rows]),
+    "pandas.csv": lambda rows: table([(0, 1), *rows]),
+    "unusual-names.csv": lambda rows: table([("Kritik", "Urteil"), *rows]),
+    "title-and-unusual-names.csv": lambda rows: table([("Kritiken im Mai",), ("Kritik", "Urteil"), *rows]),
+}
+
+
+@pytest.mark.parametrize("names", [("0", "1", "2"), ("ham", "spam", "other mail")])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_columns_are_found_without_their_names(read, save, name, names):
+    rows = [(text, names[label]) for text, label in MESSAGES]
+    assert read(name, LAYOUTS[name](rows)) == rows
+    if "names" not in name and name != "pandas.csv":  # as an export asks for them
+        assert read(name, LAYOUTS[name](rows), text="body", label="queue") == rows
+        texts = stream_texts(save(name, LAYOUTS[name](rows)), DataSpec(text="body"))
+        assert [text for _, (text,), _ in texts] == [text for text, _ in rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("label-first.tsv", {"label": 0}),
+        ("label-first.tsv", {"label": 0, "text": 1}),
+        ("plain.csv", {"label": 1}),
+        ("plain.csv", {"label": 0}),
+        ("counted.csv", {"label": 2, "text": 1}),
+    ],
+)
+def test_a_label_by_number_or_by_its_first_cell_loses_no_row(read, name, fields):
+    rows = [(text, str(label)) for text, label in MESSAGES[2:]]
+    assert rows[0][1] == "0" and read(name, LAYOUTS[name](rows), **fields) == rows
+
+
+@pytest.mark.parametrize("fields", [{"text": 1, "label": 2}, {"label": 2}, {"text": 0, "label": 0}])
+def test_columns_counted_from_one_are_refused(read, fields):
+    with pytest.raises(InputError, match="go by number: 0"):
+        read("a.tsv", LAYOUTS["ids.tsv"](MESSAGES), **fields)
+
+
+@pytest.mark.parametrize(
+    ("header", "fields"),
+    [
+        (("message", "spam"), {}),
+        (("Nachricht", "spam"), {"text": "nachricht", "label": "spam"}),
+        (("What did they write?", "Kind"), {"label": "kind"}),
+        (("Nachricht", "Art"), {"text": 0, "label": 1}),
+    ],
+)
+def test_a_header_that_resembles_a_row_is_no_example(read, header, fields):
+    rows = [(text, "spam" if label else "ham") for text, label in MESSAGES]
+    assert read("a.csv", table([header, *rows]), **fields) == rows
+
+
+def test_texts_that_spill_into_unnamed_columns_are_whole(read):
+    rows = [(text.replace("Win", "£"), "spam" if label else "ham") for text, label in MESSAGES]
+    content = table([("v1", "v2", "", "", ""), *((label, text, "", "", "") for text, label in rows)], end="\r\n")
+    content = (content + 'spam,"Call, now", Box 5,," 16"""\r\n').encode("latin-1")
+    with pytest.raises(InputError, match="--encoding latin-1"):
+        read("spam.csv", content)
+    assert read("spam.csv", content, encoding="latin-1") == [*rows, ('Call, now, Box 5,, 16"', "spam")]
 
 
 def test_a_hub_data_set_gives_its_class_names(tmp_path, monkeypatch):
@@ -351,6 +446,29 @@ def test_an_unquoted_tsv_loses_no_row(read, rows):
         # A file that a spreadsheet could have written is read as one.
         assert found == rows or found == [tuple(row) for row in csv.reader(io.StringIO(content), delimiter="\t")][1:]
         assert [label for _, label in found] == [label for _, label in rows]
+
+
+def test_a_tsv_full_of_quotation_marks_is_read_as_written_or_refused(save):
+    draw, refused = random.Random(0), 0
+    for _ in range(250):
+        quoting = draw.choice([None, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        pieces = ["a", "b c", '"', '"', ",", *([] if quoting is None else ["\n", "\t"])]
+        rows = [(draw.choice("01"), "".join(draw.choices(pieces, k=draw.randint(0, 5)))) for _ in range(4)]
+        rows.insert(0, ("label", "text"))
+        content = (
+            "".join("\t".join(row) + "\n" for row in rows) if quoting is None else table(rows, "\t", quoting=quoting)
+        )
+        try:
+            found = [
+                (label, text) for _, (text,), (label,) in stream_texts(save("a.tsv", content), DataSpec(), ["label"])
+            ]
+        except InputError as error:
+            assert "--quoting" in str(error) and quoting != csv.QUOTE_ALL
+            refused += 1
+        else:
+            # Bytes that a writer would leave for other texts are read as those.
+            assert found == rows[1:] or (len(found) == 4 and table([rows[0], *found], "\t") == content)
+    assert refused < 25
 
 
 @given(rows=rows_of("\n", "\r", "\t", "\0", "😀"), escaped=st.booleans())

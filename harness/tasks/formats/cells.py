@@ -8,7 +8,10 @@ from datetime import datetime, time
 from typing import Any
 
 Rows = Generator[tuple[int, Sequence[Any]], None, None]
-"""Each row's number and cells, without blank rows. The header comes first, and no row is shorter than it."""
+"""Each row's number and cells, without blank rows. The header comes first, and no row is shorter than it.
+
+Where the source has no header, every cell of that first row is None.
+"""
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,22 @@ class Unreadable:
     """A cell without a usable value. It is an error only in a column that is used."""
 
     problem: str
+
+
+class Spilled(str):
+    """A row's last cell, joined with what ran on into the columns without a name. Only a text can have done that."""
+
+    __slots__ = ()
+
+
+def texts_of(cells: Sequence[Any]) -> list[str]:
+    """For a look at a row. A cell without a usable value is `?`."""
+    return [text if isinstance(text := spell(cell), str) else "?" for cell in cells]
+
+
+def width(cells: Sequence[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return max((index for index, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def blank(cells: Sequence[Any]) -> bool:

@@ -3,11 +3,13 @@
 import csv
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import describe
-from harness.tasks.formats.cells import Rows
-from harness.tasks.formats.dialect import Dialect, find_dialect, first_fault, misfit, width
+from harness.tasks.formats.cells import Rows, Spilled, width
+from harness.tasks.formats.dialect import Dialect, find_dialect, first_fault, misfit
+from harness.tasks.formats.quoting import is_quoted
 from harness.tasks.formats.text import open_text
 from harness.tasks.spec import MAX_CHARACTERS, DataSpec
 from reports.errors import InputError
@@ -21,20 +23,26 @@ SPARE_CELLS = 8
 def read(path: Path, spec: DataSpec) -> Rows:
     csv.field_size_limit(2 * MAX_CHARACTERS)  # so that a text past its own limit gets that limit's message
     dialect = find_dialect(path, spec)
-    columns, suspect, broken_texts = 0, 0, False
-    for number, padded in enumerate(_padded_rows(path, spec.encoding, dialect), dialect.header_row):
+    if spec.quoting == "auto" and dialect.separator == "\t":
+        dialect = replace(dialect, quoted=is_quoted(path, spec.encoding, dialect))
+    columns, room, suspect, broken_texts = dialect.start.columns, 0, 0, False
+    if not dialect.start.headed:
+        yield 0, [None] * columns
+    for number, padded in enumerate(_padded_rows(path, spec.encoding, dialect), dialect.start.row):
         cells = [cell for cell in padded if isinstance(cell, str)]
         if not (line := "".join(cells)).strip():
             continue
-        columns = columns or width(cells)
-        if len(cells) != columns and not len(cells) > columns >= width(cells):
-            raise InputError(f"{path}, row {number} {misfit(len(cells), columns, dialect)}.")
+        room = room or len(cells)
+        if len(cells) != columns and not dialect.fits(cells, room):
+            raise InputError(f"{path}, row {number} {misfit(len(cells), dialect)}.")
         if "\n" in line and not broken_texts:
             lines = dialect.separator.join(cells).split("\n")
             broken_texts = columns == 1 or any(
                 part.count(dialect.separator) != len(cells) - 1 for part in lines if part
             )
             suspect = suspect or number
+        if len(cells) > columns and width(cells) > columns:
+            cells[columns - 1] = Spilled(dialect.separator.join(cells[columns - 1 : width(cells)]))
         yield number, cells[:columns]
     if suspect and not broken_texts and spec.quoting == "auto":
         log.warning(
@@ -46,14 +54,14 @@ def read(path: Path, spec: DataSpec) -> Rows:
 
 
 def _padded_rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[list[str | None]]:
-    """Every row from the header on. Only pandas' Python engine keeps NULs and tells padding from empty cells."""
+    """Every row of the table. Only pandas' Python engine keeps NULs and tells padding from empty cells."""
     import pandas as pd
 
     most = None
     try:
-        with open_text(path, encoding, dialect.header_row) as file:
-            most = len(next(dialect.records(file))) + SPARE_CELLS
-        with open_text(path, encoding, dialect.header_row) as file:
+        with open_text(path, encoding, dialect.start.row) as file:
+            most = max(len(next(dialect.records(file))), dialect.start.columns) + SPARE_CELLS
+        with open_text(path, encoding, dialect.start.row) as file:
             for frame in pd.read_csv(
                 file,
                 sep=dialect.separator,

@@ -1,32 +1,31 @@
-"""Which character separates a file's cells, and whether its quotation marks enclose cells or are text."""
+"""Which character separates a file's cells, and whether a row fits the others."""
 
 import csv
-import logging
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from harness.tasks.formats.cells import blank, column_key
+from harness.tasks.formats.cells import blank, column_key, width
+from harness.tasks.formats.opening import OPENING_ROWS, TITLE_ROWS, Numbered, Opening, find_opening
 from harness.tasks.formats.text import open_text
 from harness.tasks.spec import MAX_CHARACTERS, DataSpec
 from reports.errors import InputError
 
-log = logging.getLogger("harness")
 SEPARATORS = "\t,;|"
 ENCLOSED = re.compile(r'"(?:[^"]++|"")*+"')
-ENCLOSED_TAB = re.compile(r'(?<![^\t])"(?:[^"\t]++|"")*+\t(?:[^"]++|"")*+"(?![^\t])')
 DECLARATION = re.compile(r'"?sep=(.)"?[\t,;]*\n?', re.IGNORECASE)
-CHOICE = "--quoting csv if quotation marks enclose cells, or --quoting none if they are part of the text"
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
     quoted: bool
-    header_row: int
-    """From 1. Above it are only blank rows and Excel's `sep=` line."""
+    start: Opening
     spaced: bool
     """Whether a space follows each separator, as in `text, label`."""
 
@@ -40,40 +39,40 @@ class Dialect:
             lines, delimiter=self.separator, quoting=self.quoting, skipinitialspace=self.spaced, strict=True
         )
 
+    def fits(self, cells: Sequence[str], room: int) -> bool:
+        """Whether a row has every column, and nothing past the `room` cells of the first row."""
+        return len(cells) >= self.start.columns and width(cells) <= max(room, self.start.columns)
+
 
 def find_dialect(path: Path, spec: DataSpec) -> Dialect:
-    separator = spec.separator
+    """`quoted` is what was asked for. For a TSV, `auto` is left to `quoting.is_quoted`."""
     with open_text(path, spec.encoding) as file:
-        for number, line in enumerate(file, 1):
-            if number == 1 and (declared := DECLARATION.fullmatch(line)):
-                separator = separator or declared[1]
-            elif re.search(rf'[^\s"{re.escape(SEPARATORS + separator)}]', line):
-                break
-        else:
-            raise InputError(f"{path} has no rows.")
-    separator = separator or _separator(path, line, spec)
-    spaced = not separator.isspace() and 0 < line.count(separator) == line.count(f"{separator} ")
-    dialect = Dialect(separator, spec.quoting != "none", number, spaced)
-    if spec.quoting == "auto" and dialect.separator == "\t":
-        return replace(dialect, quoted=_is_quoted(path, spec.encoding, dialect))
-    return dialect
-
-
-def width(header: list[str]) -> int:
-    """The number of cells up to the last that is not empty."""
-    return max((index for index, cell in enumerate(header, 1) if cell.strip()), default=0)
+        lines = list(islice(file, OPENING_ROWS))
+        while lines and lines[-1].isspace() and (line := file.readline()):
+            lines.append(line)
+    separator = spec.separator
+    if lines and (declared := DECLARATION.fullmatch(lines[0])):
+        separator, lines[0] = separator or declared[1], "\n"
+    content = re.compile(rf'[^\s"{re.escape(SEPARATORS + separator)}]')
+    first = next((index for index, line in enumerate(lines) if content.search(line)), len(lines))
+    lines[:first] = ["\n"] * first
+    separator = separator or _separator(path, lines, spec)
+    start = find_opening(path, _opening_rows(lines, separator, spec), spec)
+    # A header shows the spacing. Without one, a text may start with a space by chance, but not every text.
+    shown = lines[start.row - 1] if start.headed else ENCLOSED.sub("", "".join(lines))
+    spaced = not separator.isspace() and 0 < shown.count(separator) == shown.count(f"{separator} ")
+    return Dialect(separator, spec.quoting != "none", start, spaced)
 
 
 def first_fault(path: Path, encoding: str, dialect: Dialect, most: int | None = None) -> tuple[int, str] | None:
-    """The first row that can't be split like the header, or has over `most` cells, and what is wrong with it."""
-    number, columns = dialect.header_row - 1, 0
-    with open_text(path, encoding, dialect.header_row) as file:
+    """The first row that can't be split like the others, or has over `most` cells, and what is wrong with it."""
+    number, room = dialect.start.row - 1, 0
+    with open_text(path, encoding, dialect.start.row) as file:
         try:
-            for number, cells in enumerate(dialect.records(file), dialect.header_row):
-                columns = columns or width(cells)
-                fits = len(cells) == columns or len(cells) > columns >= width(cells) or blank(cells)
-                if not fits or (most and len(cells) > most):
-                    return number, misfit(len(cells), columns, dialect)
+            for number, cells in enumerate(dialect.records(file), dialect.start.row):
+                room = room or len(cells)
+                if not (dialect.fits(cells, room) or blank(cells)) or (most and len(cells) > most):
+                    return number, misfit(len(cells), dialect)
         except csv.Error as error:
             if "field limit" in str(error):
                 return number + 1, (
@@ -87,82 +86,75 @@ def first_fault(path: Path, encoding: str, dialect: Dialect, most: int | None = 
     return None
 
 
-def misfit(cells: int, columns: int, dialect: Dialect) -> str:
-    start = f"has {cells} cell{'s' * (cells != 1)}, but the header (row {dialect.header_row}) names {columns}."
-    if columns == 1:
-        return f"{start} If that is a title above the header, remove it; if not, put quotation marks around the text"
-    return f"{start} Mend the row: a text with {dialect.separator!r} or a line break needs quotation marks around it"
-
-
-def _separator(path: Path, header: str, spec: DataSpec) -> str:
-    found = [mark for mark in SEPARATORS if mark in ENCLOSED.sub("", header)]
-    if not found:
-        return "," if ".csv" in map(str.lower, path.suffixes) else "\t"
-    if len(found) == 1 or found[0] == "\t":
-        return found[0]
-    names = {column_key(name) for name in spec.expected_columns}
-    fitting = [mark for mark in found if names & {column_key(cell).strip('"') for cell in header.split(mark)}]
-    if len(fitting) != 1:
-        raise InputError(
-            f"{path}: the header {header.strip()[:200]!r} could be split at {' or '.join(map(repr, found))}. "
-            "Choose with --separator, or remove any title above the header."
-        )
-    return fitting[0]
-
-
-def _is_quoted(path: Path, encoding: str, dialect: Dialect) -> bool:
-    """Spreadsheets and pandas quote a TSV's cells as in CSV. Scripts and corpora such as GLUE don't."""
-    marks = _quotation_marks(path, encoding, dialect.header_row)
-    if not marks.keys() - {"inside", "bare comma"}:
-        return False
-    as_text = first_fault(path, encoding, replace(dialect, quoted=False))
-    as_csv = first_fault(path, encoding, replace(dialect, quoted=True))
-    if as_text:
-        # Where both fail, the reading that gets further has the better message.
-        return not as_csv or as_csv[0] >= as_text[0]
-    if "tab" in marks and not as_csv:
-        return True
-    stray = marks.get("unmatched") or marks.get("inside")
-    written = marks.get("escaped") or marks.get("header")
-    if stray and written:
-        raise InputError(f"{path}: row {written} is quoted as in CSV, but row {stray} is not. Give {CHOICE}.")
-    if written or as_csv or (stray and "unmatched" not in marks):
-        return bool(written)
-    # Excel also encloses every cell that has a comma (a semicolon, in some countries), and no others.
-    quoted = not stray and not marks.keys() & {"needless", "bare comma"}
-    log.warning(
-        "%s, row %d: its quotation marks were read as %s. To be sure, give %s.",
-        path,
-        min(row for kind, row in marks.items() if kind not in ("inside", "bare comma")),
-        "enclosing a cell" if quoted else "part of the text",
-        CHOICE,
+def misfit(cells: int, dialect: Dialect) -> str:
+    model = f"the header (row {dialect.start.row}) names" if dialect.start.headed else "most rows have"
+    start = f"has {cells} cell{'' if cells == 1 else 's'}, but {model} {dialect.start.columns}."
+    if dialect.start.columns == 1:
+        return f"{start} Remove any title above the rows, or put quotation marks around the text"
+    return (
+        f"{start} Remove the row if it is a title or a note. Otherwise mend it: a text with {dialect.separator!r} or "
+        "a line break needs quotation marks around it"
     )
-    return quoted
 
 
-def _quotation_marks(path: Path, encoding: str, header_row: int) -> dict[str, int]:
-    """The first line with each use of quotation marks."""
-    found: dict[str, int] = {}
-    with open_text(path, encoding) as file:
-        for number, line in enumerate(file, 1):
-            if '"' in line or "bare comma" not in found:
-                for kind in _uses(line.rstrip("\n"), header=number == header_row):
-                    found.setdefault(kind, number)
-    return found
+def _opening_rows(lines: Sequence[str], separator: str, spec: DataSpec) -> Numbered:
+    """Each with the line on which it starts. Where quoting is still open, by the reading in which more rows agree."""
+    readings = []
+    if spec.quoting != "none":
+        readings.append(_lenient_rows(lines, separator, csv.QUOTE_MINIMAL))
+    if spec.quoting == "none" or (spec.quoting == "auto" and separator == "\t"):
+        readings.append(_lenient_rows(lines, separator, csv.QUOTE_NONE))
+    rows = max(readings, key=lambda rows: _commonest_length(rows)[1])
+    return [(number, [cell[1:-1] if ENCLOSED.fullmatch(cell) else cell for cell in row]) for number, row in rows]
 
 
-def _uses(line: str, header: bool) -> Iterator[str]:
-    if ENCLOSED_TAB.search(line):
-        yield "tab"
-    for cell in line.split("\t"):
-        if not ENCLOSED.fullmatch(cell):
-            if '"' in cell:
-                yield "unmatched" if cell[0] == '"' else "inside"
-            elif "," in cell:
-                yield "bare comma"
-        elif header:
-            yield "header"
-        elif '""' in cell[1:-1]:
-            yield "escaped"
-        else:
-            yield "comma" if "," in cell or ";" in cell else "needless"
+def _lenient_rows(lines: Sequence[str], separator: str, quoting: Literal[0, 3]) -> Numbered:
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=not separator.isspace())
+    rows, number = [], 1
+    with suppress(csv.Error):  # the full reading says what is wrong, and where
+        for cells in reader:
+            if not blank(cells):
+                rows.append((number, cells))
+            number = reader.line_num + 1
+    return rows
+
+
+def _commonest_length(rows: Numbered) -> tuple[int, int]:
+    """The number of cells that most rows have, and how many have it."""
+    return max(Counter(len(cells) for _, cells in rows).items(), key=lambda pair: pair[::-1], default=(0, 0))
+
+
+def _separator(path: Path, lines: Sequence[str], spec: DataSpec) -> str:
+    """The one beside a column's name, or else the one that splits most rows alike."""
+    usual = "," if ".csv" in map(str.lower, path.suffixes) else "\t"
+    filled = [line for line in lines if not line.isspace()]
+    shares = {mark: _share_split_alike(lines, mark, usual) for mark in SEPARATORS}
+    for index, line in enumerate(filled[:TITLE_ROWS]):
+        marks = _marks_beside_names(line, spec.expected_names, usual)
+        if len(marks) == 1 and (index == 0 or shares[marks[0]] == max(shares.values()) > 0):
+            return marks[0]
+    best = [mark for mark, share in shares.items() if share == max(shares.values()) > 0.5]
+    if len(best) > 1 and best[0] != "\t":
+        raise InputError(
+            f"{path}: rows such as {filled[0].strip()[:200]!r} could be split at {' or '.join(map(repr, best))}. "
+            "Choose with --separator."
+        )
+    return best[0] if best else usual
+
+
+def _marks_beside_names(line: str, names: frozenset[str], usual: str) -> list[str]:
+    outside = ENCLOSED.sub("", line)
+    marks = ["\t"] if "\t" in outside else [mark for mark in SEPARATORS if mark in outside] or [usual]
+    return [mark for mark in marks if names & {column_key(cell).strip('"') for cell in line.split(mark)}]
+
+
+def _share_split_alike(lines: Sequence[str], mark: str, usual: str) -> float:
+    rows = _lenient_rows(lines, mark, csv.QUOTE_MINIMAL)
+    length, count = _commonest_length(rows)
+    if mark == "\t":
+        bare = _lenient_rows(lines, mark, csv.QUOTE_NONE)
+        if _commonest_length(bare)[1] > count:
+            rows, (length, count) = bare, _commonest_length(bare)
+    text = "".join(lines)
+    punctuation = mark in ",;" and mark != usual and text.count(mark) == text.count(f"{mark} ")
+    return 0 if length < 2 or punctuation else count / len(rows)

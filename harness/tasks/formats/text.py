@@ -10,7 +10,10 @@ from typing import TextIO
 from harness.errors import describe
 from reports.errors import InputError
 
-ENCODINGS = "Give its encoding, such as --encoding utf-16 (Excel's Unicode text) or --encoding cp1252 (Excel's CSV)."
+ENCODINGS = (
+    "Give its encoding, such as --encoding utf-16 (Excel's Unicode text), --encoding cp1252 (Excel's CSV) "
+    "or --encoding latin-1."
+)
 
 
 @contextmanager

@@ -3,13 +3,15 @@
 import logging
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from harness.errors import describe, unknown
-from harness.tasks.formats.cells import Rows, Unreadable, blank, column_key
+from harness.tasks.formats.cells import Rows, Unreadable, blank, column_key, texts_of, width
+from harness.tasks.formats.opening import OPENING_ROWS, TITLE_ROWS, find_opening
 from harness.tasks.spec import DataSpec
 from reports.errors import InputError
 
@@ -18,25 +20,37 @@ UNCOMPUTED = Unreadable("is a formula without a stored value. Open the file in a
 
 
 def read(path: Path, spec: DataSpec) -> Rows:
-    columns = 0
     try:
-        for number, cells in _rows(path, spec):
-            if blank(cells):
-                continue
-            if columns == 1 and not blank(cells[1:]):
-                raise InputError(
-                    f"{path}, row {number} has more cells than the first row, which must name the columns. "
-                    "Remove any title above the header."
-                )
-            columns = columns or max(index for index, cell in enumerate(cells, 1) if not blank([cell]))
-            yield number, (cells + [None] * columns)[:columns]
+        with closing(_rows(path, spec)) as rows:
+            yield from _table(path, ((number, cells) for number, cells in rows if not blank(cells)), spec)
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever the zip and XML libraries raise
         raise InputError(f"Can't read {path} ({describe(error)}). Save it as .xlsx, without a password.") from error
 
 
-def _rows(path: Path, spec: DataSpec) -> Iterator[tuple[int, list[Any]]]:
+def _table(path: Path, rows: Iterator[tuple[int, Sequence[Any]]], spec: DataSpec) -> Rows:
+    opening = list(islice(rows, OPENING_ROWS))
+    start = find_opening(path, [(number, texts_of(cells)) for number, cells in opening], spec)
+    columns, beside = start.columns, 0
+    if not start.headed:
+        yield 0, [None] * columns
+    for number, cells in chain(opening, rows):
+        if number < start.row:
+            continue
+        if len(cells) > columns and width(texts_of(cells)) > columns:
+            if columns == 1:
+                raise InputError(
+                    f"{path}, row {number} has more cells than row {start.row}. "
+                    "Name every column there, or remove it if it is a title."
+                )
+            beside = beside or number
+        yield number, [*cells, *[None] * columns][:columns]
+    if beside:
+        log.warning("%s: cells to the right of the table are not read. The first is in row %d.", path, beside)
+
+
+def _rows(path: Path, spec: DataSpec) -> Rows:
     with ExitStack() as stack:
         sheet = _sheet(path, _open(path, stack, values=False), spec)
         stored = None
@@ -74,16 +88,21 @@ def _sheet(path: Path, book: Any, spec: DataSpec) -> Any:
     if len(filled) < 2:
         return (filled or book.worksheets)[0]
     problem = f"{path} has several sheets: {', '.join(repr(sheet.title) for sheet in filled)}."
-    expected = set(map(column_key, spec.expected_columns))
-    fitting = [sheet for sheet in filled if expected & {column_key(str(name)) for name in _header(sheet)}]
+    fitting = [sheet for sheet in filled if _has_header(sheet, spec)]
     if len(fitting) != 1:
         raise InputError(f"{problem} Choose one with --sheet.")
     log.warning("%s Only %r was read, as its header fits. --sheet chooses another.", problem, fitting[0].title)
     return fitting[0]
 
 
-def _header(sheet: Any) -> tuple[Any, ...]:
-    return next(row for row in sheet.values if not blank(row))
+def _has_header(sheet: Any, spec: DataSpec) -> bool:
+    """Whether its first row, or the first below any titles, has a name that is looked for."""
+    for row in islice((texts_of(row) for row in sheet.values if not blank(row)), TITLE_ROWS):
+        if spec.expected_names.intersection(map(column_key, row)):
+            return True
+        if sum(map(bool, row)) > 1:
+            break
+    return False
 
 
 def _value(cell: Any) -> Any:
