@@ -14,6 +14,7 @@ log = logging.getLogger("harness")
 PARTNER_NAMES = ("question", "hypothesis", "text2", "text_2", "text_b", "text_pair", "sentence2", "sentence_2")
 """Beside one of these, a column called `text` may be half of a pair."""
 INDEX_NAMES = ("", "id", "idx", "index", "unnamed: 0", "__index_level_0__")
+NOTE_NAMES = ("remark", "remarks", "notes", "comment", "comments")
 SHOWN_COLUMNS = 30
 
 
@@ -56,7 +57,8 @@ class Header:
                 raise InputError(f"--text and --label both name the column {spec.label!r}. They must differ.")
             return found
         others = self._others([self.keys[index] for index in texts])
-        plain = [key for key in others if key == LABEL_NAME] or others
+        plain = [key for key in others if key == LABEL_NAME]
+        plain = plain or [key for key in others if key not in NOTE_NAMES] or others
         if len(set(plain)) != 1:
             raise self._error("has no plain column of labels. Name it with --label.")
         return self.find(plain[0])

@@ -157,6 +157,7 @@ REFUSED = {
     "headless-pairs.tsv": ("a b\tc d\t0\ne f\tg h\t0\n", r"twice for pairs.* 0 \('a b'\), 1 \('c d'\)"),
     "unnamed-column.csv": ("label,text,\n0,a,x\n1,b,y\n", "row 2: 'text' is followed by a cell .* without a name"),
     "lines-or-rows.tsv": ('text\tlabel\n"open\t0\nswallowed\t1\na disk of 5"\t0\n', "row 2: .*--quoting"),
+    "one-mark.tsv": ('text\tlabel\n"well"""\t0\nplain\t1\n', "row 2: .*stray ones, or doubled.*--quoting"),
     "one-comma.tsv": ('text\tlabel\n"well, yes"\t0\nplain\t1\n', "row 2: a spreadsheet may .*--quoting"),
     "short.csv": ('label,text\n0,"a\nb"\n\n1\n', "row 4 has 1 cell, but the header .* names 2"),
     "long.csv": ("text,label\nwell, yes,1\nno,0\n", "row 2 has 3 cells"),
@@ -262,6 +263,10 @@ def test_a_workbook_keeps_leading_zeros_that_its_format_shows(read):
 @pytest.mark.parametrize("header", ["review,label", "Sentence,stars", "id,review,label", "id,text,stars"])
 def test_the_only_other_column_is_taken(read, header):
     assert read("a.csv", f"{header}\n{'7,' * header.startswith('id')}good,5\n") == [("good", "5")]
+
+
+def test_a_column_of_remarks_is_not_taken_for_the_labels(read):
+    assert read("a.csv", "text,Remarks,topic\ngood,checked,5\n") == [("good", "5")]
 
 
 def test_a_stream_needs_no_labels_and_numbers_rows_as_a_spreadsheet(save):

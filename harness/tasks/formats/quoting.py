@@ -62,6 +62,8 @@ def is_quoted(path: Path, encoding: str, dialect: Dialect) -> bool:
             f"{path}, row {unmatched}: its quotation mark may open a cell of several lines, or those lines may be "
             f"rows. Give {CHOICE}."
         )
+    if marks.counts["lone mark"] == marks.counts["enclosed"] == 1:
+        raise InputError(f"{path}, row {first}: its quotation marks may be stray ones, or doubled. Give {CHOICE}.")
     if written or marks.counts["enclosed"] == marks.lines > 2:
         return True
     if marks.row("needless", "bare comma") or (marks.row("semicolon") and marks.row("bare semicolon")):
@@ -107,6 +109,8 @@ def _uses(line: str, header: bool) -> Iterator[str]:
             yield "header"
         elif '""' in cell[1:-1]:
             yield "escaped"
+            if cell[1:-1].count('""') == 1 and '"""' in cell:
+                yield "lone mark"
         else:
             yield "comma" if "," in cell else "semicolon" if ";" in cell else "needless"
 
