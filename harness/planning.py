@@ -213,20 +213,25 @@ def plan(config: Config) -> Plan:
 class Planner:
     """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for.
 
-    A model of the Hub that is named in `revisions` is taken at that commit.
+    A model of the Hub that is named in `revisions` is taken at that commit. A task that is named in `recorded` gets the
+    rows with those fingerprints.
     """
 
-    def __init__(self, config: Config, revisions: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: Config, revisions: Mapping[str, str], recorded: Mapping[str, Mapping[str, str]] | None = None
+    ) -> None:
         def checkpoint(name: str, *, fine_tuned: bool = False) -> Checkpoint:
             return Checkpoint.find(name, config.max_length, fine_tuned=fine_tuned, commit=revisions.get(name))
 
         self.device = Device(torch.device(config.devices[0]), config.precision)
         self.checkpoint = cache(checkpoint)
+        self.recorded = recorded or {}
         self.task = cache(partial(self._task, config))
 
     def _task(self, config: Config, name: str) -> tuple[TaskData, Checkpoint, tuple[int, ...]]:
         rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
-        data = load_task(name, config.data_dir, *rows, own=config.data.get(name), unseen_only=given)
+        own, recorded = config.data.get(name), self.recorded.get(name)
+        data = load_task(name, config.data_dir, *rows, own=own, unseen_only=given, recorded=recorded)
         data = with_typos(data) if config.perturb else data
         backbone = self.checkpoint(config.backbone, fine_tuned=True) if given else self.checkpoint(config.backbone)
         return data, backbone, given_outputs(backbone.outputs, data.task, config.label_map) if given else ()

@@ -37,10 +37,11 @@ class StoredRun:
             wanted["match"] = "flops"
         revisions = {task.backbone: task.conditions.backbone_revision for task in self.results.tasks.values()}
         revisions |= {name: revision for row in self.results.rows for name, revision in row.checkpoints.items()}
+        recorded = {name: task.conditions.data for name, task in self.results.tasks.items()}
         working = self.local.working_folder
         try:
             with chdir(working if working.is_dir() else Path.cwd()):
-                work = Planner(self.config, revisions).plan(self.config.model_copy(update=wanted))
+                work = Planner(self.config, revisions, recorded).plan(self.config.model_copy(update=wanted))
         except InputError as error:
             raise InputError(
                 f"This needs the run's data and checkpoints: put them back, or mend their paths in "

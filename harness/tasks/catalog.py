@@ -159,7 +159,7 @@ def _train_and_holdout(task: Task, rows: Split, limit: int | None, own: bool, ev
         raise InputError(f"{task.title} has too few training rows ({len(rows)}): some are held out. Give more.")
     kept = order[~held]
     if every_class and limit:
-        if limit < (classes := len(np.unique(rows.labels))) and task is not demo.TASK:
+        if limit < (classes := len(np.unique(rows.labels))):
             raise InputError(
                 f"{task.title} has {classes:,} classes, but training is limited to {limit:,} rows, which would leave "
                 f"some out. Give a --max-train of {classes:,} at the very least."

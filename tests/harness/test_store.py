@@ -54,7 +54,7 @@ def test_what_cannot_change_a_model_is_in_no_key(changed_by):
 
 def test_one_changed_training_label_changes_every_key(changed_by, monkeypatch):
     splits = demo.generate()
-    splits["train"].labels[harness.load_task("demo", max_train=1).train.ids] ^= 1
+    splits["train"].labels[harness.load_task("demo", max_train=2).train.ids[0]] ^= 1
     monkeypatch.setattr(demo, "generate", lambda: splits)
     assert changed_by() == set(TABLE1)
 
