@@ -124,6 +124,7 @@ def _file(source: str) -> tuple[Path, str]:
         raise InputError(f"{source!r} {problem}. Give a file, or a Hub data set as {arrow.HUB_FORMS}.")
     name = Path(path.name.lower())
     suffix, known = (Path(name.stem).suffix, TEXT_READERS) if name.suffix == ".gz" else (name.suffix, READERS)
+    suffix = suffix or ".txt"
     if suffix not in known:
         raise InputError(
             f"Can't tell the format of {source} from its name. Save it as one of {', '.join(READERS)}; "

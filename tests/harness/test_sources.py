@@ -17,6 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import harness
 from harness.tasks import own
 from harness.tasks.formats import delimited
 from harness.tasks.own import read_labelled
@@ -499,3 +500,9 @@ def test_any_text_gives_labelled_rows_or_a_message_with_the_file(read, name, sta
         assert name in str(error)
     else:
         assert rows and all(label.strip() for _, label in rows)
+
+
+def test_a_file_without_an_extension_is_separated_text(tmp_path):
+    lines = (f"{'spam' if row % 3 == 0 else 'ham'}\tsee you at the station at {row} then\n" for row in range(30))
+    (file := tmp_path / "SMSSpamCollection").write_text("".join(lines))
+    assert harness.describe_data(file).labels == {"ham": 20, "spam": 10}
