@@ -10,6 +10,7 @@ import torch
 import harness
 from harness.contract.stopping import retrained_with_stops
 from harness.models.saving import load_predictor
+from harness.runtime.capture import Recorder
 from harness.store import Store
 from reports.vectors import unpack
 
@@ -32,19 +33,20 @@ def test_every_method_is_trained_timed_exported_and_served(tiny, cuda, bench, re
     timings = harness.time_run(config.out, device=device, **quick)
     assert [(model.reason, model.gpu_path) for model in timings.models] == [("", "graphs")] * (len(scored) + 1)
 
+    if pretend:  # before any export is loaded, which is checked against transformers on the CPU
+        assert not request.getfixturevalue("pretend_gpu").counts["embedding on the host"], "a model was left on the CPU"
+
     data = harness.load_task("demo", max_eval=config.max_eval)
     Path("texts.csv").write_text("\n".join(["text", *(f'"{text}"' for (text,) in data.scored["dev"].inputs.texts)]))
     for row in scored:
         harness.export(config.out, "model", row.method)
+        captures = Recorder.captures
         result = bench("predict", "model", "texts.csv", "--device", device, "--text", "text")
         assert (result.exit_code, "eager" in result.stderr) == (0, False), row.method
+        assert Recorder.captures > captures, f"{row.method} was not served on the GPU"
         said = [data.task.labels.index(line["label"]) for line in csv.DictReader(io.StringIO(result.stdout))]
         changed = (said != unpack(row.predictions, row.n_eval)).sum()
         assert changed <= (0 if pretend else 2), row.method  # a real GPU rounds by the size of the batch
-
-    if pretend:
-        counts = request.getfixturevalue("pretend_gpu").counts
-        assert not counts["embedding on the host"], "a model was left on the CPU"
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
