@@ -16,7 +16,8 @@ RESOLUTION = 1e-6
 def pack(values: np.ndarray) -> str:
     exact = np.asarray(values, DOUBLE)
     single = exact.astype(SINGLE)
-    too_coarse = len(exact) > 0 and np.abs(single - exact).max() > RESOLUTION * np.ptp(exact)
+    has_range = len(exact) > 0 and np.isfinite(exact).all()
+    too_coarse = has_range and np.abs(single - exact).max() > RESOLUTION * np.ptp(exact)
     mark, kept = (DOUBLE_MARK, exact) if too_coarse else ("", single)
     return mark + base64.urlsafe_b64encode(zlib.compress(kept.tobytes())).decode()
 
