@@ -12,9 +12,9 @@ from harness.config import Config
 from harness.errors import describe
 from harness.graph import Footing
 from harness.planning import Plan
-from harness.scoring import Point, curves_of, score_entry, without_result
+from harness.scoring import Point, curves_of, score_entry
 from reports.errors import needing_room
-from reports.records import FORMAT_VERSION, Curve, Record, Row
+from reports.records import FORMAT_VERSION, Curve, Record, Row, without_result
 from reports.timings import TimedModel, Timings
 
 log = logging.getLogger(__name__)

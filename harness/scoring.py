@@ -19,7 +19,7 @@ from harness.planning import Entry, Plan
 from harness.tasks.task import Split
 from reports import metrics
 from reports.errors import DiskFull
-from reports.records import CLOCKS, Curve, Row, in_own_units
+from reports.records import CLOCKS, Curve, Row, in_own_units, without_result
 from reports.timings import TOLERANCE
 from reports.vectors import pack
 
@@ -92,12 +92,6 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         options=method.model_dump(mode="json"),
         checkpoints={model.name: model.revision for node in lineage for model in node.checkpoints.values()},
     )
-
-
-def without_result(row: Row, status: str, reason: str) -> Row:
-    """The row of a method that declined or failed, with the reason and no figures."""
-    known = row.model_dump(include={name for name, field in Row.model_fields.items() if field.is_required()})
-    return Row(**known | {"status": status, "reason": reason})
 
 
 def score_point(row: Row, method: Method, evaluation: Evaluation, split: Split) -> Point:

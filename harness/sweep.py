@@ -15,11 +15,11 @@ from harness.measuring import Part
 from harness.planning import Plan, plan
 from harness.provenance import results_of
 from harness.replacing import check_run_files, check_same_run, local_of, rows_kept
-from harness.scoring import empty_row, without_result
+from harness.scoring import empty_row
 from reports.errors import InputError
 from reports.folder import check_writable, read_local, read_record, read_results, write_local, write_run
 from reports.keeping import is_kept, with_failures
-from reports.records import Curve, Local, Results, Row
+from reports.records import Curve, Local, Results, Row, without_result
 from reports.timings import Timings
 
 log = logging.getLogger(__name__)

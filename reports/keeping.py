@@ -1,6 +1,6 @@
 """Where a method fails when a run is repeated, the run folder keeps its earlier rows, with a note that says so."""
 
-from reports.records import Results, Row
+from reports.records import Results, Row, without_result
 
 KEPT = "Its rows are kept from an earlier run, as it failed when that was repeated:"
 
@@ -43,5 +43,4 @@ def _noted(row: Row, reason: str) -> Row:
 
 
 def _failed(row: Row) -> Row:
-    known = row.model_dump(include={name for name, field in Row.model_fields.items() if field.is_required()})
-    return Row(**known, status="failed", reason=row.note.partition(KEPT)[2].strip())
+    return without_result(row, "failed", row.note.partition(KEPT)[2].strip())

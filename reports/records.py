@@ -136,6 +136,12 @@ class Row(Record):
         return f"traces/{self.task}_{self.split}_{self.method}_{self.target:.10g}x_seed{self.seed}.npz"
 
 
+def without_result(row: Row, status: str, reason: str) -> Row:
+    """The row of a method that declined or failed, with the reason and no figures."""
+    known = row.model_dump(include={name for name, field in Row.model_fields.items() if field.is_required()})
+    return Row(**known | {"status": status, "reason": reason})
+
+
 class Curve(Record):
     """A dynamic method at settings all along its knob, slowest first."""
 
