@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test simulate test-real test-wheel gate gate-baseline benchmark gpu-check lint install
+.PHONY: demo test simulate test-real test-wheel gate gate-baseline pins benchmark gpu-check lint install
 
 demo: install
 	$(BIN)/bench run --methods table1 --task demo
@@ -28,6 +28,9 @@ gate: install
 gate-baseline: install
 	$(GATE_RUN)
 	cp runs/gate/results.json tests/gate/baseline.json
+
+pins: install
+	$(BIN)/python tests/support/pins.py
 
 benchmark: install
 	$(BIN)/pytest --confcutdir tests/benchmarks tests/benchmarks

@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from harness.models.predictor import Stage as Stage
     from harness.models.tokens import Batch as Batch
     from harness.models.tokens import TrainingBatch as TrainingBatch
+    from harness.options import Formerly as Formerly
     from harness.options import Fraction as Fraction
     from harness.options import Recipe as Recipe
     from harness.options import SearchSpace as SearchSpace
@@ -140,7 +141,7 @@ _MODULES = {
     "harness.models.packing": ["Layout", "attend"],
     "harness.models.predictor": ["Classifier", "Predictor", "Stage"],
     "harness.models.tokens": ["Batch", "TrainingBatch"],
-    "harness.options": ["Fraction", "Recipe", "SearchSpace", "Span"],
+    "harness.options": ["Formerly", "Fraction", "Recipe", "SearchSpace", "Span"],
     "harness.planning": ["Plan", "plan"],
     "harness.registry": ["registered_methods"],
     "harness.shipping.exporting": ["export"],

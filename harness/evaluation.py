@@ -101,7 +101,7 @@ class Evaluation:
         if not self.config.on_the_clock:
             return trace.solve(rule, getattr(trace, match), baseline_costs(footing.setup, inputs)[match], self.target)
         watch = Stopwatch(footing.setup.backbone, inputs, footing.device, self.config)
-        options = [node.job.model_dump(mode="json") for node in self.node.lineage()]
+        options = [node.job.stored_options() for node in self.node.lineage()]
         return watch.knob([self.weights_key, options], self.runner, trace, rule, self.target)
 
 

@@ -19,13 +19,13 @@ from harness.models.checkpoint import Checkpoint
 from harness.models.packing import fused_attention
 from harness.models.predictor import Predictor
 from harness.models.saving import save_predictor, stored_bytes
-from harness.plugins import source_digest
 from harness.resuming import Snapshots
 from harness.store import Store
 from harness.tasks.catalog import TaskData
 from harness.tasks.task import Split
 from harness.tensors import TENSORS_FILE
 from harness.training import TRAINING_VERSION
+from harness.versions import code_digest
 from reports.records import Scale
 
 
@@ -98,11 +98,11 @@ class Node:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change the job's result."""
-        footing, data = self.footing, self.footing.data
+        footing, data, options = self.footing, self.footing.data, self.job.stored_options()
         return {
             "job": type(self.job).__name__,
-            "source": source_digest(type(self.job)),
-            "options": self.job.model_dump(mode="json", exclude=set(self.job.rule_options)),
+            "source": code_digest(type(self.job)),
+            "options": {name: value for name, value in options.items() if name not in self.job.rule_options},
             "training_version": TRAINING_VERSION,
             "task": [data.task.name, data.task.metric, data.task.labels],
             "rows": [data.train.fingerprint, data.holdout.fingerprint],

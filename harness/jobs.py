@@ -15,6 +15,8 @@ from harness.tensors import RowFile
 class FineTune(Job, Recipe):
     """A complete pre-trained model, fine-tuned on the task's own loss."""
 
+    version = 1
+
     model: str
 
     @property
@@ -42,6 +44,8 @@ class BaselineOutputs(Job):
     Gives `states` [rows, layers, width], the first token after each layer, and `logits` [rows, outputs]. The states go
     straight to the disk: all of MNLI's are 14 GB.
     """
+
+    version = 1
 
     @property
     def label(self) -> str:

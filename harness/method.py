@@ -59,8 +59,10 @@ def nearest(settings: Sequence[T], speedup: Callable[[T], float], target: float)
 
 
 class Job(Options, ABC):
-    """Work whose result is stored. Its fields, its source file and all that it needs make its key."""
+    """Work whose result is stored. Its fields, its version or source, and all that it needs make its key."""
 
+    version: ClassVar[int]
+    """Raise it whenever the class would train to another result. Without one, any edit of its source retrains it."""
     rule_options: ClassVar[frozenset[str]] = frozenset()
     """Fields that only the exit rule reads. They stay out of the key, so changing one trains nothing."""
 

@@ -30,6 +30,17 @@ SearchSpace = dict[str, Span | list[Any]]
 """For each option, a range or a list of choices."""
 
 
+@dataclass(frozen=True)
+class Formerly:
+    """Marks an option that was added later, as in `Annotated[float, Formerly(0.0)]`.
+
+    `value` gives the behaviour from before the option. At that value the option is in no key and no record, so the
+    models and runs that were made without it stay valid.
+    """
+
+    value: Any
+
+
 class Options(BaseModel):
     """Frozen, keyword-only settings that refuse unknown keys."""
 
@@ -48,6 +59,17 @@ class Options(BaseModel):
             key = "".join(f" {part!r}" for part in first["loc"][:1])
             problem = first["msg"].removeprefix("Value error, ")
             raise InputError(f"Bad value {first['input']!r} for {kind}{key}: {problem}.") from error
+
+    @classmethod
+    def former_values(cls) -> dict[str, Any]:
+        """Of the options that were added later. They complete what `stored_options` gives."""
+        marks = ((name, mark) for name, field in cls.model_fields.items() for mark in field.metadata)
+        return {name: mark.value for name, mark in marks if isinstance(mark, Formerly)}
+
+    def stored_options(self) -> dict[str, Any]:
+        """As keys and records have them."""
+        unchanged = {name for name, value in self.former_values().items() if getattr(self, name) == value}
+        return self.model_dump(mode="json", exclude=unchanged)
 
 
 def option_schemas(kind: type[Options]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from types import ModuleType
 
 from harness.digest import digest
 from harness.errors import describe
-from harness.method import Job, Method
+from harness.method import Method
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -95,23 +95,3 @@ def origin(kind: type) -> str:
     if package.startswith(FILE_MODULE):
         return Path(inspect.getfile(kind)).name
     return "" if package == BUILT_IN else packages_distributions().get(package, [package])[0]
-
-
-@cache
-def source_digest(kind: type) -> str:
-    """A hash of the code that defines a job and the jobs it extends. TRAINING_VERSION stands for the harness's own."""
-    modules = dict.fromkeys(base.__module__ for base in kind.__mro__ if issubclass(base, Job))
-    return digest([_source(name) for name in modules if not name.startswith("harness.")])
-
-
-def _source(module: str) -> list[str]:
-    """A built-in method is its file and those it imports from. An outside package may keep a part in any of its own."""
-    if module.startswith(FILE_MODULE):
-        return [module]  # which holds the hash
-    package = module.partition(".")[0]
-    if package == BUILT_IN:
-        homes = {module, *(getattr(value, "__module__", "") for value in vars(sys.modules[module]).values())}
-        files = [Path(inspect.getfile(sys.modules[home])) for home in homes if home.startswith(f"{BUILT_IN}.")]
-    else:
-        files = [file for at in getattr(sys.modules.get(package), "__path__", ()) for file in Path(at).rglob("*.py")]
-    return [file.read_bytes().hex() for file in sorted(files) or [Path(inspect.getfile(sys.modules[module]))]]

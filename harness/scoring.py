@@ -89,7 +89,7 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         else "dynamic"
         if method.dynamic(entry.footing.setup)
         else "static",
-        options=method.model_dump(mode="json"),
+        options=method.stored_options(),
         checkpoints={model.name: model.revision for node in lineage for model in node.checkpoints.values()},
     )
 

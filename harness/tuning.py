@@ -203,7 +203,7 @@ def _stored_score(work: Plan, entry: Entry) -> float:
             score = score_at(curve_of(evaluation, holdout.labels), match, entry.target)
         return {"title": f"{evaluation.node.title}, holdout score", "score": score}
 
-    options = [node.job.model_dump(mode="json") for node in evaluation.node.lineage()]
+    options = [node.job.stored_options() for node in evaluation.node.lineage()]
     key = digest(["trial", evaluation.setting_key(holdout.inputs), options, entry.target, match])
     work.store.ensure(key, make)
     return work.store.entry(key)["score"]

@@ -14,6 +14,7 @@ class Albert(Method):
 
     name = "albert"
     title = "ALBERT"
+    version = 1
     family = "sharing"
     shortfall = "sharing weights saves bytes, and no time"
 
@@ -34,6 +35,7 @@ class AlbertPabee(Pabee):
 
     name = "albert-pabee"
     title = "ALBERT + PABEE"
+    version = 1
     family = "sharing"
 
     model: str | None = ALBERT

@@ -8,6 +8,7 @@ class BertNL(StaticMethod):
 
     name = "bert-nl"
     title = "BERT-nL"
+    version = 1
     family = "pruning"
 
     def train(self, context: Context) -> Predictor:

@@ -15,6 +15,7 @@ class BertSmall(StaticMethod):
 
     name = "bert-small"
     title = "BERT-small"
+    version = 1
 
     checkpoints: dict[PositiveInt, str] = Field(
         default={depth: f"google/bert_uncased_L-{depth}_H-768_A-12" for depth in (2, 4, 6, 8, 10)}

@@ -77,6 +77,7 @@ class Berxit(EarlyExitMethod):
 
     name = "berxit"
     title = "BERxiT"
+    version = 1
 
     batch_size: PositiveInt = 8
     learned: bool = True

@@ -13,6 +13,7 @@ class Cascade(Method):
 
     name = "cascade"
     title = "Plain cascade"
+    version = 1
     family = "cascades"
     regression = False
 

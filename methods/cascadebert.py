@@ -36,6 +36,8 @@ from harness import (
 class Fold(Job, Recipe):
     """One of the K * S trainings behind the difficulty labels. Gives `wrong` [rows]: its held-out mistakes."""
 
+    version = 1
+
     model: str
     folds: int
     fold: int
@@ -93,6 +95,7 @@ class CascadeBert(Method):
 
     name = "cascadebert"
     title = "CascadeBERT"
+    version = 1
     family = "cascades"
     regression = False
 

@@ -51,6 +51,7 @@ class DeeBert(EarlyExitMethod):
 
     name = "deebert"
     title = "DeeBERT"
+    version = 1
     regression = False
 
     batch_size: PositiveInt = 8

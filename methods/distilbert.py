@@ -28,6 +28,7 @@ class DistilBert(StaticMethod):
 
     name = "distilbert"
     title = "DistilBERT-style"
+    version = 1
     family = "distillation"
 
     temperature: PositiveFloat = 2.0

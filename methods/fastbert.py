@@ -73,6 +73,7 @@ class FastBert(EarlyExitMethod):
 
     name = "fastbert"
     title = "FastBERT"
+    version = 1
     regression = False
 
     warmup: Fraction = 0.1

@@ -71,6 +71,7 @@ class HeadPruning(Method):
 
     name = "head-pruning"
     title = "Head pruning"
+    version = 1
     family = "pruning"
     shortfall = "attention is only about a third of a layer's cost, and without retraining it can't lose all its heads"
 

@@ -25,6 +25,7 @@ class Int8(Method):
 
     name = "int8"
     title = "Dynamic int8"
+    version = 1
     family = "quantisation"
     shortfall = SHORTFALL
     rule_options = frozenset({"at"})

@@ -37,6 +37,7 @@ class Kd(StaticMethod):
 
     name = "kd"
     title = "KD"
+    version = 1
     family = "distillation"
 
     model: str | None = None

@@ -47,6 +47,7 @@ class LayerDropping(StaticMethod):
 
     name = "layer-dropping"
     title = "Layer dropping"
+    version = 1
     family = "pruning"
 
     scheme: Scheme = "contribution"

@@ -22,6 +22,8 @@ def evenly_spaced(depth: int, whole_depth: int) -> list[int]:
 class Skipping(Job, Recipe):
     """The whole backbone, fine-tuned with each layer skipped by one draw for each batch, and no rescaling."""
 
+    version = 1
+
     rate: Rate
 
     @property
@@ -47,6 +49,7 @@ class LayerDrop(StaticMethod):
 
     name = "layerdrop"
     title = "LayerDrop"
+    version = 1
     family = "pruning"
 
     rate: Rate = 0.5

@@ -40,6 +40,7 @@ class MagnitudePruning(Method):
 
     name = "magnitude-pruning"
     title = "Magnitude pruning"
+    version = 1
     family = "pruning"
     shortfall = "sparse matrices save bytes, and no time on dense kernels"
 

@@ -28,6 +28,7 @@ class MiniLm(StaticMethod):
 
     name = "minilm"
     title = "MiniLM-style"
+    version = 1
     family = "distillation"
 
     def needs(self, setup: Setup) -> Needs:

@@ -56,6 +56,7 @@ class Pabee(EarlyExitMethod):
 
     name = "pabee"
     title = "PABEE"
+    version = 1
     rule_options = frozenset({"tolerance", "mix"})
 
     epochs: PositiveInt = 5

@@ -59,6 +59,7 @@ class Pkd(StaticMethod):
 
     name = "pkd"
     title = "BERT-PKD"
+    version = 1
     family = "distillation"
 
     learning_rate: PositiveFloat = 5e-5

@@ -46,6 +46,7 @@ class Q8Bert(Method):
 
     name = "q8bert"
     title = "Q8BERT"
+    version = 1
     family = "quantisation"
     shortfall = SHORTFALL
 

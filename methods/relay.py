@@ -34,6 +34,7 @@ class Relay(Method):
 
     name = "relay"
     title = "Relay"
+    version = 1
     family = "cascades"
     regression = False
 

@@ -68,6 +68,7 @@ class RightTool(EarlyExitMethod):
 
     name = "right-tool"
     title = "Right-Tool"
+    version = 1
     regression = False
 
     epochs: PositiveInt = 2

@@ -44,6 +44,7 @@ class Theseus(StaticMethod):
 
     name = "theseus"
     title = "BERT-of-Theseus"
+    version = 1
     family = "distillation"
 
     epochs: PositiveInt = 15

@@ -57,6 +57,7 @@ class TinyBert(StaticMethod):
 
     name = "tinybert"
     title = "TinyBERT-style"
+    version = 1
     family = "distillation"
 
     learning_rate: PositiveFloat = 5e-5

@@ -32,6 +32,7 @@ class WidthPruning(Method):
 
     name = "width-pruning"
     title = "Head and unit pruning"
+    version = 1
     family = "pruning"
     shortfall = "it keeps every layer, and a head in each"
 

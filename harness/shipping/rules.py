@@ -27,7 +27,7 @@ def rule_record(node: Node, policy: Policy, config: Config, signals: int) -> Rul
         knob_name=policy.rule.knob.name,
         knob=policy.knob,
         leaving=policy.leaving,
-        options={job.name: job.model_dump(mode="json") for job in jobs if isinstance(job, Method)},
+        options={job.name: job.stored_options() for job in jobs if isinstance(job, Method)},
         composed={name: entry.method for name, entry in config.compose.items()},
         signals=signals,
         train_rows=setup.train_rows,
@@ -43,7 +43,8 @@ def policy_of(manifest: Manifest, record: Rule, predictor: Predictor, plugins: P
         if (base := record.composed.get(name, name)) not in known:
             way_out = "Give that file as --plugin" if manifest.plugin.endswith(".py") else "Install it"
             raise InputError(f"This model's exit rule needs the method {base!r}, of {manifest.plugin}. {way_out}.")
-        return known[base].parse(record.options.get(name, {}), f"{name} option")
+        kind = known[base]
+        return kind.parse(kind.former_values() | record.options.get(name, {}), f"{name} option")
 
     def checkpoint(name: str) -> Checkpoint:
         """As much of one as a rule can ask about, with nothing fetched."""

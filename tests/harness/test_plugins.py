@@ -1,5 +1,4 @@
 import gc
-import importlib
 import json
 import os
 import re
@@ -45,15 +44,6 @@ def test_an_installed_package_is_listed_and_gets_its_rows(sweep, configure, tmp_
     assert "The plugin 'unfinished' (accelbench_sample.unfinished:Unfinished) can't be loaded" in listed.stderr
     bench("run", "--config", configure.file, "--methods", "by-length", "--out", "run")
     assert re.search(r"\| By length +\| \**\d+\.\d \(3\.0\dx|2\.9\dx\)", (tmp_path / "run/table.md").read_text("utf-8"))
-
-
-def test_a_package_is_keyed_by_all_its_files(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(shutil.copytree(TESTS / "sample_plugin", tmp_path / "source"))
-    kind = importlib.import_module("accelbench_sample").ByLength
-    before = plugins.source_digest.__wrapped__(kind)
-    with (tmp_path / "source/accelbench_sample/rule.py").open("a") as rule:
-        rule.write("# edited")
-    assert plugins.source_digest.__wrapped__(kind) != before
 
 
 def test_editing_a_file_retrains_its_methods_and_no_others(configure, models, plugin, trained):
