@@ -18,15 +18,12 @@ if TYPE_CHECKING:
     from harness.clock.stored import time_run as time_run
     from harness.clock.synthetic import time_synthetic as time_synthetic
     from harness.config import Config as Config
-    from harness.context import Context as Context
     from harness.contract.suite import verify_method as verify_method
     from harness.cost import Shape as Shape
     from harness.device import Device as Device
     from harness.errors import Declined as Declined
     from harness.errors import JobFailed as JobFailed
     from harness.errors import RuntimeMismatch as RuntimeMismatch
-    from harness.evaluation import Evaluation as Evaluation
-    from harness.evaluation import Outcome as Outcome
     from harness.executing.settings import SlurmSettings as SlurmSettings
     from harness.executing.status import SweepStatus as SweepStatus
     from harness.executing.status import cancel as cancel
@@ -40,6 +37,7 @@ if TYPE_CHECKING:
     from harness.jobs import BaselineOutputs as BaselineOutputs
     from harness.jobs import FineTune as FineTune
     from harness.layers import load_config as load_config
+    from harness.method import Context as Context
     from harness.method import EarlyExitMethod as EarlyExitMethod
     from harness.method import Job as Job
     from harness.method import Method as Method
@@ -68,6 +66,8 @@ if TYPE_CHECKING:
     from harness.options import Recipe as Recipe
     from harness.options import SearchSpace as SearchSpace
     from harness.options import Span as Span
+    from harness.outcome import Evaluation as Evaluation
+    from harness.outcome import Outcome as Outcome
     from harness.planning import Plan as Plan
     from harness.planning import plan as plan
     from harness.registry import registered_methods as registered_methods
@@ -121,19 +121,28 @@ _MODULES = {
     "harness.clock.stored": ["time_run"],
     "harness.clock.synthetic": ["time_synthetic"],
     "harness.config": ["Config"],
-    "harness.context": ["Context"],
     "harness.contract.suite": ["verify_method"],
     "harness.cost": ["Shape"],
     "harness.device": ["Device"],
     "harness.errors": ["Declined", "JobFailed", "RuntimeMismatch"],
-    "harness.evaluation": ["Evaluation", "Outcome"],
+    "harness.outcome": ["Evaluation", "Outcome"],
     "harness.executing.settings": ["SlurmSettings"],
     "harness.executing.status": ["SweepStatus", "cancel", "status"],
     "harness.exits": ["Evidence", "ExitRule", "Knob"],
     "harness.housekeeping": ["Inventory", "list_cache", "prune_cache"],
     "harness.jobs": ["BaselineOutputs", "FineTune"],
     "harness.layers": ["load_config"],
-    "harness.method": ["EarlyExitMethod", "Job", "Method", "Needs", "Setup", "StaticMethod", "Tensors", "nearest"],
+    "harness.method": [
+        "Context",
+        "EarlyExitMethod",
+        "Job",
+        "Method",
+        "Needs",
+        "Setup",
+        "StaticMethod",
+        "Tensors",
+        "nearest",
+    ],
     "harness.models.checkpoint": ["Checkpoint"],
     "harness.models.encoder": ["Encoder", "Walk"],
     "harness.models.heads": ["CustomHead", "Head", "new_linear"],

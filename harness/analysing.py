@@ -11,7 +11,7 @@ from harness.errors import JobFailed, unknown, verdict
 from harness.executing.leading import execute, jobs_of, leading
 from harness.executing.ledger import Ledger
 from harness.planning import Entry, Plan, entry_of, plan
-from harness.provenance import publishable, results_of
+from harness.provenance import results_of
 from harness.replacing import check_files, columns_to_draw
 from harness.scoring import Point, score_entry
 from harness.sweep import prepare
@@ -20,6 +20,7 @@ from reports.analyses import auroc, calibration_error, difficulty_inversion_scor
 from reports.analysis_records import FAMILIES, WITH_MARGIN, WITHOUT_MARGIN, Analysis, Probe
 from reports.errors import DiskFull, InputError
 from reports.folder import ANALYSIS_FIGURES, ANALYSIS_FILES, figure_files, read_analysis, write_analysis
+from reports.privacy import publishable
 from reports.published import FIGURE2_DEPTHS
 from reports.records import Row
 from reports.vectors import pack

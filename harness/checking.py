@@ -2,21 +2,11 @@
 
 from pathlib import Path
 
-from pydantic import NonNegativeFloat
-
-from harness.options import Options
+from harness.tolerances import Tolerances
 from reports.errors import InputError
 from reports.folder import read_results
 from reports.gate import Verdict, compare
 from reports.keeping import with_failures
-
-
-class Tolerances(Options):
-    """The `[check]` table of `bench.toml`: how much worse a row may get."""
-
-    score_points: NonNegativeFloat = 1
-    clock_percent: NonNegativeFloat = 10
-    flops_percent: NonNegativeFloat = 1
 
 
 def check(

@@ -15,6 +15,7 @@ from harness.graph import Node
 from harness.method import Setup
 from harness.models.predictor import Predictor
 from harness.models.saving import load_predictor
+from harness.outcome import Evaluation, Outcome
 from harness.runtime.choice import libraries
 from harness.runtime.runner import RUNTIME_VERSION, Runner
 from harness.store import Store
@@ -24,36 +25,17 @@ from harness.trace import Trace
 TRACE_FILE = "trace.npz"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """What a method answered for each example, and what that cost."""
-
-    logits: np.ndarray
-    """[examples, outputs]"""
-    layers: np.ndarray
-    """[examples]"""
-    flops: np.ndarray
-    """[examples]"""
-    knob: float | None = None
-    exits: np.ndarray | None = None
-    """[examples] the stage that answered, from 0. Without them the harness can't run the method again to time it."""
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Evaluation:
-    """One trained model, one target and the inputs of one split: what `Method.evaluate` is handed."""
+class StoredEvaluation(Evaluation):
+    """Of a model in the store, where its traces are kept too."""
 
     node: Node
-    rule: ExitRule | None
-    target: float
-    inputs: Inputs
     config: Config
     store: Store
     clean: Inputs | None = None
     """Where `inputs` are noisy copies, the originals."""
 
     def predictor(self) -> Predictor:
-        """A fresh copy of the trained model."""
         return load_predictor(self.store.sound_folder(self.node.key))
 
     def runner(self) -> Runner:
@@ -78,7 +60,6 @@ class Evaluation:
         return digest([self.node.key, inputs.fingerprint, runtime, libraries(self.config.runtime)])
 
     def trace(self, inputs: Inputs | None = None) -> Trace:
-        """The trace of the split's inputs, or of others. It is recorded once and stored."""
         traced, title = self.inputs if inputs is None else inputs, f"{self.node.title}, trace"
 
         def make(folder: Path) -> dict[str, Any]:
@@ -89,7 +70,6 @@ class Evaluation:
         return Trace.load(self.store.ensure(self.trace_key(traced), make) / TRACE_FILE)
 
     def at_target(self) -> Outcome:
-        """Solve the knob for the target, and read the answers off the trace."""
         trace, knob = self.trace(), self._knob(self.rule) if self.rule else None
         exits = trace.exits(self.rule, knob or 0.0)
         at = exits, np.arange(len(exits))

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from harness.context import Context
 from harness.device import Device
 from harness.digest import digest
-from harness.method import Job, Setup
+from harness.method import Context, Job, Setup
 from harness.models.checkpoint import Checkpoint
 from harness.models.packing import fused_attention
 from harness.models.predictor import Predictor

@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from harness.context import PREDICT_BATCH_SIZE, Context
-from harness.method import Job, Needs, Setup, Tensors
+from harness.method import PREDICT_BATCH_SIZE, Context, Job, Needs, Setup, Tensors
 from harness.models.predictor import Predictor
 from harness.options import Recipe
 from harness.progress import track

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from harness.checking import Tolerances
 from harness.config import PATHS, Config, Values, merged, preset_values
 from harness.errors import describe
 from harness.executing.settings import SlurmSettings, devices_for
@@ -17,6 +16,7 @@ from harness.plugins import from_file
 from harness.registry import Composed, Registry
 from harness.tasks.catalog import TASKS, check_own_name, own_name, task_names
 from harness.tasks.spec import HUB_PREFIX, DataSpec
+from harness.tolerances import Tolerances
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from harness.clock.race import MIN_ROUNDS
 from harness.config import Config
 from harness.device import Device
 from harness.errors import Declined, verdict
-from harness.evaluation import Evaluation
+from harness.evaluation import StoredEvaluation
 from harness.executing.ledger import Ledger
 from harness.exits import ExitRule
 from harness.graph import Footing, Node
@@ -94,11 +94,11 @@ class Plan:
         stored = set(self.store)
         return [node for node in self.nodes() if node.key not in stored]
 
-    def evaluation(self, entry: Entry, split: str) -> Evaluation:
+    def evaluation(self, entry: Entry, split: str) -> StoredEvaluation:
         if entry.node is None:
             raise ValueError(f"{entry.method.name} has no model to evaluate.")
         scored = entry.footing.data.scored
-        return Evaluation(
+        return StoredEvaluation(
             node=entry.node.blind,
             rule=entry.rule,
             target=entry.target,

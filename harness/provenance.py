@@ -1,27 +1,15 @@
 """What a run records about how it was made. It names no host, user or path."""
 
-import platform
-import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any, TypeVar
 
-import torch
-
+from harness.clock.machine import provenance
 from harness.config import Config
 from harness.graph import Footing
 from harness.planning import rows_cut
-from harness.runtime.choice import Runtime, libraries
 from harness.tasks.catalog import TaskData
-from reports.records import Conditions, Curve, Provenance, Record, Results, Row, TaskRecord
+from reports.privacy import publishable
+from reports.records import Conditions, Curve, Results, Row, TaskRecord
 from reports.vectors import pack
-
-R = TypeVar("R", bound=Record)
-ABSOLUTE_FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?:[^/\\'"\s]+[/\\])+(?=[^/\\'"\s])""")
-USERS_WORDS = {"labels", "label", "label_column", "positive", "text", "text_columns"}
-"""Keys whose values are no paths, whatever they look like."""
 
 
 def results_of(
@@ -34,41 +22,6 @@ def results_of(
         config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows, curves=curves
     )
     return publishable(results)
-
-
-def publishable(record: R) -> R:
-    """A copy that names no folder of this machine."""
-    return record.model_validate(without_folders(record.model_dump(mode="json")))
-
-
-def without_folders(value: Any) -> Any:
-    """Of an absolute path, such as a model's folder or a file in an error, only the name is kept."""
-    if isinstance(value, dict):
-        return {without_folders(k): item if _is_words(k, item) else without_folders(item) for k, item in value.items()}
-    if isinstance(value, list):
-        return [without_folders(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    # Only where a path is the whole value is it clear that a space doesn't end it.
-    return f".../{Path(value).name}" if Path(value).is_absolute() else ABSOLUTE_FOLDERS.sub(".../", value)
-
-
-def _is_words(key: str, value: Any) -> bool:
-    """A task may have one of these keys for its name, and its tables do hold paths."""
-    if key == "label_map" and isinstance(value, dict):
-        return True
-    return key in USERS_WORDS and not isinstance(value, dict)
-
-
-def provenance(runtime: Runtime) -> Provenance:
-    """The time, the system and the libraries' versions."""
-    versions = {"accelbench": version("accelbench"), **libraries(runtime)}
-    versions |= {"cuda": torch.version.cuda} if torch.version.cuda else {}
-    return Provenance(
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        system=f"{platform.system()} {platform.machine()}",
-        versions={"python": platform.python_version(), **versions},
-    )
 
 
 def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskRecord:

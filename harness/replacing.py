@@ -6,12 +6,12 @@ from pathlib import Path
 from harness.config import Config
 from harness.errors import JobFailed
 from harness.planning import Plan, checkpoints_of
-from harness.provenance import without_folders
 from harness.scoring import empty_row
 from reports.errors import InputError
 from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, figure_files, read_results
 from reports.keeping import newly_failed, with_earlier_rows
 from reports.owning import check_own
+from reports.privacy import without_folders
 from reports.records import Local, Results
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from harness.config import Config
 from harness.device import has_onednn
 from harness.errors import verdict
-from harness.evaluation import Evaluation, Outcome, baseline_costs
+from harness.evaluation import StoredEvaluation, baseline_costs
 from harness.method import Method
+from harness.outcome import Outcome
 from harness.planning import Entry, Plan
 from harness.tasks.task import Split
 from reports import metrics
@@ -36,7 +37,7 @@ class Point:
 
     row: Row
     split: Split
-    evaluation: Evaluation
+    evaluation: StoredEvaluation
     outcome: Outcome
     shortfall: str
 
@@ -94,7 +95,7 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
     )
 
 
-def score_point(row: Row, method: Method, evaluation: Evaluation, split: Split) -> Point:
+def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: Split) -> Point:
     """Evaluate a trained method on a split, then score and count."""
     node, store, footing = evaluation.node, evaluation.store, evaluation.node.footing
     outcome = method.evaluate(evaluation)
@@ -150,7 +151,7 @@ def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Ite
             yield without_result(row, *verdict(error))
 
 
-def curve_of(evaluation: Evaluation, labels: np.ndarray) -> dict[str, list[Any]]:
+def curve_of(evaluation: StoredEvaluation, labels: np.ndarray) -> dict[str, list[Any]]:
     """A `Curve`'s figures: at every whole setting, or at thresholds that are evenly spaced in the matched cost."""
     trace, rule, setup = evaluation.trace(), evaluation.rule, evaluation.node.footing.setup
     if rule is None:

@@ -17,7 +17,7 @@ from platformdirs import user_cache_path
 
 from harness.digest import digest
 from reports.errors import InputError, needing_room
-from reports.folder import read_record, write_file
+from reports.files import read_record, write_file
 from reports.records import Record
 
 log = logging.getLogger(__name__)

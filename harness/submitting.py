@@ -11,13 +11,14 @@ import numpy as np
 
 from harness.device import Device
 from harness.evaluation import baseline_costs
-from harness.provenance import without_folders
 from harness.reopening import StoredRun, narrowed
 from harness.tasks import glue
 from reports import metrics
 from reports.errors import InputError
-from reports.folder import SUBMISSIONS, check_writable, run_folder, write_submission
+from reports.files import check_writable
+from reports.folder import SUBMISSIONS, run_folder, write_submission
 from reports.owning import check_own
+from reports.privacy import without_folders
 from reports.records import Row
 from reports.submissions import TEST_ROWS, Submission, SubmittedFile
 

@@ -17,7 +17,8 @@ from harness.provenance import results_of
 from harness.replacing import check_run_files, check_same_run, local_of, rows_kept
 from harness.scoring import empty_row
 from reports.errors import InputError
-from reports.folder import check_writable, read_local, read_record, read_results, write_local, write_run
+from reports.files import check_writable, read_record
+from reports.folder import read_local, read_results, write_local, write_run
 from reports.keeping import is_kept, with_failures
 from reports.records import Curve, Local, Results, Row, without_result
 from reports.timings import Timings

@@ -22,7 +22,7 @@ from harness.scoring import curve_of
 from harness.sweep import prepare
 from reports import metrics
 from reports.errors import DiskFull, InputError
-from reports.folder import write_file
+from reports.files import write_file
 from reports.markup import Group, Table, shown, written
 from reports.owning import check_own
 from reports.page import settings_text

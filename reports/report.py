@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from reports.errors import InputError
-from reports.folder import check_writable, read_results, read_submissions, write_report
+from reports.files import check_writable
+from reports.folder import read_results, read_submissions, write_report
 from reports.grid import grid_of
 from reports.merge import chosen_methods, merge
 from reports.published import kept_table, published_table

@@ -88,7 +88,7 @@ def predict(
     flags = locals()
     with command():
         from harness.shipping.predicting import check_answers_file, format_of, write_predictions
-        from reports.folder import writing
+        from reports.files import writing
 
         form, reading = format_of(out, format), {key: flags[key] for key in READING}
         loaded = _loaded(flags)

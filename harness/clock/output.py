@@ -9,12 +9,14 @@ import torch
 
 from harness.clock.entrants import Course
 from harness.clock.heat import time_course
+from harness.clock.machine import provenance
 from harness.clock.settings import ClockSettings
 from harness.device import Device
-from harness.provenance import provenance, without_folders
 from reports.errors import InputError
-from reports.folder import TIMING_FILES, check_writable, write_timings
+from reports.files import check_writable
+from reports.folder import TIMING_FILES, write_timings
 from reports.owning import check_own
+from reports.privacy import without_folders
 from reports.timings import TimedModel, Timings
 
 log = logging.getLogger(__name__)

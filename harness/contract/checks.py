@@ -11,9 +11,10 @@ import numpy as np
 
 from harness.config import Config
 from harness.contract.stopping import retrained_with_stops
-from harness.evaluation import Evaluation, Outcome
+from harness.evaluation import StoredEvaluation
 from harness.layers import load_config
 from harness.method import Method
+from harness.outcome import Outcome
 from harness.planning import plan
 from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
@@ -73,7 +74,7 @@ class Trial:
         return [row for row in self.rows("run", timing=True) if row.score is not None]
 
     @cached_property
-    def points(self) -> list[tuple[Row, Evaluation, Outcome]]:
+    def points(self) -> list[tuple[Row, StoredEvaluation, Outcome]]:
         """Of those that have stages to run, one for each model."""
         work, found = plan(self._config("run")), []
         [entries] = work.entries.values()

@@ -16,7 +16,7 @@ from harness.digest import digest
 from harness.errors import Declined, JobFailed
 from harness.store import STORE_VERSION, Store
 from reports.errors import DiskFull, InputError, needing_room
-from reports.folder import read_record, write_file
+from reports.files import read_record, write_file
 from reports.records import Record
 
 SWEEP_FILE, LEADER_FILE, NOTE_FILE, PART_FILE = "sweep.json", "leader.json", "note.json", "part.json"

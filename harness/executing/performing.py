@@ -12,7 +12,7 @@ from harness.measuring import measure
 from harness.planning import Plan
 from harness.progress import duration
 from reports.errors import DiskFull
-from reports.folder import write_file
+from reports.files import write_file
 
 log = logging.getLogger(__name__)
 LOG_FORMAT = "%(asctime)s %(message)s"

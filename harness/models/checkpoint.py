@@ -12,7 +12,7 @@ from huggingface_hub.utils import disable_progress_bars
 from harness.cost import Shape
 from harness.digest import digest
 from harness.errors import unavailable
-from harness.models.description import read_description
+from harness.models.description_cache import read_description
 from harness.models.encoder import Encoder
 from harness.models.families import FAMILIES
 from harness.models.heads import Head, new_linear

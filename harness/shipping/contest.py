@@ -8,10 +8,10 @@ from pydantic import Field
 
 from harness.clock.entrants import Course, Entrant
 from harness.clock.heat import time_course
+from harness.clock.machine import provenance
 from harness.errors import RuntimeMismatch
 from harness.measuring import clock_settings
 from harness.options import Options
-from harness.provenance import provenance, publishable
 from harness.reopening import StoredRun
 from harness.shipping.candidates import Option, along_knob, unchanged
 from harness.shipping.choosing import TOO_SLOW, Decision, Judge
@@ -19,6 +19,7 @@ from reports import metrics
 from reports.certifying import THIN, Comparison
 from reports.errors import InputError
 from reports.notes import path_notes
+from reports.privacy import publishable
 from reports.recommendation import Candidate, ClassDrop, Clock, Recommendation, Speed
 from reports.records import Ratio, Row, in_own_units
 from reports.timings import Pass, TimedModel

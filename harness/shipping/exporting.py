@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.clock.entrants import Entrant
+from harness.clock.machine import provenance
 from harness.config import Config
 from harness.method import Method
 from harness.models.heads import Head
@@ -14,15 +15,16 @@ from harness.models.predictor import Predictor
 from harness.models.saving import load_predictor, save_predictor
 from harness.planning import Entry
 from harness.plugins import origin
-from harness.provenance import provenance, publishable
 from harness.reopening import StoredRun, narrowed
 from harness.runtime.choice import require_onnx
 from harness.shipping.rules import rule_record
 from reports.errors import InputError, needing_room
 from reports.exported import CARD_FILE, MANIFEST_FILE, Manifest, model_card
-from reports.folder import check_writable, read_manifest, write_file
+from reports.files import check_writable, write_file
+from reports.folder import read_manifest
 from reports.markup import Table
 from reports.merge import merge
+from reports.privacy import publishable
 from reports.records import Row, Scale
 from reports.tables import cost_table, interval_table
 

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from harness.clock.entrants import Course, Entrant
 from harness.clock.heat import time_course
+from harness.clock.machine import provenance
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
 from harness.digest import digest
@@ -18,7 +19,6 @@ from harness.measuring import clock_columns
 from harness.models.labels import output_labels
 from harness.models.saving import save_predictor
 from harness.options import Options
-from harness.provenance import provenance, publishable, without_folders
 from harness.shipping.serving import Model
 from harness.tasks.catalog import own_name, sample
 from harness.tasks.own import class_names, read_labelled, split_of
@@ -27,8 +27,10 @@ from harness.tasks.task import Split
 from harness.trace import Trace
 from reports import metrics
 from reports.errors import InputError
-from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, check_writable, read_results, write_run
+from reports.files import check_writable
+from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, read_results, write_run
 from reports.owning import check_own
+from reports.privacy import publishable, without_folders
 from reports.records import Conditions, Results, Row, TaskRecord, in_own_units
 from reports.timings import TimedModel
 from reports.vectors import pack

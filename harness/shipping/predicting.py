@@ -13,7 +13,7 @@ from harness.shipping.serving import Model
 from harness.tasks.sources import open_table, stream_texts
 from harness.tasks.spec import DataSpec
 from reports.errors import InputError
-from reports.folder import check_writable
+from reports.files import check_writable
 from reports.markup import spreadsheet_text
 from reports.owning import check_own
 

@@ -5,7 +5,7 @@ from pytest import approx
 
 import harness
 from harness import Evidence, task_loss
-from harness.context import Context
+from harness.method import Context
 from harness.models.saving import load_predictor
 from harness.runtime.runner import Runner
 from methods import cascadebert
