@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from harness.clock.synthetic import time_synthetic as time_synthetic
     from harness.config import Config as Config
     from harness.contract.suite import verify_method as verify_method
-    from harness.cost import Shape as Shape
     from harness.device import Device as Device
     from harness.errors import Declined as Declined
     from harness.errors import JobFailed as JobFailed
@@ -28,34 +27,21 @@ if TYPE_CHECKING:
     from harness.executing.status import SweepStatus as SweepStatus
     from harness.executing.status import cancel as cancel
     from harness.executing.status import status as status
-    from harness.exits import Evidence as Evidence
-    from harness.exits import ExitRule as ExitRule
-    from harness.exits import Knob as Knob
     from harness.housekeeping import Inventory as Inventory
     from harness.housekeeping import list_cache as list_cache
     from harness.housekeeping import prune_cache as prune_cache
-    from harness.jobs import BaselineOutputs as BaselineOutputs
-    from harness.jobs import FineTune as FineTune
     from harness.layers import load_config as load_config
-    from harness.method import Context as Context
-    from harness.method import EarlyExitMethod as EarlyExitMethod
-    from harness.method import Job as Job
-    from harness.method import Method as Method
-    from harness.method import Needs as Needs
-    from harness.method import Setup as Setup
-    from harness.method import StaticMethod as StaticMethod
-    from harness.method import Tensors as Tensors
-    from harness.method import nearest as nearest
+    from harness.models.attention import Layout as Layout
+    from harness.models.attention import attend as attend
     from harness.models.checkpoint import Checkpoint as Checkpoint
     from harness.models.encoder import Encoder as Encoder
     from harness.models.encoder import Walk as Walk
+    from harness.models.flops import Shape as Shape
     from harness.models.heads import CustomHead as CustomHead
     from harness.models.heads import Head as Head
     from harness.models.heads import new_linear as new_linear
     from harness.models.int8 import quantise as quantise
     from harness.models.int8 import rounded as rounded
-    from harness.models.packing import Layout as Layout
-    from harness.models.packing import attend as attend
     from harness.models.predictor import Classifier as Classifier
     from harness.models.predictor import Predictor as Predictor
     from harness.models.predictor import Stage as Stage
@@ -66,11 +52,11 @@ if TYPE_CHECKING:
     from harness.options import Recipe as Recipe
     from harness.options import SearchSpace as SearchSpace
     from harness.options import Span as Span
-    from harness.outcome import Evaluation as Evaluation
-    from harness.outcome import Outcome as Outcome
     from harness.planning import Plan as Plan
     from harness.planning import plan as plan
-    from harness.registry import registered_methods as registered_methods
+    from harness.runtime.exits import Evidence as Evidence
+    from harness.runtime.exits import ExitRule as ExitRule
+    from harness.runtime.exits import Knob as Knob
     from harness.shipping.exporting import export as export
     from harness.shipping.guarding import evaluate_model as evaluate_model
     from harness.shipping.predicting import predict_file as predict_file
@@ -87,7 +73,21 @@ if TYPE_CHECKING:
     from harness.tasks.summary import describe_data as describe_data
     from harness.tasks.task import Inputs as Inputs
     from harness.tasks.task import Task as Task
-    from harness.training import task_loss as task_loss
+    from harness.training.evaluation import Evaluation as Evaluation
+    from harness.training.evaluation import Outcome as Outcome
+    from harness.training.jobs import BaselineOutputs as BaselineOutputs
+    from harness.training.jobs import FineTune as FineTune
+    from harness.training.loop import task_loss as task_loss
+    from harness.training.method import Context as Context
+    from harness.training.method import EarlyExitMethod as EarlyExitMethod
+    from harness.training.method import Job as Job
+    from harness.training.method import Method as Method
+    from harness.training.method import Needs as Needs
+    from harness.training.method import Setup as Setup
+    from harness.training.method import StaticMethod as StaticMethod
+    from harness.training.method import Tensors as Tensors
+    from harness.training.method import nearest as nearest
+    from harness.training.registry import registered_methods as registered_methods
     from harness.tuning import Tuning as Tuning
     from harness.tuning import tune as tune
     from reports.analyses import auroc as auroc
@@ -122,17 +122,17 @@ _MODULES = {
     "harness.clock.synthetic": ["time_synthetic"],
     "harness.config": ["Config"],
     "harness.contract.suite": ["verify_method"],
-    "harness.cost": ["Shape"],
+    "harness.models.flops": ["Shape"],
     "harness.device": ["Device"],
     "harness.errors": ["Declined", "JobFailed", "RuntimeMismatch"],
-    "harness.outcome": ["Evaluation", "Outcome"],
+    "harness.training.evaluation": ["Evaluation", "Outcome"],
     "harness.executing.settings": ["SlurmSettings"],
     "harness.executing.status": ["SweepStatus", "cancel", "status"],
-    "harness.exits": ["Evidence", "ExitRule", "Knob"],
+    "harness.runtime.exits": ["Evidence", "ExitRule", "Knob"],
     "harness.housekeeping": ["Inventory", "list_cache", "prune_cache"],
-    "harness.jobs": ["BaselineOutputs", "FineTune"],
+    "harness.training.jobs": ["BaselineOutputs", "FineTune"],
     "harness.layers": ["load_config"],
-    "harness.method": [
+    "harness.training.method": [
         "Context",
         "EarlyExitMethod",
         "Job",
@@ -147,12 +147,12 @@ _MODULES = {
     "harness.models.encoder": ["Encoder", "Walk"],
     "harness.models.heads": ["CustomHead", "Head", "new_linear"],
     "harness.models.int8": ["quantise", "rounded"],
-    "harness.models.packing": ["Layout", "attend"],
+    "harness.models.attention": ["Layout", "attend"],
     "harness.models.predictor": ["Classifier", "Predictor", "Stage"],
     "harness.models.tokens": ["Batch", "TrainingBatch"],
     "harness.options": ["Formerly", "Fraction", "Recipe", "SearchSpace", "Span"],
     "harness.planning": ["Plan", "plan"],
-    "harness.registry": ["registered_methods"],
+    "harness.training.registry": ["registered_methods"],
     "harness.shipping.exporting": ["export"],
     "harness.shipping.guarding": ["evaluate_model"],
     "harness.shipping.predicting": ["predict_file"],
@@ -164,7 +164,7 @@ _MODULES = {
     "harness.tasks.spec": ["DataSpec"],
     "harness.tasks.summary": ["DataSummary", "describe_data"],
     "harness.tasks.task": ["Inputs", "Task"],
-    "harness.training": ["task_loss"],
+    "harness.training.loop": ["task_loss"],
     "harness.tuning": ["Tuning", "tune"],
     "reports.analyses": ["auroc", "calibration_error", "difficulty_inversion_score", "elue_score"],
     "reports.analysis_records": ["Analysis"],

@@ -13,12 +13,12 @@ from harness.device import Device
 from harness.digest import digest
 from harness.errors import unknown
 from harness.executing.settings import Executor, SlurmSettings
-from harness.method import Method
 from harness.options import Options
-from harness.registry import Composed, Registry
 from harness.runtime.choice import Runtime
 from harness.store import Store
 from harness.tasks.spec import DataSpec
+from harness.training.method import Method
+from harness.training.registry import Composed, Registry
 from reports.errors import InputError
 from reports.records import CLOCKS, Match
 

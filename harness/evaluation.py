@@ -10,17 +10,17 @@ from harness.clock.matching import Stopwatch
 from harness.config import Config
 from harness.device import has_int8
 from harness.digest import digest
-from harness.exits import ExitRule
 from harness.graph import Node
-from harness.method import Setup
 from harness.models.predictor import Predictor
-from harness.models.saving import load_predictor
-from harness.outcome import Evaluation, Outcome
+from harness.models.storage import load_predictor
 from harness.runtime.choice import libraries
+from harness.runtime.exits import ExitRule
 from harness.runtime.runner import RUNTIME_VERSION, Runner
+from harness.runtime.trace import Trace
 from harness.store import Store
 from harness.tasks.task import Inputs
-from harness.trace import Trace
+from harness.training.evaluation import Evaluation, Outcome
+from harness.training.method import Setup
 
 TRACE_FILE = "trace.npz"
 

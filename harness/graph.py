@@ -13,18 +13,18 @@ from safetensors.torch import save_file
 
 from harness.device import Device
 from harness.digest import digest
-from harness.method import Context, Job, Setup
+from harness.models.attention import fused_attention
 from harness.models.checkpoint import Checkpoint
-from harness.models.packing import fused_attention
 from harness.models.predictor import Predictor
-from harness.models.saving import save_predictor, stored_bytes
-from harness.resuming import Snapshots
+from harness.models.storage import save_predictor, stored_bytes
 from harness.store import Store
 from harness.tasks.catalog import TaskData
 from harness.tasks.task import Split
-from harness.tensors import TENSORS_FILE
-from harness.training import TRAINING_VERSION
-from harness.versions import code_digest
+from harness.training.loop import TRAINING_VERSION
+from harness.training.method import Context, Job, Setup
+from harness.training.snapshots import Snapshots
+from harness.training.tensors import TENSORS_FILE
+from harness.training.versions import code_digest
 from reports.records import Scale
 
 

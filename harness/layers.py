@@ -12,11 +12,11 @@ from harness.errors import describe
 from harness.executing.settings import SlurmSettings, devices_for
 from harness.models.checkpoint import Checkpoint
 from harness.options import Recipe
-from harness.plugins import from_file
-from harness.registry import Composed, Registry
 from harness.tasks.catalog import TASKS, check_own_name, own_name, task_names
 from harness.tasks.spec import HUB_PREFIX, DataSpec
 from harness.tolerances import Tolerances
+from harness.training.plugins import from_file
+from harness.training.registry import Composed, Registry
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from harness.clock.entrants import Course, Entrant, representative_rows
-from harness.clock.heat import NO_BASELINE, time_course
+from harness.clock.measure import NO_BASELINE, time_course
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course, Entrant, representative_rows
 from harness.config import Config
 from harness.errors import describe
 from harness.graph import Footing

@@ -8,23 +8,23 @@ from functools import cache, cached_property, partial
 import torch
 from rich.filesize import decimal
 
+from harness.clock.interleave import MIN_ROUNDS
 from harness.clock.matching import Stopwatch
-from harness.clock.race import MIN_ROUNDS
 from harness.config import Config
 from harness.device import Device
 from harness.errors import Declined, verdict
 from harness.evaluation import StoredEvaluation
 from harness.executing.ledger import Ledger
-from harness.exits import ExitRule
 from harness.graph import Footing, Node
-from harness.method import Method, Setup
 from harness.models.checkpoint import Checkpoint
 from harness.models.labels import given_outputs
 from harness.progress import duration
+from harness.runtime.exits import ExitRule
 from harness.store import Store
 from harness.tasks.catalog import TaskData, load_task
 from harness.tasks.task import Inputs
 from harness.tasks.typos import with_typos
+from harness.training.method import Method, Setup
 from reports.errors import InputError
 from reports.records import Scale
 

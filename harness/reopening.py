@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.clock.entrants import Entrant
+from harness.clock.workload import Entrant
 from harness.config import Config
 from harness.errors import describe
 from harness.planning import Entry, Plan, Planner
+from harness.runtime.trace import Trace
 from harness.store import Store
 from harness.tasks.catalog import task_names
-from harness.trace import Trace
 from reports.errors import InputError
 from reports.folder import read_local, read_results, run_folder
 from reports.records import Row

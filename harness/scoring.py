@@ -14,10 +14,10 @@ from harness.config import Config
 from harness.device import has_onednn
 from harness.errors import verdict
 from harness.evaluation import StoredEvaluation, baseline_costs
-from harness.method import Method
-from harness.outcome import Outcome
 from harness.planning import Entry, Plan
 from harness.tasks.task import Split
+from harness.training.evaluation import Outcome
+from harness.training.method import Method
 from reports import metrics
 from reports.errors import DiskFull
 from reports.records import CLOCKS, Curve, Row, in_own_units, without_result

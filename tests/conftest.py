@@ -21,17 +21,17 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 import harness
-from harness import plugins
 from harness.cli import app
-from harness.clock import race
+from harness.clock import interleave
 from harness.contract.stand_ins import StandIns
 from harness.graph import Node
 from harness.tasks import demo
+from harness.training import plugins
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # tiny models only lose by threads
-race.MATMUL_SHAPES = (32, 64), (64, 64)  # the real yardstick dwarfs tiny models
+interleave.MATMUL_SHAPES = (32, 64), (64, 64)  # the real yardstick dwarfs tiny models
 
 
 def pytest_collection_finish():

@@ -99,7 +99,7 @@ def check(
 ) -> None:
     """Compare two runs. Exit with 1 for a regression, and with 2 where nothing can be compared."""
     with command():
-        from reports.folder import check_writable, write_file
+        from reports.files import check_writable, write_file
 
         file = settings_file(config)
         if junit:

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import torch
 
-from harness.clock.race import Lane
+from harness.clock.interleave import Lane
 from harness.device import Device, undisturbed
 
 log = logging.getLogger(__name__)

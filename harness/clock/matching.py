@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from harness.clock.race import Lane, Race, settle
+from harness.clock.interleave import Lane, Race, settle
 from harness.config import Config
-from harness.cost import Shape
 from harness.device import Device
 from harness.digest import digest
-from harness.exits import Evidence, ExitRule, Knob, Policy
 from harness.models.checkpoint import Checkpoint
+from harness.models.flops import Shape
 from harness.models.int8 import quantise
 from harness.models.predictor import Classifier, Predictor
 from harness.runtime.choice import libraries
+from harness.runtime.exits import Evidence, ExitRule, Knob, Policy
 from harness.runtime.runner import RUNTIME_VERSION, Runner, level
+from harness.runtime.trace import Trace
 from harness.store import Store
 from harness.tasks.task import Inputs
-from harness.trace import Trace
 
 log = logging.getLogger(__name__)
 BUDGET_SHARE = 0.1

@@ -16,11 +16,11 @@ import torch
 
 from harness.device import Device
 from harness.models.families import FAMILIES
-from harness.models.saving import load_predictor
-from harness.plugins import installed
+from harness.models.storage import load_predictor
 from harness.runtime.choice import Runtime
 from harness.runtime.runner import Runner
 from harness.tasks.task import Inputs
+from harness.training.plugins import installed
 
 SAMPLE_SECONDS = 0.002
 
@@ -68,7 +68,7 @@ def _measure(folder: str, texts: list[list[str]], where: str, precision: str, ru
     device, inputs = Device(torch.device(where), precision), Inputs([tuple(row) for row in texts])
     # Code that is imported on first use is no part of a model.
     import_module(f"harness.runtime.{runtime}")
-    import_module("harness.models.pretrained")
+    import_module("harness.models.from_transformers")
     for name in (name.replace("-", "_") for name in FAMILIES):
         import_module(f"transformers.models.{name}.modeling_{name}")
     installed()  # the methods' own heads

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from harness.clock.entrants import Course
-from harness.clock.heat import time_course
 from harness.clock.machine import provenance
+from harness.clock.measure import time_course
 from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course
 from harness.device import Device
 from reports.errors import InputError
 from reports.files import check_writable

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.clock.entrants import Course
 from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course
 from harness.config import Config
 from harness.errors import unknown
 from harness.reopening import StoredRun

@@ -11,20 +11,20 @@ import tokenizers
 import torch
 from transformers import BertConfig, BertModel
 
-from harness.clock.entrants import Course, Entrant
 from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course, Entrant
 from harness.device import Device
 from harness.errors import RuntimeMismatch
-from harness.exits import Evidence, ExitRule, Knob, Policy
 from harness.models.encoder import Encoder
 from harness.models.heads import Head, new_linear
 from harness.models.predictor import Classifier, Predictor
-from harness.models.saving import save_predictor
+from harness.models.storage import save_predictor
 from harness.models.tokens import Tokenizer
+from harness.runtime.exits import Evidence, ExitRule, Knob, Policy
 from harness.runtime.runner import Runner
+from harness.runtime.trace import FLOAT32_TOLERANCE, Trace
 from harness.tasks.task import Inputs
-from harness.trace import FLOAT32_TOLERANCE, Trace
 from reports.errors import InputError
 from reports.timings import Timings
 

@@ -13,17 +13,17 @@ from harness.config import Config
 from harness.contract.stopping import retrained_with_stops
 from harness.evaluation import StoredEvaluation
 from harness.layers import load_config
-from harness.method import Method
-from harness.outcome import Outcome
 from harness.planning import plan
 from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
+from harness.runtime.trace import FLOAT32_TOLERANCE
 from harness.shipping.exporting import export
 from harness.shipping.serving import load_model
 from harness.sweep import run
 from harness.tasks import demo
 from harness.tasks.task import Split
-from harness.trace import FLOAT32_TOLERANCE
+from harness.training.evaluation import Outcome
+from harness.training.method import Method
 from reports import metrics
 from reports.records import Row
 

@@ -12,7 +12,7 @@ from harness.contract.checks import CHECKS, Breach, Trial
 from harness.contract.stand_ins import StandIns
 from harness.errors import describe
 from harness.layers import load_config
-from harness.registry import Plugins, Registry
+from harness.training.registry import Plugins, Registry
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from harness.executing.performing import perform_all
 from harness.executing.pool import in_workers
 from harness.graph import Footing
 from harness.planning import Plan, checkpoints_of
-from harness.resuming import ending_as_interrupted
 from harness.runtime.choice import libraries
 from harness.runtime.runner import RUNTIME_VERSION
+from harness.training.snapshots import ending_as_interrupted
 from reports.errors import InputError, needing_room
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 
-from harness.cost import Shape
 from harness.digest import digest
 from harness.errors import unavailable
 from harness.models.description_cache import read_description
 from harness.models.encoder import Encoder
 from harness.models.families import FAMILIES
+from harness.models.flops import Shape
 from harness.models.heads import Head, new_linear
 from harness.models.predictor import Classifier
 from harness.models.refusals import check_logits, probe_logits
@@ -71,9 +71,9 @@ class Checkpoint:
 
     def load(self, outputs: int, depth: int | None = None) -> Classifier:
         """The embeddings, layers 1 to `depth` (by default all) and any pooler, under a new linear layer."""
-        from harness.models import pretrained
+        from harness.models import from_transformers
 
-        model, missing = pretrained.base_model(self.name, self.revision)
+        model, missing = from_transformers.base_model(self.name, self.revision)
         family, width = FAMILIES[model.config.model_type], self.shape.width
         if missing and family.pooler:
             log.warning("The model %r has no pre-trained pooler, so its heads start with a random one.", self.name)
@@ -84,9 +84,9 @@ class Checkpoint:
 
     def load_fine_tuned(self) -> Classifier:
         """The whole classifier as it stands."""
-        from harness.models import pretrained
+        from harness.models import from_transformers
 
-        model = pretrained.classifier(self.name, self.revision)
+        model = from_transformers.classifier(self.name, self.revision)
         expected = probe_logits(self.name, model, self.tokenizer)  # before `Encoder` takes the model apart
         family = FAMILIES[model.config.model_type]
         pooler, linear = map(model.get_submodule, family.head)
@@ -113,9 +113,9 @@ def _newest_commit(name: str) -> str:
     try:
         return Path(hf_hub_download(name, "config.json")).parent.name
     except RemoteEntryNotFoundError as error:
-        from harness.models import pretrained
+        from harness.models import from_transformers
 
-        pretrained.refuse_adapter(name, None)  # which is published without a config.json
+        from_transformers.refuse_adapter(name, None)  # which is published without a config.json
         raise unavailable(name, error) from error
     except Exception as error:  # the Hub's client and its HTTP library share no base class
         raise unavailable(name, error) from error

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from harness.cost import Shape
+from harness.models.flops import Shape
 
 
 class Description(BaseModel):

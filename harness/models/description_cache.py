@@ -22,9 +22,9 @@ def read_description(name: str, commit: str | None, fine_tuned: bool) -> Descrip
     with suppress(OSError, ValueError):
         if commit:
             return Description.model_validate_json(_copy(name, commit, fine_tuned).read_bytes())
-    from harness.models import pretrained
+    from harness.models import from_transformers
 
-    description = pretrained.description(name, commit, fine_tuned)
+    description = from_transformers.description(name, commit, fine_tuned)
     with suppress(OSError, ValueError, InputError):
         if commit:
             write_file(_copy(name, commit, fine_tuned), description.model_dump_json())

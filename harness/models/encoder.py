@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.cost import Shape
+from harness.models.attention import Layout, attend
 from harness.models.dropout import dropout
 from harness.models.families import FAMILIES, LayerParts
-from harness.models.packing import Layout, attend
+from harness.models.flops import Shape
 from harness.models.tokens import Batch, Tokenizer, Tokens
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import nn
 
-from harness.cost import Shape
-from harness.models.packing import Layout
+from harness.models.attention import Layout
+from harness.models.flops import Shape
 
 
 class LayerParts(NamedTuple):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from harness.errors import NotCapturable
-from harness.models.packing import Layout, attend_padded
+from harness.models.attention import Layout, attend_padded
 
 FEWEST_TOKENS, TILE_TOKENS = 32, 128
 """A GPU multiplies tiles of about 128 rows. Below one, a product takes as long as it does to read its weights."""

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from harness.errors import NotCapturable, describe
+from harness.models.attention import Layout
 from harness.models.heads import CustomHead
-from harness.models.packing import Layout
 from harness.models.tokens import Tokens
 from harness.runtime.buckets import Bucket, BucketLayout, Indices
 from harness.runtime.capture import recorder, recover, refusing_waits

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from harness.device import Device
+from harness.models.attention import Layout
 from harness.models.heads import CustomHead, Head, answer
-from harness.models.packing import Layout
 from harness.models.predictor import Predictor, Stage
 from harness.models.tokens import Tokens
 from harness.runtime.onnx_graph import layout_inputs, stage_model

@@ -11,13 +11,13 @@ import torch
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from harness.cost import Shape
 from harness.device import has_int8
+from harness.models.attention import Layout
 from harness.models.encoder import Encoder
 from harness.models.families import LayerParts
+from harness.models.flops import Shape
 from harness.models.heads import Head
 from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
-from harness.models.packing import Layout
 from harness.models.predictor import Predictor, Stage
 
 OPSET, IR_VERSION = 20, 9

@@ -10,13 +10,13 @@ import numpy as np
 from torch import Tensor, nn
 
 from harness.device import Device
+from harness.models.attention import Layout, attend
 from harness.models.encoder import Embedder, Encoder
 from harness.models.heads import CustomHead, Head, answer
-from harness.models.packing import Layout, attend
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 from harness.runtime.buckets import power_of_two
-from harness.runtime.products import Linear, product
+from harness.runtime.linear import Linear, product
 
 PASS_TOKENS = {"cpu": 24, "cuda": 4096}
 """What one more pass through a layer costs however few its tokens, in tokens' worth of time. A CPU has to stream the

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from harness.errors import NotCapturable
-from harness.models.packing import Layout, attend, fused_attention
+from harness.models.attention import Layout, attend, fused_attention
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 from harness.runtime.buckets import Bucket, BucketLayout, Indices

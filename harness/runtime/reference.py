@@ -12,9 +12,9 @@ from torch import Tensor
 from transformers.masking_utils import create_bidirectional_mask
 
 from harness.device import Device
+from harness.models.attention import Layout
 from harness.models.encoder import Embedder, Encoder
 from harness.models.heads import CustomHead, Head, answer
-from harness.models.packing import Layout
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from harness.device import Device
 from harness.errors import NotCapturable, describe
-from harness.exits import Evidence, Policy
-from harness.models.packing import fused_attention
+from harness.models.attention import fused_attention
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 from harness.progress import track
 from harness.runtime.capture import REPLAYING
 from harness.runtime.choice import Peer, Runtime
+from harness.runtime.exits import Evidence, Policy
 from harness.tasks.task import Inputs
 from reports.records import GpuPath
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from harness.device import Device
-from harness.models.plain import plain_model
 from harness.models.predictor import Predictor
+from harness.models.to_transformers import plain_model
 from harness.models.tokens import Tokens
 
 

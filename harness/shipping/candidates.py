@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.clock.entrants import Entrant
+from harness.clock.workload import Entrant
 from harness.config import Config
 from harness.device import Device, has_bf16
-from harness.models.saving import load_predictor
+from harness.models.storage import load_predictor
 from harness.planning import Entry
 from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
+from harness.runtime.trace import Trace
 from harness.tasks.task import Inputs
-from harness.trace import Trace
 from reports import metrics
 from reports.recommendation import Candidate
 

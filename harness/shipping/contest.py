@@ -6,9 +6,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from harness.clock.entrants import Course, Entrant
-from harness.clock.heat import time_course
 from harness.clock.machine import provenance
+from harness.clock.measure import time_course
+from harness.clock.workload import Course, Entrant
 from harness.errors import RuntimeMismatch
 from harness.measuring import clock_settings
 from harness.options import Options

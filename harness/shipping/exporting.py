@@ -5,19 +5,19 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.clock.entrants import Entrant
 from harness.clock.machine import provenance
+from harness.clock.workload import Entrant
 from harness.config import Config
-from harness.method import Method
 from harness.models.heads import Head
-from harness.models.plain import is_plain, save_plain
 from harness.models.predictor import Predictor
-from harness.models.saving import load_predictor, save_predictor
+from harness.models.storage import load_predictor, save_predictor
+from harness.models.to_transformers import is_plain, save_plain
 from harness.planning import Entry
-from harness.plugins import origin
 from harness.reopening import StoredRun, narrowed
 from harness.runtime.choice import require_onnx
 from harness.shipping.rules import rule_record
+from harness.training.method import Method
+from harness.training.plugins import origin
 from reports.errors import InputError, needing_room
 from reports.exported import CARD_FILE, MANIFEST_FILE, Manifest, model_card
 from reports.files import check_writable, write_file

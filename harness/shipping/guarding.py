@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from harness.clock.entrants import Course, Entrant
-from harness.clock.heat import time_course
 from harness.clock.machine import provenance
+from harness.clock.measure import time_course
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course, Entrant
 from harness.digest import digest
 from harness.errors import RuntimeMismatch
 from harness.measuring import clock_columns
 from harness.models.labels import output_labels
-from harness.models.saving import save_predictor
+from harness.models.storage import save_predictor
 from harness.options import Options
+from harness.runtime.trace import Trace
 from harness.shipping.serving import Model
 from harness.tasks.catalog import own_name, sample
-from harness.tasks.own import class_names, read_labelled, split_of
 from harness.tasks.spec import DataSpec
 from harness.tasks.task import Split
-from harness.trace import Trace
+from harness.tasks.user_data import class_names, read_labelled, split_of
 from reports import metrics
 from reports.errors import InputError
 from reports.files import check_writable

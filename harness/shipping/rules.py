@@ -5,14 +5,14 @@ from dataclasses import asdict
 import numpy as np
 
 from harness.config import Config
-from harness.cost import Shape
-from harness.exits import Evidence, Policy
 from harness.graph import Node
-from harness.method import Method, Setup
 from harness.models.checkpoint import Checkpoint
+from harness.models.flops import Shape
 from harness.models.predictor import Predictor
-from harness.registry import Plugins, registered_methods
+from harness.runtime.exits import Evidence, Policy
 from harness.tasks.task import Task
+from harness.training.method import Method, Setup
+from harness.training.registry import Plugins, registered_methods
 from reports.errors import InputError
 from reports.exported import Manifest, Rule
 

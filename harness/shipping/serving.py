@@ -13,17 +13,17 @@ from pydantic import Field, PositiveInt
 
 from harness.device import Device, has_bf16
 from harness.errors import describe, not_finite
-from harness.exits import Policy
 from harness.models.checkpoint import Checkpoint, folder_revision
 from harness.models.predictor import Predictor
 from harness.models.refusals import check_finite
-from harness.models.saving import UnknownHead, load_predictor
+from harness.models.storage import UnknownHead, load_predictor
 from harness.options import Options
-from harness.registry import Plugins, registered_methods
 from harness.runtime.choice import Runtime, device_for, has_onnx
+from harness.runtime.exits import Policy
 from harness.runtime.runner import Answers, Runner
 from harness.shipping.rules import policy_of
 from harness.tasks.task import Inputs
+from harness.training.registry import Plugins, registered_methods
 from reports.errors import InputError
 from reports.exported import MANIFEST_FILE, Manifest
 from reports.folder import read_manifest

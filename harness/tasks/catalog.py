@@ -11,11 +11,11 @@ import numpy as np
 
 from harness.errors import unknown
 from harness.tasks import demo, glue
-from harness.tasks.own import read_own
 from harness.tasks.sources import source_name
 from harness.tasks.spec import HUB_PREFIX, DataSpec, VerbatimSpec
-from harness.tasks.splitting import copied, stratified, text_key
+from harness.tasks.splits import copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
+from harness.tasks.user_data import read_own
 from reports.errors import InputError
 
 TASKS: dict[str, Task] = {task.name: task for task in (*glue.TASKS, demo.TASK)}

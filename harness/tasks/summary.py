@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from harness.tasks import labels, own
+from harness.tasks import labels, user_data
 from harness.tasks.scores import scores as read_scores
 from harness.tasks.spec import DataSpec
-from harness.tasks.splitting import text_key
+from harness.tasks.splits import text_key
 
 log = logging.getLogger("harness")
 SHOWN_CLASSES = 50
@@ -96,24 +96,24 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
     `spec_fields` are those of `DataSpec`, such as `text` and `label`.
     """
     spec = DataSpec.parse({**spec_fields, "train": str(train), "eval": str(eval or "")}, "data option")
-    rows = own.read_labelled(spec.train, spec)
-    if problem := own.single_label(rows, spec):
+    rows = user_data.read_labelled(spec.train, spec)
+    if problem := user_data.single_label(rows, spec):
         log.warning("%s", problem)
-    classes = (rows.labels[0],) if problem and not spec.regression else own.class_names(rows, spec)
+    classes = (rows.labels[0],) if problem and not spec.regression else user_data.class_names(rows, spec)
     if not spec.eval:
         return _summary(rows, spec)
-    scored = own.read_eval(rows, spec)
-    if classes and (problem := own.unknown_labels(scored, classes)):
+    scored = user_data.read_eval(rows, spec)
+    if classes and (problem := user_data.unknown_labels(scored, classes)):
         log.warning("%s", problem)
     return replace(
         _summary(rows, spec),
         eval=_summary(scored, spec),
-        overlap=own.overlap(rows, scored),
-        eval_only_labels=tuple(labels.ordered(own.unknown(scored, classes))) if classes else (),
+        overlap=user_data.overlap(rows, scored),
+        eval_only_labels=tuple(labels.ordered(user_data.unknown(scored, classes))) if classes else (),
     )
 
 
-def _summary(rows: own.Labelled, spec: DataSpec) -> DataSummary:
+def _summary(rows: user_data.Labelled, spec: DataSpec) -> DataSummary:
     scores = read_scores(rows.name, rows.labels, rows.numbers) if spec.regression else []
     counts = Counter(() if scores else rows.labels)
     first: dict[Hashable, object] = {}

@@ -12,10 +12,10 @@ from onnx import TensorProto, helper
 from onnxruntime.transformers import optimizer
 
 from harness import Inputs, Predictor
+from harness.clock.interleave import Lane, Race
 from harness.clock.memory import peak_resident
-from harness.clock.race import Lane, Race
+from harness.runtime.linear import Linear
 from harness.runtime.onnx_graph import Graph
-from harness.runtime.products import Linear
 from harness.runtime.runner import Runner
 
 NAMES = ["input_ids", "attention_mask", "token_type_ids"]

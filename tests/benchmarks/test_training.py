@@ -8,8 +8,8 @@ import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from harness import task_loss
-from harness.models.packing import fused_attention
-from harness.training import Loop
+from harness.models.attention import fused_attention
+from harness.training.loop import Loop
 
 GROUPED_BATCHES = 50
 """`Trainer` sorts by length within this many batches."""

@@ -14,7 +14,7 @@ import harness
 from harness.contract.stopping import Stop, Stopping, retrained_with_stops
 from harness.device import Device
 from harness.store import Store
-from harness.training import Loop
+from harness.training.loop import Loop
 from reports.page import settings_text
 
 INTERVAL, KILLS = 2, 20

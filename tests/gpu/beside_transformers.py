@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from harness.clock.heat import time_course
+from harness.clock.measure import time_course
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
 from harness.clock.synthetic import synthetic_course

@@ -10,7 +10,7 @@ from pretend_gpu import pretending
 import harness
 from harness import Checkpoint, Device, Evidence, ExitRule, Head, Inputs, Knob, Predictor, new_linear
 from harness.clock import energy, synthetic
-from harness.exits import Policy
+from harness.runtime.exits import Policy
 from harness.tasks import demo
 
 REAL_GPU = torch.cuda.is_available()

@@ -9,7 +9,7 @@ import torch
 
 import harness
 from harness.contract.stopping import retrained_with_stops
-from harness.models.saving import load_predictor
+from harness.models.storage import load_predictor
 from harness.runtime.capture import Recorder
 from harness.store import Store
 from reports.vectors import unpack

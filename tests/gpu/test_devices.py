@@ -9,7 +9,7 @@ import torch
 
 import harness
 from harness import Checkpoint, Device, InputError, Predictor
-from harness.models.saving import load_predictor, save_predictor
+from harness.models.storage import load_predictor, save_predictor
 
 
 @pytest.mark.gpu

@@ -21,8 +21,8 @@ from tokenizers.processors import TemplateProcessing
 
 import harness
 from harness import Checkpoint, InputError, Inputs
-from harness.models.plain import save_plain
-from harness.models.saving import load_predictor, save_predictor
+from harness.models.storage import load_predictor, save_predictor
+from harness.models.to_transformers import save_plain
 from harness.models.tokens import Tokenizer
 
 LETTERS = string.ascii_lowercase

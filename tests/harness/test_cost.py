@@ -3,7 +3,7 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from harness.cost import Shape
+from harness.models.flops import Shape
 
 
 def test_a_small_model_as_elues_counter_counts_it():

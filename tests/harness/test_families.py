@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import harness
 from harness import Batch, Checkpoint, Device, Inputs, Predictor
 from harness.models.families import FAMILIES
-from harness.models.plain import save_plain
-from harness.models.saving import load_predictor, save_predictor
+from harness.models.storage import load_predictor, save_predictor
+from harness.models.to_transformers import save_plain
 from harness.runtime.onnx_export import save_onnx
 from harness.runtime.runner import Runner
 

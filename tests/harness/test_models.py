@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import Batch, Checkpoint, InputError, Inputs, Predictor, Stage
+from harness.models.attention import Layout, attend_by_length, attend_padded, attend_unfused
 from harness.models.dropout import dropout
-from harness.models.packing import Layout, attend_by_length, attend_padded, attend_unfused
-from harness.models.saving import load_predictor, save_predictor
+from harness.models.storage import load_predictor, save_predictor
 from harness.models.tokens import Tokenizer
 
 CPU = torch.device("cpu")

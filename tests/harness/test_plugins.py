@@ -12,8 +12,8 @@ from types import FunctionType, ModuleType
 import pytest
 
 import harness
-from harness import plugins
 from harness.tasks.task import Split
+from harness.training import plugins
 
 TESTS = Path(__file__).parents[1]
 MARGIN = re.search(r"```python\n(.*?)```", (TESTS.parent / "docs/plugins.md").read_text("utf-8"), re.DOTALL)[1]

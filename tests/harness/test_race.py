@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.clock import race as race_module
-from harness.clock.race import Lane, Race, settle
+from harness.clock.interleave import Lane, Race, settle
 from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 
 SINGLES = list(np.arange(16)[:, None])

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import Checkpoint, Device, InputError, Predictor
+from harness.models.attention import attend
 from harness.models.encoder import Encoder
-from harness.models.packing import attend
 from harness.runtime import choice, packed
 from harness.runtime.runner import Runner, token_batches
 

@@ -6,7 +6,7 @@ import pytest
 
 import harness
 from harness import Predictor, Stage
-from harness.trace import Trace
+from harness.runtime.trace import Trace
 from methods.bert_nl import BertNL
 from methods.deebert import DeeBert
 

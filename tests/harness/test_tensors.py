@@ -5,9 +5,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import harness
-from harness import tensors
 from harness.clock.memory import peak_resident
-from harness.tensors import OnDisk, RowFile, load_tensors
+from harness.training import tensors
+from harness.training.tensors import OnDisk, RowFile, load_tensors
 
 
 @pytest.fixture

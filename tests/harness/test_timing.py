@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness.clock import entrants
+from harness.clock import workload
 from harness.runtime.runner import Runner
 
 
@@ -15,11 +15,11 @@ def test_the_timed_rows_cost_what_the_split_does():
     layers = [np.full(1000, 12), *(2 + 12 * (draw.random(1000) < share) for share in (1 / 3, 1 / 6))]
     lengths = draw.integers(10, 80, 1000)
     members = [SimpleNamespace(costs=np.array([count, count * lengths])) for count in layers]
-    rows = entrants.representative_rows(members, 128)
+    rows = workload.representative_rows(members, 128)
     assert len(set(rows)) == 128
     for member in members:
         assert member.costs[:, rows].mean(1) == pytest.approx(member.costs.mean(1), rel=0.02)
-    assert entrants.representative_rows(members, 5000).tolist() == list(range(1000))
+    assert workload.representative_rows(members, 5000).tolist() == list(range(1000))
 
 
 def test_reported_times_come_from_the_raw_samples(sweep):
@@ -39,7 +39,7 @@ def test_reported_times_come_from_the_raw_samples(sweep):
 
 
 def test_models_that_do_not_fit_together_are_each_timed_beside_the_baseline(sweep, configure, monkeypatch):
-    monkeypatch.setattr(entrants, "HEAT_BYTES", 1)
+    monkeypatch.setattr(workload, "HEAT_BYTES", 1)
     config = configure(methods=["bert-nl", "deebert"], timing=True)
     assert all(row.speedup_latency for row in harness.run(config).rows)
     heats = [(model.heat, model.method) for model in harness.read_timings(config.out).models]

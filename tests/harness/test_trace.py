@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from harness.errors import RuntimeMismatch
 from harness.runtime.runner import Answers
-from harness.trace import Trace
+from harness.runtime.trace import Trace
 from methods.cascadebert import Confident
 from methods.deebert import LowEntropy
 from methods.pabee import Patience

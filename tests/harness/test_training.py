@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from harness import Device, Head, Inputs, Recipe, task_loss
-from harness.resuming import Snapshots
 from harness.store import Store
 from harness.tasks.task import Split
-from harness.training import fit, rate_factor
+from harness.training.loop import fit, rate_factor
+from harness.training.snapshots import Snapshots
 
 
 def train(model, loss, judge=None, rows=range(10), **recipe):

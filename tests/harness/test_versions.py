@@ -8,8 +8,8 @@ from typing import Annotated
 import pytest
 
 import harness
-from harness.registry import Composed, Registry
-from harness.versions import FIRST_DIGESTS, code_digest
+from harness.training.registry import Composed, Registry
+from harness.training.versions import FIRST_DIGESTS, code_digest
 from methods.albert import AlbertPabee
 from methods.pabee import Pabee
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import harness
-from harness.trace import Trace
+from harness.runtime.trace import Trace
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from pytest import approx
 
 import harness
 from harness import Evidence, task_loss
-from harness.method import Context
-from harness.models.saving import load_predictor
+from harness.models.storage import load_predictor
 from harness.runtime.runner import Runner
+from harness.training.method import Context
 from methods import cascadebert
 from methods.cascadebert import CascadeBert, Confident, hard_rows, margin_loss
 from reports.metrics import speedup

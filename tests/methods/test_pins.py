@@ -11,13 +11,13 @@ import pytest
 
 import harness
 import methods
-from harness.versions import code_digest
+from harness.training.versions import code_digest
 
 PINNED = json.loads(pins.FILE.read_text())
 ROUNDING = {"int8": 5e-3, "q8bert": 5e-3}  # processors have different int8 kernels
 PRINT_DIGESTS = """
 import harness, methods
-from harness.versions import code_digest
+from harness.training.versions import code_digest
 print(methods.__file__)
 print([code_digest(kind) for kind in harness.registered_methods().values()])
 """

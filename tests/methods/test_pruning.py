@@ -7,7 +7,7 @@ from pytest import approx
 
 import harness
 from harness import Batch, Checkpoint, Device
-from harness.models.saving import load_predictor, save_predictor
+from harness.models.storage import load_predictor, save_predictor
 from methods import head_pruning, layer_dropping, layerdrop, magnitude_pruning
 
 

@@ -8,7 +8,7 @@ from torch import nn
 import harness
 from harness import Device, quantise, rounded
 from harness.models.int8 import integers
-from harness.runtime import products
+from harness.runtime import linear
 from methods.q8bert import RoundedInput
 
 
@@ -34,9 +34,9 @@ def test_the_integer_kernel_gives_what_the_rounded_floats_do(seed, rows, fixed):
     for layer in layers:
         quantise(layer, layer.weight.abs().amax(1, keepdim=True), torch.tensor(3.0) if fixed else None)
     expected = torch.cat([layer(values) for layer in layers], dim=1).detach()
-    kernel = products.product(Device(torch.device("cpu")), *layers)
+    kernel = linear.product(Device(torch.device("cpu")), *layers)
     assert kernel.weight.dtype == torch.int8
-    np.testing.assert_allclose(kernel(values), expected, atol=0.02 if products.has_int8() else 0.2)
+    np.testing.assert_allclose(kernel(values), expected, atol=0.02 if linear.has_int8() else 0.2)
     torch.testing.assert_close(kernel(values[:1]), kernel(values)[:1])
 
 

@@ -113,10 +113,10 @@ def _head(entry: dict[str, Any], width: int) -> Head | CustomHead:
 
 
 def _encoder(folder: Path, index: int, entry: dict[str, Any]) -> Encoder:
-    from harness.models import pretrained
+    from harness.models import from_transformers
 
     description = (folder / f"tokenizer-{index}.json").read_text("utf-8")
-    model = pretrained.new_model(entry["config"])
+    model = from_transformers.new_model(entry["config"])
     encoder = Encoder(model, shared_tokenizer(description, entry["max_length"], types=entry["types"]))
     for place, (heads, units) in enumerate(entry["layers"]):
         if (heads, units) != (encoder.shape.heads, encoder.shape.feed_forward):

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from harness.digest import digest
-from harness.method import Job
-from harness.plugins import BUILT_IN, FILE_MODULE
+from harness.training.method import Job
+from harness.training.plugins import BUILT_IN, FILE_MODULE
 
 FIRST_DIGESTS = {
     "Albert 1": "16a6c05e7a169718bcdeb80e",

@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import create_model
 
 from harness.errors import unknown
-from harness.method import Method
 from harness.options import Options
-from harness.plugins import NAME, from_file, installed, origin
+from harness.training.method import Method
+from harness.training.plugins import NAME, from_file, installed, origin
 from reports.errors import InputError
 from reports.records import TABLE1
 

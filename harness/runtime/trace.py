@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from harness.errors import RuntimeMismatch, not_finite
-from harness.exits import Evidence, ExitRule, Policy
 from harness.models.predictor import Predictor
+from harness.runtime.exits import Evidence, ExitRule, Policy
 from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
 from reports.metrics import predictions, speedup

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from harness.clock.energy import joules_per_1000
-from harness.clock.entrants import Course, Entrant, heats, representative_rows
+from harness.clock.interleave import Lane, Race, matmul_lane, settle, timed
 from harness.clock.memory import peak_memory
-from harness.clock.race import Lane, Race, matmul_lane, settle, timed
 from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course, Entrant, heats, representative_rows
 from harness.errors import describe
-from harness.models.saving import load_predictor, stored_bytes
+from harness.models.storage import load_predictor, stored_bytes
 from harness.runtime.runner import Answers, Runner, level, token_batches
 from harness.tasks.task import Inputs
 from reports import samples

@@ -16,7 +16,7 @@ from harness.tasks.scores import scores
 from harness.tasks.several import refuse_several
 from harness.tasks.sources import open_table, quick_count, source_name
 from harness.tasks.spec import LABEL_NAME, MAX_CLASSES, MAX_ROWS, DataSpec
-from harness.tasks.splitting import copied, stratified, text_key
+from harness.tasks.splits import copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
 from reports.errors import InputError
 

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from harness.method import PREDICT_BATCH_SIZE, Context, Job, Needs, Setup, Tensors
 from harness.models.predictor import Predictor
 from harness.options import Recipe
 from harness.progress import track
 from harness.runtime.packed import PackedEncoder
-from harness.tensors import RowFile
+from harness.training.method import PREDICT_BATCH_SIZE, Context, Job, Needs, Setup, Tensors
+from harness.training.tensors import RowFile
 
 
 class FineTune(Job, Recipe):

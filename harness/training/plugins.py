@@ -15,7 +15,7 @@ from types import ModuleType
 
 from harness.digest import digest
 from harness.errors import describe
-from harness.method import Method
+from harness.training.method import Method
 from reports.errors import InputError
 
 log = logging.getLogger(__name__)

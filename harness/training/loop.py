@@ -15,8 +15,8 @@ from harness.models.heads import CustomHead, Head
 from harness.models.tokens import TrainingBatch
 from harness.options import Recipe
 from harness.progress import track
-from harness.resuming import Snapshots, State, held_signals
 from harness.tasks.task import Split
+from harness.training.snapshots import Snapshots, State, held_signals
 
 TRAINING_VERSION = 5
 """Part of every trained model's key. Raise it with any change in `harness` that changes what a job produces."""

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.exits import Policy
 from harness.runtime.choice import Peer, Runtime
+from harness.runtime.exits import Policy
+from harness.runtime.trace import Trace
 from harness.tasks.task import Inputs
-from harness.trace import Trace
 from reports.metrics import predictions
 
 SAMPLES_TRIED, ROWS_TRIED = 5000, 2**23

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.exits import ExitRule
 from harness.models.predictor import Predictor
+from harness.runtime.exits import ExitRule
 from harness.runtime.runner import Runner
+from harness.runtime.trace import Trace
 from harness.tasks.task import Inputs
-from harness.trace import Trace
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,21 +14,21 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from harness.cost import Shape
 from harness.device import Device
 from harness.errors import Declined
-from harness.exits import ExitRule
 from harness.models.checkpoint import Checkpoint
+from harness.models.flops import Shape
 from harness.models.heads import Head
 from harness.models.predictor import Classifier, Predictor
-from harness.models.saving import load_predictor
+from harness.models.storage import load_predictor
 from harness.models.tokens import Batch
 from harness.options import Options, Recipe, SearchSpace, Span, option_schemas
-from harness.outcome import Evaluation, Outcome
-from harness.resuming import Snapshots
+from harness.runtime.exits import ExitRule
 from harness.tasks.task import Inputs, Split, Task
-from harness.tensors import load_tensors
-from harness.training import Loss, fit, task_loss
+from harness.training.evaluation import Evaluation, Outcome
+from harness.training.loop import Loss, fit, task_loss
+from harness.training.snapshots import Snapshots
+from harness.training.tensors import load_tensors
 from reports import metrics
 from reports.records import Scale
 

@@ -1,0 +1,1 @@
+"""Training: the plugin interface, the one loop, and the registry of methods."""
