@@ -11,26 +11,30 @@ from harness import telemetry
 telemetry.turn_off()
 
 if TYPE_CHECKING:
-    from harness.analysing import analysis_folder as analysis_folder
-    from harness.analysing import analyze as analyze
-    from harness.checking import check as check
     from harness.clock.settings import ClockSettings as ClockSettings
-    from harness.clock.stored import time_run as time_run
-    from harness.clock.synthetic import time_synthetic as time_synthetic
-    from harness.config import Config as Config
-    from harness.contract.suite import verify_method as verify_method
+    from harness.commands.analyze import analysis_folder as analysis_folder
+    from harness.commands.analyze import analyze as analyze
+    from harness.commands.cache import Inventory as Inventory
+    from harness.commands.cache import list_cache as list_cache
+    from harness.commands.cache import prune_cache as prune_cache
+    from harness.commands.check import check as check
+    from harness.commands.submit import submit as submit
+    from harness.commands.time_run import time_run as time_run
+    from harness.commands.time_synthetic import time_synthetic as time_synthetic
+    from harness.commands.tune import Tuning as Tuning
+    from harness.commands.tune import tune as tune
+    from harness.commands.verify.suite import verify_method as verify_method
+    from harness.deploy.evaluation import evaluate_model as evaluate_model
+    from harness.deploy.export import export as export
+    from harness.deploy.model import Model as Model
+    from harness.deploy.model import Prediction as Prediction
+    from harness.deploy.model import load_model as load_model
+    from harness.deploy.predict import predict_file as predict_file
+    from harness.deploy.recommend import recommend as recommend
     from harness.device import Device as Device
     from harness.errors import Declined as Declined
     from harness.errors import JobFailed as JobFailed
     from harness.errors import RuntimeMismatch as RuntimeMismatch
-    from harness.executing.settings import SlurmSettings as SlurmSettings
-    from harness.executing.status import SweepStatus as SweepStatus
-    from harness.executing.status import cancel as cancel
-    from harness.executing.status import status as status
-    from harness.housekeeping import Inventory as Inventory
-    from harness.housekeeping import list_cache as list_cache
-    from harness.housekeeping import prune_cache as prune_cache
-    from harness.layers import load_config as load_config
     from harness.models.attention import Layout as Layout
     from harness.models.attention import attend as attend
     from harness.models.checkpoint import Checkpoint as Checkpoint
@@ -52,20 +56,18 @@ if TYPE_CHECKING:
     from harness.options import Recipe as Recipe
     from harness.options import SearchSpace as SearchSpace
     from harness.options import Span as Span
-    from harness.planning import Plan as Plan
-    from harness.planning import plan as plan
     from harness.runtime.exits import Evidence as Evidence
     from harness.runtime.exits import ExitRule as ExitRule
     from harness.runtime.exits import Knob as Knob
-    from harness.shipping.exporting import export as export
-    from harness.shipping.guarding import evaluate_model as evaluate_model
-    from harness.shipping.predicting import predict_file as predict_file
-    from harness.shipping.recommending import recommend as recommend
-    from harness.shipping.serving import Model as Model
-    from harness.shipping.serving import Prediction as Prediction
-    from harness.shipping.serving import load_model as load_model
-    from harness.submitting import submit as submit
-    from harness.sweep import run as run
+    from harness.sweep.config import Config as Config
+    from harness.sweep.config_layers import load_config as load_config
+    from harness.sweep.executor_settings import SlurmSettings as SlurmSettings
+    from harness.sweep.executors.status import SweepStatus as SweepStatus
+    from harness.sweep.executors.status import cancel as cancel
+    from harness.sweep.executors.status import status as status
+    from harness.sweep.plan import Plan as Plan
+    from harness.sweep.plan import plan as plan
+    from harness.sweep.run import run as run
     from harness.tasks.catalog import TASKS as TASKS
     from harness.tasks.catalog import load_task as load_task
     from harness.tasks.spec import DataSpec as DataSpec
@@ -88,8 +90,6 @@ if TYPE_CHECKING:
     from harness.training.method import Tensors as Tensors
     from harness.training.method import nearest as nearest
     from harness.training.registry import registered_methods as registered_methods
-    from harness.tuning import Tuning as Tuning
-    from harness.tuning import tune as tune
     from reports.analyses import auroc as auroc
     from reports.analyses import calibration_error as calibration_error
     from reports.analyses import difficulty_inversion_score as difficulty_inversion_score
@@ -115,23 +115,23 @@ if TYPE_CHECKING:
     from reports.timings import Timings as Timings
 
 _MODULES = {
-    "harness.analysing": ["analysis_folder", "analyze"],
-    "harness.checking": ["check"],
+    "harness.commands.analyze": ["analysis_folder", "analyze"],
+    "harness.commands.check": ["check"],
     "harness.clock.settings": ["ClockSettings"],
-    "harness.clock.stored": ["time_run"],
-    "harness.clock.synthetic": ["time_synthetic"],
-    "harness.config": ["Config"],
-    "harness.contract.suite": ["verify_method"],
+    "harness.commands.time_run": ["time_run"],
+    "harness.commands.time_synthetic": ["time_synthetic"],
+    "harness.sweep.config": ["Config"],
+    "harness.commands.verify.suite": ["verify_method"],
     "harness.models.flops": ["Shape"],
     "harness.device": ["Device"],
     "harness.errors": ["Declined", "JobFailed", "RuntimeMismatch"],
     "harness.training.evaluation": ["Evaluation", "Outcome"],
-    "harness.executing.settings": ["SlurmSettings"],
-    "harness.executing.status": ["SweepStatus", "cancel", "status"],
+    "harness.sweep.executor_settings": ["SlurmSettings"],
+    "harness.sweep.executors.status": ["SweepStatus", "cancel", "status"],
     "harness.runtime.exits": ["Evidence", "ExitRule", "Knob"],
-    "harness.housekeeping": ["Inventory", "list_cache", "prune_cache"],
+    "harness.commands.cache": ["Inventory", "list_cache", "prune_cache"],
     "harness.training.jobs": ["BaselineOutputs", "FineTune"],
-    "harness.layers": ["load_config"],
+    "harness.sweep.config_layers": ["load_config"],
     "harness.training.method": [
         "Context",
         "EarlyExitMethod",
@@ -151,21 +151,21 @@ _MODULES = {
     "harness.models.predictor": ["Classifier", "Predictor", "Stage"],
     "harness.models.tokens": ["Batch", "TrainingBatch"],
     "harness.options": ["Formerly", "Fraction", "Recipe", "SearchSpace", "Span"],
-    "harness.planning": ["Plan", "plan"],
+    "harness.sweep.plan": ["Plan", "plan"],
     "harness.training.registry": ["registered_methods"],
-    "harness.shipping.exporting": ["export"],
-    "harness.shipping.guarding": ["evaluate_model"],
-    "harness.shipping.predicting": ["predict_file"],
-    "harness.shipping.recommending": ["recommend"],
-    "harness.shipping.serving": ["Model", "Prediction", "load_model"],
-    "harness.submitting": ["submit"],
-    "harness.sweep": ["run"],
+    "harness.deploy.export": ["export"],
+    "harness.deploy.evaluation": ["evaluate_model"],
+    "harness.deploy.predict": ["predict_file"],
+    "harness.deploy.recommend": ["recommend"],
+    "harness.deploy.model": ["Model", "Prediction", "load_model"],
+    "harness.commands.submit": ["submit"],
+    "harness.sweep.run": ["run"],
     "harness.tasks.catalog": ["TASKS", "load_task"],
     "harness.tasks.spec": ["DataSpec"],
     "harness.tasks.summary": ["DataSummary", "describe_data"],
     "harness.tasks.task": ["Inputs", "Task"],
     "harness.training.loop": ["task_loss"],
-    "harness.tuning": ["Tuning", "tune"],
+    "harness.commands.tune": ["Tuning", "tune"],
     "reports.analyses": ["auroc", "calibration_error", "difficulty_inversion_score", "elue_score"],
     "reports.analysis_records": ["Analysis"],
     "reports.analysis_tables": ["render_analysis"],

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from reports.errors import InputError, needing_room
-from reports.owning import check_own
+from reports.ownership import check_own
 from reports.records import FORMAT_VERSION, Record
 
 R = TypeVar("R", bound=Record)

@@ -17,7 +17,7 @@ from reports.figures import SPEEDUPS, run_figures
 from reports.files import check_writable, read_record, write_file, write_own
 from reports.markup import Table, written
 from reports.merge import Merged, merge
-from reports.owning import check_own, is_own
+from reports.ownership import check_own, is_own
 from reports.page import SETTINGS_FILE, page, settings_text
 from reports.recommendation import Recommendation
 from reports.records import Local, Record, Results, Row

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from reports.certifying import Drop
+from reports.bounds import Drop
 from reports.markup import ABSENT, Group, Table, figure, shown, written
 from reports.metrics import Metric
 from reports.notes import METRICS

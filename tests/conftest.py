@@ -23,8 +23,8 @@ from typer.testing import CliRunner
 import harness
 from harness.cli import app
 from harness.clock import interleave
-from harness.contract.stand_ins import StandIns
-from harness.graph import Node
+from harness.commands.verify.stand_ins import StandIns
+from harness.sweep.graph import Node
 from harness.tasks import demo
 from harness.training import plugins
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from harness.cli import data, listing, operating, running, shipping, stored
+from harness.cli import catalog, data, deploy, operations, runs, sweeps
 
 app = typer.Typer(
     help="Compare ways of speeding up BERT-style classifiers: by score, by counted cost and on the clock.",
@@ -11,6 +11,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (running, shipping, stored, operating, data, listing):
+for module in (sweeps, deploy, runs, operations, data, catalog):
     for function in module.COMMANDS:
         app.command()(function)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.parts import command, option
+from harness.cli.common import command, option
 
 EvalSource = Annotated[str | None, option("The rows to score: a file, or hub:NAME:SPLIT.", "FILE", "--eval")]
 Text = Annotated[

@@ -15,7 +15,7 @@ from harness.device import Device
 from reports.errors import InputError
 from reports.files import check_writable
 from reports.folder import TIMING_FILES, write_timings
-from reports.owning import check_own
+from reports.ownership import check_own
 from reports.privacy import without_folders
 from reports.timings import TimedModel, Timings
 

@@ -105,8 +105,8 @@ def test_a_model_that_was_seen_before_gives_the_same_plan_without_transformers(h
 
 FIND = """
 import os, pathlib, urllib.request, harness
-from harness.executing.ledger import Ledger
-from harness.executing.worker import Worker
+from harness.sweep.ledger import Ledger
+from harness.sweep.executors.worker import Worker
 def show():
     found = harness.Checkpoint.find("tests/model")
     print(found.revision[0], found.shape.depth, found.tokenizer.fingerprint)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import harness
-from harness.executing import slurm as submitting
+from harness.sweep.executors import slurm as submitting
 
 TROUBLED = {"methods": ["interrupted", "dependant"], "timing": True}
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import harness
-from harness.graph import Node
+from harness.sweep.graph import Node
 from methods.bert_nl import BertNL
 from reports.page import settings_text
 

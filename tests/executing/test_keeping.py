@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import harness
-import harness.sweep
-from harness.executing.ledger import Ledger
-from harness.executing.performing import perform
+import harness.sweep.run
 from harness.store import Store
+from harness.sweep.executors.job import perform
+from harness.sweep.ledger import Ledger
 from harness.tasks import demo
 from methods.bert_nl import BertNL
 from reports.page import settings_text
@@ -79,14 +79,14 @@ def test_seeds_that_are_planned_together_have_the_keys_that_each_has_alone(small
 
 
 def test_a_run_that_another_store_wrote_meanwhile_is_not_replaced(small, monkeypatch):
-    config, execute = small(methods=["baseline"]), harness.sweep.execute
+    config, execute = small(methods=["baseline"]), harness.sweep.run.execute
 
     def overtaken(*arguments):
         monkeypatch.undo()
         harness.run(small(methods=["baseline"], seeds=[1], out=config.out))
         return execute(*arguments)
 
-    monkeypatch.setattr(harness.sweep, "execute", overtaken)
+    monkeypatch.setattr(harness.sweep.run, "execute", overtaken)
     with pytest.raises(harness.InputError, match="holds a run with seeds"):
         harness.run(config)
     assert [row.seed for row in harness.read_results(config.out).rows] == [1]
@@ -146,7 +146,7 @@ def test_the_estimate_of_disk_space_is_near_what_is_stored(small):
 def stop_before_writing(monkeypatch):
     def run(config):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr("harness.sweep.write_run", lambda *_: 1 / 0)
+            patch.setattr("harness.sweep.run.write_run", lambda *_: 1 / 0)
             harness.run(config)
 
     return run
@@ -169,7 +169,7 @@ def test_what_a_stopped_sweep_measured_is_used_only_while_it_holds(small, stop_b
 
 def test_a_scoring_job_that_dies_costs_no_earlier_results(small, monkeypatch):
     first = harness.run(config := small())
-    monkeypatch.setattr("harness.executing.performing.measure", lambda *_: 1 / 0)
+    monkeypatch.setattr("harness.sweep.executors.job.measure", lambda *_: 1 / 0)
     with pytest.raises(harness.JobFailed, match="keeps its earlier results"):
         harness.run(config)
     assert harness.read_results(config.run_folder) == first

@@ -6,7 +6,7 @@ import harness
 from harness.device import Device
 from methods.baseline import Baseline
 from methods.deebert import DeeBert
-from reports.keeping import KEPT
+from reports.kept_rows import KEPT
 from reports.page import settings_text
 
 

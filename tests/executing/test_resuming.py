@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.contract.stopping import Stop, Stopping, retrained_with_stops
+from harness.commands.verify.interruptions import Stop, Stopping, retrained_with_stops
 from harness.device import Device
 from harness.store import Store
 from harness.training.loop import Loop

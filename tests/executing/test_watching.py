@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from harness.executing import worker
+from harness.sweep.executors import worker
 
 
 @pytest.fixture

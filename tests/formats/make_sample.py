@@ -12,7 +12,7 @@ from pathlib import Path
 import transformers
 
 import harness
-from harness.contract.stand_ins import save_stand_in
+from harness.commands.verify.stand_ins import save_stand_in
 from harness.tasks import demo
 
 HEADER = "index", "sentence", "label"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from harness.clock.measure import time_course
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
-from harness.clock.synthetic import synthetic_course
+from harness.commands.time_synthetic import synthetic_course
 from reports.markup import Group, Table, figure, written
 from reports.timing_tables import ENERGY_NOTE, footing_notes, joules
 

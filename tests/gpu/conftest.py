@@ -9,7 +9,8 @@ from pretend_gpu import pretending
 
 import harness
 from harness import Checkpoint, Device, Evidence, ExitRule, Head, Inputs, Knob, Predictor, new_linear
-from harness.clock import energy, synthetic
+from harness.clock import energy
+from harness.commands import time_synthetic
 from harness.runtime.exits import Policy
 from harness.tasks import demo
 
@@ -67,7 +68,7 @@ def cpu_run(tiny):
 @pytest.fixture
 def small_synthetic(monkeypatch):
     shape = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 8}
-    monkeypatch.setattr(synthetic, "SHAPE", shape | {"vocab_size": 500, "initializer_range": 0.1})
+    monkeypatch.setattr(time_synthetic, "SHAPE", shape | {"vocab_size": 500, "initializer_range": 0.1})
 
 
 class ByChance(ExitRule):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import harness
-from harness.contract.stopping import retrained_with_stops
+from harness.commands.verify.interruptions import retrained_with_stops
 from harness.models.storage import load_predictor
 from harness.runtime.capture import Recorder
 from harness.store import Store

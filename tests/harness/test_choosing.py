@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from harness.shipping.choosing import Judge
+from harness.deploy.decision import Judge
 from reports import metrics
-from reports.certifying import LEVEL, Comparison
+from reports.bounds import LEVEL, Comparison
 from reports.records import Ratio
 
 

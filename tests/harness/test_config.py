@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from harness import Config, Device, InputError, device, load_config, registered_methods
-from harness.config import PRESETS
+from harness.sweep.config import PRESETS
 
 ROOT = Path(__file__).parents[2]
 

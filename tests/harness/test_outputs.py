@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.shipping import guarding
+from harness.deploy import evaluation
 from reports.folder import RUN_FILES, check_recommendation
 
 SAMPLE = Path(__file__).parents[1] / "formats/v1"
@@ -66,7 +66,7 @@ def put(name, text="mine"):
     ids=lambda value: value.split()[0] if isinstance(value, str) else "",
 )
 def test_a_users_file_stops_a_command_before_its_work(refused, monkeypatch, command, names):
-    monkeypatch.delattr(guarding, "_measure")
+    monkeypatch.delattr(evaluation, "_measure")
     monkeypatch.delattr("harness.clock.output.time_course")
     Path("bench.toml").write_text(Path("bench.toml").read_text().replace("figures = false", ""))
     for name in names:
@@ -76,7 +76,7 @@ def test_a_users_file_stops_a_command_before_its_work(refused, monkeypatch, comm
 
 
 def test_a_users_file_in_a_run_folder_stops_a_submission_and_a_recommendation(refused, monkeypatch):
-    monkeypatch.delattr("harness.submitting._predict")
+    monkeypatch.delattr("harness.commands.submit._predict")
     put("tasks/submissions/baseline_1x_seed0.zip")
     assert "seed0.zip would be replaced" in refused("submit tasks --method baseline")
     check_recommendation(Path("run"))
@@ -114,9 +114,9 @@ def test_a_run_replaces_the_releases_files_and_deletes_none_of_the_users(do):
 
 
 def test_a_file_that_appears_during_a_run_is_kept_and_so_is_the_work(do, monkeypatch, trained):
-    execute = harness.sweep.execute
+    execute = harness.sweep.run.execute
     with monkeypatch.context() as patch:
-        patch.setattr(harness.sweep, "execute", lambda *arguments: put("out/table.tex") or execute(*arguments))
+        patch.setattr(harness.sweep.run, "execute", lambda *arguments: put("out/table.tex") or execute(*arguments))
         assert do(RUN).exit_code == 2
     assert Path("out/table.tex").read_text() == "mine" and not Path("out/results.json").exists()
     Path("out/table.tex").unlink()

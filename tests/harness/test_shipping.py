@@ -17,8 +17,8 @@ from safetensors.torch import load_file, save_file
 
 import harness
 from harness import InputError
+from harness.deploy import candidates, selection
 from harness.runtime import onnx_graph
-from harness.shipping import candidates, contest
 from reports.records import Ratio
 from reports.vectors import unpack
 
@@ -47,13 +47,13 @@ def exported(run, tmp_path_factory):
 @pytest.fixture
 def counted_clock(monkeypatch):
     """Every race is run, and then each ratio is replaced by that of the FLOPs."""
-    real = contest.time_course
+    real = selection.time_course
 
     def counted(record):
         ratio = Ratio(value=record.speedup_flops, low=record.speedup_flops * 0.99, high=record.speedup_flops * 1.01)
         return record.model_copy(update={"passes": [p.model_copy(update={"speedup": ratio}) for p in record.passes]})
 
-    monkeypatch.setattr(contest, "time_course", lambda *arguments: list(map(counted, real(*arguments))))
+    monkeypatch.setattr(selection, "time_course", lambda *arguments: list(map(counted, real(*arguments))))
 
 
 def row_of(run, method):
@@ -102,7 +102,7 @@ def test_a_least_speedup_takes_the_best_that_is_that_fast(run, counted_clock):
 def test_a_lower_precision_is_a_candidate_that_must_be_certified(run, counted_clock, monkeypatch):
     monkeypatch.setattr(candidates, "has_bf16", lambda where: True)
     seen = {}
-    monkeypatch.setattr(contest.Judge, "decide", lambda self, said, *_: seen.update(said) or contest.Decision())
+    monkeypatch.setattr(selection.Judge, "decide", lambda self, said, *_: seen.update(said) or selection.Decision())
     harness.recommend(run[0], max_drop=20, methods=["baseline"])
     assert {option.entrant.precision: said is None for option, said in seen.items()} == {"fp32": True, "bf16": False}
 
@@ -292,7 +292,7 @@ def test_onnx_and_the_folder_are_checked_before_anything_is_timed(configure, mod
     assert (found.chosen.method, (tmp_path / "model.onnx").exists()) == ("baseline", True)
     assert "BERxiT is left out: its head 'berxit' has no ONNX form." in found.notes
 
-    monkeypatch.setattr(contest, "time_course", None)
+    monkeypatch.setattr(selection, "time_course", None)
     monkeypatch.setattr(onnx_graph, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="The baseline can't be written as ONNX: a stage's weights are over"):
         harness.recommend(config.out, export=tmp_path, onnx=True)

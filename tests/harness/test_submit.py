@@ -78,7 +78,7 @@ def test_the_zip_holds_the_models_answers_under_glues_names(copy, trained):
 
 def test_a_run_from_before_an_upgrade_gives_the_same_zip_unless_its_rule_has_changed(copy, monkeypatch, trained):
     before = contents(harness.submit([copy], "deebert", 2)[0])
-    monkeypatch.setattr("harness.graph.TRAINING_VERSION", -1)
+    monkeypatch.setattr("harness.sweep.graph.TRAINING_VERSION", -1)
     assert (contents(harness.submit([copy], "deebert", 2)[0]), trained) == (before, [])
     monkeypatch.setattr("methods.deebert.LowEntropy.measure", lambda _, seen: 0.0 * seen.lengths)
     with pytest.raises(harness.InputError, match="no longer the one that was scored"):

@@ -12,7 +12,8 @@ import pytest
 import torch
 
 import harness
-from harness.clock import memory, synthetic
+from harness.clock import memory
+from harness.commands import time_synthetic
 from harness.runtime import packed
 from harness.runtime.runner import Runner
 from methods.deebert import LowEntropy
@@ -183,7 +184,7 @@ def test_peak_memory_is_measured_for_each_model(run):
     ],
 )
 def test_synthetic_gives_four_speedups_of_three_kinds_of_model(bench, monkeypatch, words):
-    monkeypatch.setattr(synthetic, "SHAPE", SMALL)
+    monkeypatch.setattr(time_synthetic, "SHAPE", SMALL)
     result = bench("time", "--synthetic", "--rows", "40", "--batch-sizes", "32", *QUICK, *words.split())
     assert result.exit_code == 0, result.output
     assert result.stdout.count("Synthetic: random weights") == 3
@@ -195,7 +196,7 @@ def test_synthetic_gives_four_speedups_of_three_kinds_of_model(bench, monkeypatc
 
 def test_synthetic_catches_a_runtime_that_mixes_up_examples(bench, monkeypatch):
     keep = packed.PackedState.keep
-    monkeypatch.setattr(synthetic, "SHAPE", SMALL)
+    monkeypatch.setattr(time_synthetic, "SHAPE", SMALL)
     monkeypatch.setattr(packed.PackedState, "keep", lambda state, examples: keep(state, examples[::-1]))
     result = bench("time", "--synthetic", "--rows", "32", *QUICK)
     assert (result.exit_code, result.stdout) == (3, "")
@@ -206,9 +207,9 @@ def test_synthetic_needs_none_of_the_other_commands_libraries(tmp_path):
     script = f"""
 import sys
 sys.modules.update(datasets=None, onnx=None, onnxruntime=None, matplotlib=None, optuna=None, tomli_w=None)
-from harness.clock import synthetic
-synthetic.SHAPE = {SMALL}
-print(len(synthetic.time_synthetic(rows=8, seconds=0, memory=False, threads=1).models))
+from harness.commands import time_synthetic
+time_synthetic.SHAPE = {SMALL}
+print(len(time_synthetic.time_synthetic(rows=8, seconds=0, memory=False, threads=1).models))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout == "5\n", done.stderr

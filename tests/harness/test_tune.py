@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import harness
-from harness import Span, planning, tuning
-from harness.graph import Node
+from harness import Span
+from harness.commands import tune
+from harness.sweep import plan
+from harness.sweep.graph import Node
 
 
 @pytest.fixture
@@ -66,7 +68,7 @@ def test_the_scored_rows_have_no_part(small, monkeypatch, tmp_path):
         data = harness.load_task(*arguments, **more)
         return replace(data, scored={"dev": replace(data.scored["dev"], inputs=None, labels=None)})
 
-    monkeypatch.setattr(planning, "load_task", without_scored)
+    monkeypatch.setattr(plan, "load_task", without_scored)
     assert all(None not in search.scores for search in harness.tune(small(), 2, tmp_path / "tuned.toml").searches)
 
 
@@ -85,7 +87,7 @@ def test_a_trial_that_fails_uses_its_share_and_one_that_declines_is_not_tuned(sm
 
 def test_a_missed_target_is_judged_at_the_target():
     curve = {"score": [90, 80, 60], "speedup_flops": [1, 1.6, 8 / 3]}
-    assert [tuning.score_at(curve, "flops", target) for target in (2, 4)] == pytest.approx([70, 40])
+    assert [tune.score_at(curve, "flops", target) for target in (2, 4)] == pytest.approx([70, 40])
 
 
 def test_a_file_of_the_users_is_not_replaced(small, trained, tmp_path):

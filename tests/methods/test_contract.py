@@ -9,8 +9,8 @@ import transformers
 
 import harness
 from harness import Device
-from harness.contract.checks import CHECKS
-from harness.contract.stand_ins import StandIns
+from harness.commands.verify.checks import CHECKS
+from harness.commands.verify.stand_ins import StandIns
 from harness.runtime import packed
 from harness.runtime.runner import Runner
 from reports.records import TABLE1

@@ -13,7 +13,7 @@ import harness
 from reports.drawing import FORMATS, Picture
 from reports.folder import FILES, write_run
 from reports.markup import Group, Table, written
-from reports.owning import FORMS, is_own
+from reports.ownership import FORMS, is_own
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = sorted((ROOT / "docs/results").iterdir())

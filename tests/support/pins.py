@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import harness
-from harness.contract.stand_ins import StandIns
+from harness.commands.verify.stand_ins import StandIns
 
 FILE = Path(__file__).parents[1] / "methods/pins.json"
 EXAMPLES = 4

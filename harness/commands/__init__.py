@@ -1,0 +1,1 @@
+"""What the commands do besides sweeping and deploying, one module each."""

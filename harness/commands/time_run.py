@@ -1,0 +1,118 @@
+"""`bench time RUN`: a run's stored models on the clock again, at the run's knobs, with no training."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.clock.output import time_and_write
+from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course
+from harness.errors import unknown
+from harness.sweep.config import Config
+from harness.sweep.stored_run import StoredRun
+from harness.tasks.catalog import task_names
+from reports.errors import InputError
+from reports.merge import chosen_methods
+from reports.records import Results, Row
+from reports.timings import Timings
+
+log = logging.getLogger(__name__)
+
+
+def time_run(
+    run: Path | str,
+    *,
+    methods: Sequence[str] = (),
+    tasks: Sequence[str] = (),
+    splits: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    cache_dir: Path | str | None = None,
+    data_dir: Path | str | None = None,
+    out: Path | str | None = None,
+    **settings: Any,
+) -> Timings:
+    """Do what `bench time RUN` does. The run's own files stay as they are.
+
+    Args:
+        run: A run folder, with its traces and `local.json`.
+        methods, tasks, splits, seeds: Time only these, and the baseline. By default, all.
+        cache_dir, data_dir: Where the store and the data are now, if they have moved.
+        out: The folder for the timings. By default, a new one in the run's `timed`.
+        settings: `ClockSettings`' fields. Runtime, rows and budget are by default the run's, and so is the precision
+            on a device of the same kind.
+
+    Raises:
+        InputError: Before any timing, for a bad setting, or a run whose models, data or rules can't be had.
+    """
+    stored = StoredRun(run, cache_dir, data_dir)
+    asked = {name: value for name, value in settings.items() if value is not None}
+    clock = ClockSettings.parse(_usual(stored.config) | asked, "setting")
+    courses = list(_courses(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
+    int8 = {entrant.title for course in courses for entrant in course.entrants if entrant.trace.int8}
+    clock = clock.resolved(sorted(int8))
+    if "precision" not in asked:
+        clock = _in_the_runs_precision(clock, stored.config)
+    return time_and_write(courses, clock, Path(out) if out else None, stored.folder / "timed")
+
+
+def _usual(config: Config) -> dict[str, Any]:
+    sizes = (*ClockSettings().batch_sizes, config.eval_batch_size)
+    return {
+        "runtime": config.runtime,
+        "rows": config.timed_rows,
+        "seconds": config.timing_seconds,
+        "batch_sizes": sizes,
+    }
+
+
+def _in_the_runs_precision(clock: ClockSettings, config: Config) -> ClockSettings:
+    same_kind = clock.device.split(":")[0] == config.device.split(":")[0]
+    # A run in bf16 is not repeated in emulation.
+    if same_kind and config.precision != "bf16":
+        return clock.model_copy(update={"precision": config.precision})
+    return clock
+
+
+def _chosen_rows(
+    results: Results, methods: Sequence[str], tasks: Sequence[str], splits: Sequence[str], seeds: Sequence[int]
+) -> list[Row]:
+    rows = results.rows
+    names = chosen_methods(methods, rows)
+    filters: dict[str, Sequence[object]] = {
+        "method": names and ["baseline", *names],
+        "task": task_names(tasks, results.tasks),
+        "split": [split.lower() for split in splits],
+        "seed": seeds,
+    }
+    for field, wanted in filters.items():
+        present = dict.fromkeys(str(getattr(row, field)) for row in rows)
+        for value in map(str, wanted):
+            if value not in present:
+                raise unknown(f"{field} for this run:", value, present)
+        rows = [row for row in rows if not wanted or str(getattr(row, field)) in map(str, wanted)]
+    baselines = {(row.task, row.split, row.seed) for row in rows if row.kind == "baseline" and row.exit_counts}
+    chosen = []
+    for row in rows:
+        if (place := (row.task, row.split, row.seed)) in baselines and row.exit_counts:
+            chosen.append(row)
+        else:
+            why = "its baseline failed" if row.exit_counts else row.status if row.score is None else "it has no stages"
+            log.warning("Not timed: %s at %gx, %s %s, seed %d (%s).", row.title, row.target, *place, why)
+    if not chosen:
+        raise InputError("This run has no baseline to time against: it failed. Repeat `bench run` first.")
+    return chosen
+
+
+def _courses(run: StoredRun, rows: list[Row]) -> Iterator[Course]:
+    for footing, entries in run.plan(rows).entries.items():
+        task = footing.data.task.name
+        by_line = {(entry.method.name, entry.target): entry for entry in entries}
+        for name, split in footing.data.scored.items():
+            members = [row for row in rows if (row.task, row.split, row.seed) == (task, name, footing.seed)]
+            if not members:
+                continue
+            entrants = [run.entrant(row, by_line.get((row.method, row.target))) for row in members]
+            yield Course(
+                task=task, split=name, seed=footing.seed, inputs=split.inputs, ids=split.ids, entrants=entrants
+            )

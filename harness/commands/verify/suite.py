@@ -1,0 +1,67 @@
+"""`bench verify`: the contract, run on one method."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from harness.commands.verify.checks import CHECKS, Breach, Trial
+from harness.commands.verify.stand_ins import StandIns
+from harness.errors import describe
+from harness.sweep.config import merged
+from harness.sweep.config_layers import load_config
+from harness.training.registry import Plugins, Registry
+
+log = logging.getLogger(__name__)
+
+
+def verify_method(
+    name: str,
+    *,
+    plugins: Plugins = (),
+    options: Mapping[str, dict[str, Any]] | None = None,
+    cache_dir: Path | str | None = None,
+) -> dict[str, str]:
+    """For each check of the contract, how the method fails it; empty where it passes.
+
+    Args:
+        plugins: The file that defines the method, unless it is installed.
+        options: By method, as in `bench.toml`. A checkpoint that a plugin's own option names is loaded as it is.
+        cache_dir: A store for several calls to share. By default nothing is kept.
+    """
+    name, faults = Registry(plugins).named(name.lower()).name, {}
+    with tempfile.TemporaryDirectory() as scratch, _quiet():
+        folder, by_method = Path(scratch), dict(options or {})
+        settings: dict[str, Any] = {
+            "training": by_method.pop("training", {}),
+            "options": by_method,
+            "plugins": list(plugins),
+        }
+        settings = merged(StandIns.save(folder).settings(), settings)
+        settings |= {"cache_dir": cache_dir or folder / "store", "timed_rows": 4}
+        load_config(**settings | {"tasks": ["demo"]})  # a bad option is no fault of the method's
+        trial = Trial(name, settings, folder)
+        for check in CHECKS:
+            faults[title := check.__doc__ or check.__name__] = ""
+            try:
+                check(trial)
+            except Exception as error:  # a plugin is anybody's code
+                log.debug("", exc_info=True)
+                faults[title] = str(error) if isinstance(error, Breach) else describe(error)
+                if check is CHECKS[0]:
+                    break  # the others would only repeat it
+    return faults
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The progress of three tiny runs would bury the verdicts."""
+    logger = logging.getLogger("harness")
+    level = logger.level
+    logger.setLevel(level if level == logging.DEBUG else logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,153 @@
+"""A run's settings, and the presets."""
+
+import logging
+import tomllib
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
+
+from harness.device import Device
+from harness.digest import digest
+from harness.errors import unknown
+from harness.options import Options
+from harness.runtime.choice import Runtime
+from harness.store import Store
+from harness.sweep.executor_settings import Executor, SlurmSettings
+from harness.tasks.spec import DataSpec
+from harness.training.method import Method
+from harness.training.registry import Composed, Registry
+from reports.errors import InputError
+from reports.records import CLOCKS, Match
+
+log = logging.getLogger(__name__)
+PRESETS = ("paper", "laptop", "smoke")
+PATHS = {"data_dir", "cache_dir", "out"}
+EXECUTION = {"executor", "slurm", "checkpoint_seconds"}
+"""Settings that say how the work is done, and change no result."""
+Values = dict[str, Any]
+
+
+class Config(Options):
+    """Everything that a run is told. `load_config` makes one."""
+
+    methods: tuple[str, ...] = Field(default=("table1",), min_length=1)
+    plugins: tuple[str, ...] = ()
+    compose: dict[str, Composed] = Field(default_factory=dict)
+    tasks: tuple[str, ...] = ()
+    data: dict[str, DataSpec] = Field(default_factory=dict)
+    speedups: tuple[Annotated[float, Field(gt=1)], ...] = Field(default=(2.0, 3.0), min_length=1)
+    match: Match = "layers"
+    calibrate: Literal["scored", "holdout"] = "scored"
+    perturb: tuple[Literal["typos"], ...] = ()
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field(default=(0,), min_length=1)
+    preset: str | None = None
+    backbone: str = ""
+    baseline: str = ""
+    label_map: dict[str, str] = Field(default_factory=dict)
+    max_train: PositiveInt | dict[str, PositiveInt] | None = None
+    max_eval: PositiveInt | None = None
+    max_length: Annotated[int, Field(ge=8)] = 128
+    device: str = "auto"
+    executor: Executor = "local"
+    slurm: SlurmSettings = SlurmSettings()
+    checkpoint_seconds: NonNegativeFloat = 300
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    runtime: Runtime = "packed"
+    eval_batch_size: PositiveInt = 32
+    timing: bool = True
+    timed_rows: PositiveInt = 1024
+    timing_seconds: NonNegativeFloat = 300
+    figures: bool = True
+    recipe_source: str = ""
+    training: Values = Field(default_factory=dict)
+    options: dict[str, Values] = Field(default_factory=dict)
+    task_options: dict[str, dict[str, Values]] = Field(default_factory=dict)
+    tuning: dict[str, dict[str, PositiveInt]] = Field(default_factory=dict)
+    check: Values = Field(default_factory=dict)
+    data_dir: Path | None = None
+    cache_dir: Path | None = None
+    out: Path | None = None
+
+    @field_validator("speedups", "seeds")
+    @classmethod
+    def _sorted_set(cls, values: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted(set(values)))
+
+    @property
+    def registry(self) -> Registry:
+        return Registry(self.plugins, self.compose)
+
+    @property
+    def on_the_clock(self) -> bool:
+        """Whether targets are measured speed-ups."""
+        return self.match in CLOCKS
+
+    def require_counted_match(self, command: str) -> None:
+        if self.on_the_clock:
+            raise InputError(f"`bench {command}` times nothing, so it can't match by {self.match}. Use --match flops.")
+
+    @property
+    def devices(self) -> list[str]:
+        """One for each worker."""
+        return self.device.split(",")
+
+    def in_one_process(self, command: str) -> "Config":
+        """For a command that shares out no work."""
+        if self.executor != "local" or len(self.devices) > 1:
+            Device.choose(self.devices[0], self.precision)  # refuses a device that this machine lacks
+            log.warning("`bench %s` runs in this process alone, on %s.", command, self.devices[0])
+        return self.model_copy(update={"executor": "local", "device": self.devices[0]})
+
+    def method(self, name: str, task: str) -> Method:
+        """A method with its options for a task. A composed one starts from those of the method that it is made of."""
+        values = dict(self.training)
+        for owner in (self.compose[name].method, name) if name in self.compose else (name,):
+            values |= self.options.get(owner, {}) | self.task_options.get(task, {}).get(owner, {})
+        return self.registry.named(name).parse(values, f"{name} option")
+
+    def train_rows(self, task: str) -> int | None:
+        return self.max_train.get(task) if isinstance(self.max_train, dict) else self.max_train
+
+    def public(self) -> Values:
+        """Without the folders of the data, the store and the run, the gate's tolerances, or how the work is shared."""
+        data = {name: spec.model_dump(mode="json", exclude_defaults=True) for name, spec in self.data.items()}
+        return self.model_dump(mode="json", exclude={*PATHS, *EXECUTION, "check"}) | {
+            "data": data,
+            "device": self.devices[0],
+        }
+
+    def changed_options(self, task: str) -> list[str]:
+        """The options for a task that are not the preset's, as `method.option=value`."""
+        preset = dict(_options(preset_values(self.preset or ""), task))
+        return [f"{name}={value}" for name, value in _options(self.public(), task) if preset.get(name) != value]
+
+    @property
+    def store_folder(self) -> Path:
+        return Store.open(self.cache_dir).root
+
+    @property
+    def run_folder(self) -> Path:
+        """`out`, or a name that no other configuration has."""
+        name = digest(self.public() | {"methods": sorted(self.methods), "data_dir": str(self.data_dir)})[:6]
+        return self.out or Path("runs", "-".join([*self.tasks, self.preset or "", name]))
+
+
+def preset_values(name: str) -> Values:
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return tomllib.loads((files("harness") / "presets" / f"{name}.toml").read_text("utf-8"))
+
+
+def merged(lower: Any, upper: Any) -> Any:
+    if not (isinstance(lower, dict) and isinstance(upper, dict)):
+        return upper
+    return lower | {key: merged(lower.get(key), value) for key, value in upper.items()}
+
+
+def _options(values: Mapping[str, Any], task: str) -> Iterator[tuple[str, Any]]:
+    general = {"training": values.get("training", {}), **values.get("options", {})}
+    for name, options in merged(general, values.get("task_options", {}).get(task, {})).items():
+        yield from ((f"{name}.{key}", value) for key, value in options.items())

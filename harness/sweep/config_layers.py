@@ -1,0 +1,190 @@
+"""Making a run's settings: flags over `bench.toml` over a preset."""
+
+import logging
+import os
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from harness.errors import describe
+from harness.models.checkpoint import Checkpoint
+from harness.options import Recipe
+from harness.sweep.config import PATHS, Config, Values, merged, preset_values
+from harness.sweep.executor_settings import SlurmSettings, devices_for
+from harness.sweep.tolerances import Tolerances
+from harness.tasks.catalog import TASKS, check_own_name, own_name, task_names
+from harness.tasks.spec import HUB_PREFIX, DataSpec
+from harness.training.plugins import from_file
+from harness.training.registry import Composed, Registry
+from reports.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def load_config(file: Path | str | None = None, **settings: Any) -> Config:
+    """Merge a preset, a TOML file and `settings`, each over the one before, and check the result.
+
+    Args:
+        file: A `bench.toml`, if any. Paths in it are relative to its folder.
+        settings: `Config`'s fields, and those of one `DataSpec`, such as `train`. One that is None is left to the
+            layers below.
+
+    Raises:
+        InputError: For an unknown key, method, task, preset or device, or a bad value.
+    """
+    lower = read_settings(Path(file)) if file else {}
+    upper = _layer(_with_own_task({k: v for k, v in settings.items() if v is not None}, lower), "setting", Path())
+    asked = Config.parse(merged(lower, upper), "setting")
+    plugins = list(dict.fromkeys([*lower.get("plugins", ()), *asked.plugins]))
+    registry = Registry(plugins, asked.compose)
+    if not (tasks := task_names(asked.tasks or ["own"], asked.data)):
+        raise InputError(f"No task given. Pass --train with a file, or --task with some of: glue, {', '.join(TASKS)}.")
+    slurm = asked.slurm if asked.executor == "slurm" else None
+    device, *more = devices_for(asked.device, asked.precision, asked.runtime, slurm)
+    preset = asked.preset or ("smoke" if tasks == ["demo"] else "paper" if device.where.type == "cuda" else "laptop")
+    values = {key: os.environ.get(f"BENCH_{key.upper()}") or None for key in ("data_dir", "cache_dir")}
+    for layer in (preset_values(preset), lower, upper):
+        values = _over(values, _with_known_names(layer, asked.data, registry))
+    methods = asked.methods
+    if "methods" not in values:
+        methods += tuple(name for plugin in plugins for name in from_file(plugin).methods) + tuple(asked.compose)
+    resolved: Values = {key: Path(path).expanduser() for key in PATHS if (path := values.get(key))}
+    resolved |= {"preset": preset, "tasks": tasks, "methods": registry.expanded(methods), "plugins": plugins}
+    resolved |= {"device": ",".join(str(one.where) for one in (device, *more)), "precision": device.precision}
+    config = Config.parse(values | resolved, "setting")
+    _check_sources(config)
+    if config.on_the_clock and not config.timing:
+        raise InputError(f"--match {config.match} needs the clock. Leave out --no-timing, or match by flops.")
+    if config.on_the_clock and (slurm or len(set(config.devices)) < len(config.devices)):
+        raise InputError(
+            f"--match {config.match} times models as it plans, which needs a device of this machine to itself. "
+            "Give --executor local and each device once, or match by flops."
+        )
+    if config.baseline and "max_length" not in values:
+        longest = Checkpoint.find(config.baseline, fine_tuned=True).tokenizer.max_length
+        return config.model_copy(update={"max_length": longest})
+    return config
+
+
+def read_settings(file: Path) -> Values:
+    """One file's own settings. The names of methods and tasks are not checked, as flags may bring more."""
+    try:
+        values = tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read {file} ({describe(error)}). --config takes a TOML file in UTF-8.") from error
+    values = _layer(values, f"{file} key", file.parent)
+    return values | {key: file.parent / Path(values[key]).expanduser() for key in PATHS if key in values}
+
+
+def _with_own_task(settings: Values, lower: Values) -> Values:
+    """`train` makes a task, named by `tasks` or for its file. Its fellows alone change the one that there is."""
+    if not (spec := {key: value for key, value in settings.items() if key in DataSpec.model_fields}):
+        return settings
+    own, asked = merged(lower.get("data", {}), settings.get("data", {})), settings.get("tasks")
+    if "train" in spec:
+        names = [name.lower() for name in asked or [own_name(str(spec["train"]))]]
+        settings = settings | {"tasks": names}
+    else:
+        names = [name for name in task_names(asked or lower.get("tasks") or ["own"], own) if name in own]
+    if len(names) != 1:
+        flag = f"--{next(iter(spec)).replace('_', '-')}"
+        raise InputError(f"{flag} is for one task on your own data. Give --train, or name one task with --task.")
+    return merged({key: value for key, value in settings.items() if key not in spec}, {"data": {names[0]: spec}})
+
+
+def _layer(values: Values, kind: str, folder: Path) -> Values:
+    """With every value checked, and with files and models' folders found from `folder`."""
+
+    def found(path: object) -> object:
+        is_file = isinstance(path, Path) or (isinstance(path, str) and path and not path.startswith(HUB_PREFIX))
+        return os.path.abspath(folder / Path(str(path)).expanduser()) if is_file else path  # noqa: PTH100
+
+    values = dict(values)
+    if isinstance(values.get("plugins"), list | tuple):
+        values["plugins"] = list(map(found, values["plugins"]))
+    if isinstance(data := values.get("data"), dict) and all(isinstance(spec, dict) for spec in data.values()):
+        values["data"] = {}
+        for name, spec in data.items():
+            check_own_name(name.lower())
+            values["data"][name.lower()] = spec | {key: found(spec[key]) for key in ("train", "eval") if key in spec}
+            DataSpec.parse(values["data"][name.lower()], f"data.{name} key")
+    if isinstance(compose := values.get("compose"), dict) and all(isinstance(one, dict) for one in compose.values()):
+        own = Composed.model_fields
+        options = {name: {k: v for k, v in table.items() if k not in own} for name, table in compose.items()}
+        values["options"] = merged({name: table for name, table in options.items() if table}, values.get("options", {}))
+        values["compose"] = {name: {k: v for k, v in table.items() if k in own} for name, table in compose.items()}
+        for name, table in values["compose"].items():
+            if "method" not in table:
+                raise InputError(f'[compose.{name}] must say which method it is made of, as in method = "int8".')
+    for key in ("backbone", "baseline"):
+        if values.get(key) and (folder / Path(str(values[key])).expanduser()).is_dir():
+            values[key] = found(values[key])
+    if isinstance(values.get("slurm"), dict):
+        SlurmSettings.parse(values["slurm"], "slurm key")
+    layer = Config.parse(values, kind)
+    Recipe.parse(layer.training, "training option")
+    Tolerances.parse(layer.check, "check key")
+    return {"backbone": layer.baseline} | values if layer.baseline else values
+
+
+def _with_known_names(values: Values, own: Collection[str], registry: Registry) -> Values:
+    """With every method's options checked, whether or not this run uses them, and tasks spelt one way."""
+    for table in (values.get("options", {}), *values.get("task_options", {}).values()):
+        for name, options in table.items():
+            if name not in registry.methods and registry.broken:
+                log.warning("The options of %r are not checked: no method that loads has that name.", name)
+            else:
+                registry.named(name).parse(options, f"{name} option")
+    tables = (key for key in ("max_train", "task_options", "tuning") if isinstance(values.get(key), dict))
+    return values | {key: _by_task(values[key], own) for key in tables}
+
+
+def _by_task(table: Values, own: Collection[str]) -> Values:
+    """A task's own entry goes over that of its group."""
+    found: Values = {}
+    for name in sorted(table, key=lambda name: name.lower() not in ("glue", "own")):
+        found = merged(found, dict.fromkeys(task_names([name], own), table[name]))
+    return found
+
+
+def _over(lower: Values, upper: Values) -> Values:
+    """Merge two layers. An option that the upper one sets wins, even where the lower one is more specific."""
+    training, options = upper.get("training", {}), upper.get("options", {})
+
+    def surviving(table: dict[str, Values]) -> dict[str, Values]:
+        return {
+            name: {key: value for key, value in values.items() if key not in training | options.get(name, {})}
+            for name, values in table.items()
+        }
+
+    by_task = {task: surviving(table) for task, table in lower.get("task_options", {}).items()}
+    # What was tuned is so no longer, once its options or its backbone are overridden.
+    all_changed = training or upper.get("backbone") not in (None, lower.get("backbone"))
+    tuning = {
+        task: {
+            name: n for name, n in spent.items() if name not in options | upper.get("task_options", {}).get(task, {})
+        }
+        for task, spent in lower.get("tuning", {}).items()
+        if not all_changed
+    }
+    kept = {"options": surviving(lower.get("options", {})), "task_options": by_task, "tuning": tuning}
+    return merged(lower | kept, upper)
+
+
+def _check_sources(config: Config) -> None:
+    specs = {name: spec for name, spec in config.data.items() if name in config.tasks}
+    for name, spec in specs.items():
+        if not spec.train:
+            raise InputError(f"The task {name!r} has no training rows. Give --train, or `train` in [data.{name}].")
+    if not config.baseline:
+        if config.label_map:
+            raise InputError("--label-map names the outputs of a fine-tuned model. Give that as --baseline.")
+        return
+    if config.backbone != config.baseline:
+        raise InputError("--baseline sets the backbone too. Give one of --baseline and --backbone.")
+    seen = "The baseline may have seen the training rows, so no knob is set and no score is taken on them."
+    if config.calibrate == "holdout":
+        raise InputError(f"{seen} Leave out --calibrate holdout: `bench recommend` fixes a knob on unseen rows.")
+    if not all(spec.eval for spec in specs.values()):
+        raise InputError(f"{seen} Give rows that it has not seen as --eval.")

@@ -1,0 +1,91 @@
+"""From a trained model to its operating point on one split. Nothing here can see a scored label."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.device import has_int8
+from harness.digest import digest
+from harness.models.predictor import Predictor
+from harness.models.storage import load_predictor
+from harness.runtime.choice import libraries
+from harness.runtime.exits import ExitRule
+from harness.runtime.runner import RUNTIME_VERSION, Runner
+from harness.runtime.trace import Trace
+from harness.store import Store
+from harness.sweep.config import Config
+from harness.sweep.graph import Node
+from harness.sweep.stopwatch import Stopwatch
+from harness.tasks.task import Inputs
+from harness.training.evaluation import Evaluation, Outcome
+from harness.training.method import Setup
+
+TRACE_FILE = "trace.npz"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StoredEvaluation(Evaluation):
+    """Of a model in the store, where its traces are kept too."""
+
+    node: Node
+    config: Config
+    store: Store
+    clean: Inputs | None = None
+    """Where `inputs` are noisy copies, the originals."""
+
+    def predictor(self) -> Predictor:
+        return load_predictor(self.store.sound_folder(self.node.key))
+
+    def runner(self) -> Runner:
+        return Runner(self.predictor(), self.node.footing.device, self.config.runtime)
+
+    @property
+    def calibration_inputs(self) -> Inputs:
+        """The inputs on which the knob is matched to the target."""
+        held_out = self.rule is not None and self.config.calibrate == "holdout"
+        return self.node.footing.data.holdout.inputs if held_out else self.clean or self.inputs
+
+    @property
+    def weights_key(self) -> str:
+        return digest([self.node.key, self.store.content(self.node.key)])
+
+    def trace_key(self, inputs: Inputs) -> str:
+        return digest([self.weights_key, self.setting_key(inputs)])
+
+    def setting_key(self, inputs: Inputs) -> str:
+        """Of all that a trace depends on and that is known before training."""
+        runtime = [self.config.runtime, RUNTIME_VERSION, self.config.eval_batch_size, has_int8()]
+        return digest([self.node.key, inputs.fingerprint, runtime, libraries(self.config.runtime)])
+
+    def trace(self, inputs: Inputs | None = None) -> Trace:
+        traced, title = self.inputs if inputs is None else inputs, f"{self.node.title}, trace"
+
+        def make(folder: Path) -> dict[str, Any]:
+            trace = Trace.record(self.predictor(), self.runner(), traced, self.config.eval_batch_size, title)
+            trace.save(folder / TRACE_FILE)
+            return {"title": title, "model": self.node.key}
+
+        return Trace.load(self.store.ensure(self.trace_key(traced), make) / TRACE_FILE)
+
+    def at_target(self) -> Outcome:
+        trace, knob = self.trace(), self._knob(self.rule) if self.rule else None
+        exits = trace.exits(self.rule, knob or 0.0)
+        at = exits, np.arange(len(exits))
+        return Outcome(logits=trace.logits[at], layers=trace.layers[at], flops=trace.flops[at], knob=knob, exits=exits)
+
+    def _knob(self, rule: ExitRule) -> float:
+        inputs, match, footing = self.calibration_inputs, self.config.match, self.node.footing
+        trace = self.trace(inputs)
+        if not self.config.on_the_clock:
+            return trace.solve(rule, getattr(trace, match), baseline_costs(footing.setup, inputs)[match], self.target)
+        watch = Stopwatch(footing.setup.backbone, inputs, footing.device, self.config)
+        options = [node.job.stored_options() for node in self.node.lineage()]
+        return watch.knob([self.weights_key, options], self.runner, trace, rule, self.target)
+
+
+def baseline_costs(setup: Setup, inputs: Inputs) -> dict[str, np.ndarray]:
+    """[examples] the `layers` and `flops` of the whole backbone."""
+    shape, lengths = setup.backbone.shape, setup.backbone.tokenizer.encode(inputs).lengths
+    return {"layers": np.full(len(inputs), shape.depth), "flops": shape.classifier_flops(lengths, setup.task.outputs)}

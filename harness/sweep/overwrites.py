@@ -1,0 +1,97 @@
+"""What a plan may replace in its folder, and what has to stay."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from harness.errors import JobFailed
+from harness.sweep.config import Config
+from harness.sweep.plan import Plan, checkpoints_of
+from harness.sweep.scores import empty_row
+from reports.errors import InputError
+from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, figure_files, read_results
+from reports.kept_rows import newly_failed, with_earlier_rows
+from reports.ownership import check_own
+from reports.privacy import without_folders
+from reports.records import Local, Results
+
+
+def local_of(work: Plan) -> Local:
+    config = work.config
+    data_dir = config.data_dir and config.data_dir.resolve()
+    return Local(store=work.store.root.resolve(), data_dir=data_dir, working_folder=Path.cwd(), config=config.public())
+
+
+def inputs_of(config: Config) -> list[str]:
+    """The files that a run reads."""
+    data = (source for spec in config.data.values() for source in (spec.train, spec.eval))
+    return [*data, *config.plugins]
+
+
+def check_files(work: Plan, folder: Path, names: Iterable[str]) -> None:
+    """Fail if one of these files is the user's own or is read by the plan. `--overwrite` doesn't change that."""
+    models = (model.name for model in checkpoints_of(work.nodes()))
+    check_own((folder / name for name in names), [*inputs_of(work.config), *models])
+
+
+def columns_to_draw(work: Plan) -> list[tuple[str, str]]:
+    """Tasks and their splits."""
+    if not work.config.figures:
+        return []
+    return [(footing.data.task.name, split) for footing in work.entries for split in footing.data.scored]
+
+
+def check_run_files(work: Plan) -> None:
+    entries = (entry for entries in work.entries.values() for entry in entries)
+    rows = (empty_row(entry, split, work.config) for entry in entries for split in entry.footing.data.scored)
+    names = [*RUN_FILES, "local.json", *figure_files(columns_to_draw(work)), *(row.trace_file for row in rows)]
+    check_files(work, work.config.run_folder, names)
+
+
+def check_same_run(work: Plan) -> None:
+    """Fail if the folder holds results of other settings, or of data or a backbone that has changed since."""
+    folder, local = work.config.run_folder, local_of(work)
+    if not (folder / "results.json").exists():
+        return
+    check_replaceable(folder, without_folders(local.config), local)
+    tasks = read_results(folder).tasks
+    for footing in work.entries:
+        data, backbone = footing.data, footing.setup.backbone
+        was = tasks[data.task.name].conditions
+        if was.data != {name: split.fingerprint for name, split in data.splits.items()}:
+            raise InputError(f"{folder} holds a run on other rows of {data.task.name}. {HOW_TO_REPLACE}")
+        if was.backbone_revision != backbone.revision:
+            raise InputError(f"{folder} holds a run on another revision of {backbone.name}. {HOW_TO_REPLACE}")
+
+
+def rows_kept(work: Plan, results: Results, overwrite: bool) -> Results:
+    """The results to write: where the run is a repeat, with the folder's earlier rows for any method that has failed.
+
+    Raises:
+        JobFailed: If those can't stand beside the new rows, unless the folder is to be overwritten.
+    """
+    folder = work.config.run_folder
+    try:
+        check_same_run(work)
+        earlier = read_results(folder)
+    except InputError:  # there are none, or those of another run are being overwritten
+        return results
+    for (task, method), reason in newly_failed(earlier, results).items():
+        if obstacle := _obstacle(earlier, results, task, method):
+            if overwrite:
+                return results
+            raise JobFailed(
+                f"{method} on {task} ({reason}). {obstacle}, so {folder} keeps its earlier results. {HOW_TO_REPLACE}"
+            )
+    return with_earlier_rows(earlier, results)
+
+
+def _obstacle(earlier: Results, results: Results, task: str, method: str) -> str:
+    """Why a method's earlier rows can't join the new ones, if they can't."""
+    if all(row.latency_ms is None for row in earlier.rows if (row.task, row.method) == (task, method)):
+        return ""
+    if method == "baseline":
+        return "No method can be timed without it"
+    hardware = earlier.tasks[task].conditions.hardware
+    if hardware != results.tasks[task].conditions.hardware:
+        return f"Its earlier rows were timed on other hardware ({hardware})"
+    return ""

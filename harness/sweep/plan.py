@@ -1,0 +1,293 @@
+"""From a configuration to the work that it asks for. All bad input is found here, before any training."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+
+import torch
+from rich.filesize import decimal
+
+from harness.clock.interleave import MIN_ROUNDS
+from harness.device import Device
+from harness.errors import Declined, verdict
+from harness.models.checkpoint import Checkpoint
+from harness.models.labels import given_outputs
+from harness.progress import duration
+from harness.runtime.exits import ExitRule
+from harness.store import Store
+from harness.sweep.config import Config
+from harness.sweep.evaluation import StoredEvaluation
+from harness.sweep.graph import Footing, Node
+from harness.sweep.ledger import Ledger
+from harness.sweep.stopwatch import Stopwatch
+from harness.tasks.catalog import TaskData, load_task
+from harness.tasks.task import Inputs
+from harness.tasks.typos import with_typos
+from harness.training.method import Method, Setup
+from reports.errors import InputError
+from reports.records import Scale
+
+log = logging.getLogger(__name__)
+CHECKPOINT_COPIES = 6
+"""Of a model's weights: with the optimiser's two moments, and the checkpoint before."""
+NOMINAL_GPU_RATE = 1e14
+"""FLOPs a second, for the estimate of a sweep on a cluster's GPUs, which can't be measured from here."""
+MATMUL_SHARE = 0.75
+"""Roughly how much of the machine's matrix-product rate a whole job gets."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Entry:
+    """One method at one target on one footing: a row of the results for each scored split."""
+
+    footing: Footing
+    method: Method
+    target: float
+    rule: ExitRule | None = None
+    node: Node | None = None
+    """None where the method declined or failed to plan; `problem` then says why."""
+    problem: Exception | None = None
+
+    def on(self, footing: Footing) -> "Entry":
+        """At another seed, on which nothing that is planned depends."""
+        return replace(self, footing=footing, node=self.node and self.node.on(footing))
+
+    def raise_problem(self, failures: dict[str, Exception]) -> None:
+        """Its own, or that of its training."""
+        if problem := self.problem or (self.node and failures.get(self.node.key)):
+            raise problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A line of the dry run."""
+
+    title: str
+    stored: bool
+    seconds: float
+    """A rough estimate; 0 for what is stored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The work of a run."""
+
+    config: Config
+    device: Device
+    store: Store
+    entries: dict[Footing, list[Entry]]
+    """For each task and seed. The baseline's entry comes first."""
+
+    def nodes(self, footings: Iterable[Footing] | None = None) -> list[Node]:
+        """Every job, or those of some footings, once, after those that it needs."""
+        return [node for footing in footings or self.entries for node in self._nodes[footing]]
+
+    @cached_property
+    def _nodes(self) -> dict[Footing, Iterable[Node]]:
+        return {
+            footing: {node.key: node for entry in entries if entry.node for node in entry.node.lineage()}.values()
+            for footing, entries in self.entries.items()
+        }
+
+    def _waiting(self) -> list[Node]:
+        stored = set(self.store)
+        return [node for node in self.nodes() if node.key not in stored]
+
+    def evaluation(self, entry: Entry, split: str) -> StoredEvaluation:
+        if entry.node is None:
+            raise ValueError(f"{entry.method.name} has no model to evaluate.")
+        scored = entry.footing.data.scored
+        return StoredEvaluation(
+            node=entry.node.blind,
+            rule=entry.rule,
+            target=entry.target,
+            inputs=scored[split].inputs,
+            clean=scored[split.partition("+")[0]].inputs if "+" in split else None,
+            config=self.config,
+            store=self.store,
+        )
+
+    def fetch_weights(self) -> None:
+        """Load, once, every checkpoint that a job still to run will need, so that none fails hours from now.
+
+        A given baseline is loaded in any case, as what is stored of it may be from before it was checked.
+        """
+        given = [footing.setup.backbone for footing in self.entries if footing.setup.given_outputs]
+        for checkpoint in dict.fromkeys([*given, *checkpoints_of(self._waiting())]):
+            checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
+
+    def disk_bytes(self) -> int:
+        """Roughly what the store has yet to take: the results, and the checkpoints of the jobs that run at once."""
+        config = self.config
+        sizes = sorted(node.job.disk_bytes(node.footing.setup) for node in self._waiting())
+        at_once = (config.slurm.concurrency or len(self.entries)) if config.executor == "slurm" else len(config.devices)
+        return sum(sizes) + CHECKPOINT_COPIES * sum(sizes[-at_once:])
+
+    def disk_warning(self) -> str:
+        needed, free = self.disk_bytes(), self.store.free_bytes
+        return (needed > free) * (
+            f"This sweep needs roughly {decimal(needed)}, and the disk of {self.store.root} has {decimal(free)} free. "
+            "Make room with `bench cache --prune`, or give another --cache-dir."
+        )
+
+    def steps(self) -> list[Step]:
+        """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
+        rate = MATMUL_SHARE * (NOMINAL_GPU_RATE if self._gpus_elsewhere else self.device.matmul_rate())
+        stored = set(self.store)
+        work = {key: (title, flops) for key, title, flops in self._work(rate, stored)}
+        return [
+            Step(title=title, stored=key in stored, seconds=0 if key in stored else flops / rate)
+            for key, (title, flops) in work.items()
+        ]
+
+    @property
+    def _gpus_elsewhere(self) -> bool:
+        return self.config.executor == "slurm" and self.device.where.type == "cuda"
+
+    def describe(self) -> str:
+        """The text of a dry run."""
+        steps = self.steps()
+        lines = [(step.title, "stored" if step.stored else f"about {duration(step.seconds)}") for step in steps]
+        lines += [
+            (f"{footing.title}: {entry.method.name} at {entry.target:g}x", ": ".join(verdict(entry.problem)))
+            for footing, entries in self.entries.items()
+            for entry in entries
+            if entry.problem
+        ]
+        stored, seconds = sum(step.stored for step in steps), sum(step.seconds for step in steps)
+        total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}"
+        total += f" on one GPU of {NOMINAL_GPU_RATE / 1e12:.0f} TFLOPs." if self._gpus_elsewhere else " on one device."
+        disk = self.disk_warning() or f"It needs roughly {decimal(self.disk_bytes())} of disk, with its checkpoints."
+        # Not by tabulate, which takes a third of a second for a large sweep.
+        left, right = (max(map(len, column)) for column in zip(*lines, strict=True))
+        table = (f"{job:{left}}  {state}" for job, state in [("job", "state"), ("-" * left, "-" * right), *lines])
+        return "\n".join([*table, "", total, disk])
+
+    def _work(self, rate: float, stored: set[str]) -> Iterator[tuple[str, str, float]]:
+        tokens = cache(_tokens)
+        for node in self.nodes():
+            setup = node.footing.setup
+            yield node.key, node.title, node.job.work(setup) * tokens(setup.backbone, node.footing.data.train.inputs)
+        for footing, entries in self.entries.items():
+            setup, timed = footing.setup, 0.0
+            for entry in (entry for entry in entries if entry.node):
+                at_target = setup.backbone.shape.token_flops() / entry.target
+                every_stage = setup.backbone.shape.token_flops() if entry.rule else at_target
+                for split in footing.data.scored:
+                    evaluation = self.evaluation(entry, split)
+                    traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
+                    node = evaluation.node
+                    for inputs, name in traced.items():
+                        key = evaluation.trace_key(inputs) if node.key in stored else node.key + inputs.fingerprint
+                        yield key, f"{node.title}, trace of {name}", every_stage * tokens(setup.backbone, inputs)
+                    share = min(1, self.config.timed_rows / len(evaluation.inputs))
+                    timed += 2 * (1 + MIN_ROUNDS) * at_target * share * tokens(setup.backbone, evaluation.inputs)
+            if self.config.timing:
+                title = f"{footing.title}: timing"
+                yield title, title, max(timed, rate * self.config.timing_seconds * len(footing.data.scored))
+
+
+def plan(config: Config) -> Plan:
+    """Read the data and the models' configurations, and lay out the jobs.
+
+    No weights are loaded, unless targets are on the clock: depths then have to be timed. Models from the Hub stay at
+    the commits with which the run folder's sweep began.
+
+    Raises:
+        InputError: For data or a model that can't be had.
+    """
+    earlier = Ledger.of(Store.open(config.cache_dir), config.run_folder)
+    work = Planner(config, earlier.sweep.revisions if earlier.began and config.run_folder.exists() else {}).plan(config)
+    for name, footing in {footing.data.task.name: footing for footing in work.entries}.items():
+        data, cut = footing.data, rows_cut(footing.data, footing.setup.backbone)
+        if name in config.data:
+            counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
+            log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
+        if any(cut.values()):
+            counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in cut.items())
+            log.warning("%s: %s rows are cut at %d tokens (--max-length).", name, ", ".join(counts), config.max_length)
+    return work
+
+
+class Planner:
+    """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for.
+
+    A model of the Hub that is named in `revisions` is taken at that commit. A task that is named in `recorded` gets the
+    rows with those fingerprints.
+    """
+
+    def __init__(
+        self, config: Config, revisions: Mapping[str, str], recorded: Mapping[str, Mapping[str, str]] | None = None
+    ) -> None:
+        def checkpoint(name: str, *, fine_tuned: bool = False) -> Checkpoint:
+            return Checkpoint.find(name, config.max_length, fine_tuned=fine_tuned, commit=revisions.get(name))
+
+        self.device = Device(torch.device(config.devices[0]), config.precision)
+        self.checkpoint = cache(checkpoint)
+        self.recorded = recorded or {}
+        self.task = cache(partial(self._task, config))
+
+    def _task(self, config: Config, name: str) -> tuple[TaskData, Checkpoint, tuple[int, ...]]:
+        rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
+        own, recorded = config.data.get(name), self.recorded.get(name)
+        data = load_task(name, config.data_dir, *rows, own=own, unseen_only=given, recorded=recorded)
+        data = with_typos(data) if config.perturb else data
+        backbone = self.checkpoint(config.backbone, fine_tuned=True) if given else self.checkpoint(config.backbone)
+        return data, backbone, given_outputs(backbone.outputs, data.task, config.label_map) if given else ()
+
+    def plan(self, config: Config) -> Plan:
+        entries = {}
+        for task in config.tasks:
+            data, backbone, given = self.task(task)
+            timed = data.holdout if config.calibrate == "holdout" else data.scored[data.task.splits[0]]
+            setup = Setup(
+                task=data.task,
+                train_rows=len(data.train),
+                backbone=backbone,
+                checkpoint=self.checkpoint,
+                method=cache(partial(config.method, task=task)),
+                given_outputs=given,
+                device=self.device.where.type,
+                clock=Stopwatch(backbone, timed.inputs, self.device, config).of_shape if config.on_the_clock else None,
+            )
+            # GLUE's one regression keeps its units, which the papers' recipes are for.
+            scale = Scale.of(data.train.labels) if data.task.regression and task in config.data else None
+            shared = partial(Footing, setup=setup, data=data, device=self.device, scale=scale)
+            first, *others = (shared(seed=seed, checkpoint_seconds=config.checkpoint_seconds) for seed in config.seeds)
+            entries[first] = [
+                entry_of(first, setup.method(name), target)
+                for name in config.methods
+                for target in ((1.0,) if name == "baseline" else config.speedups)
+            ]
+            entries |= {footing: [entry.on(footing) for entry in entries[first]] for footing in others}
+        return Plan(config=config, device=self.device, store=Store.open(config.cache_dir), entries=entries)
+
+
+def checkpoints_of(nodes: Iterable[Node]) -> list[Checkpoint]:
+    used = (model for node in nodes for model in (node.footing.setup.backbone, *node.checkpoints.values()))
+    return list(dict.fromkeys(used))
+
+
+def entry_of(footing: Footing, method: Method, target: float) -> Entry:
+    entry, setup = partial(Entry, footing=footing, target=target), footing.setup
+    try:
+        if setup.task.regression and not method.regression:
+            raise Declined("it has no form for regression")
+        variant = method.for_target(setup, target)
+        return entry(method=variant, rule=variant.exit_rule(setup), node=Node.of(variant, footing))
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"The method {method.name!r} needs itself. Check the methods that its options name.") from None
+    except Exception as problem:  # one method's fault must not cost the others' results
+        return entry(method=method, problem=problem)
+
+
+def _tokens(backbone: Checkpoint, inputs: Inputs) -> int:
+    return int(backbone.tokenizer.encode(inputs).lengths.sum())
+
+
+def rows_cut(data: TaskData, backbone: Checkpoint) -> dict[str, int]:
+    """By split, the rows that are too long for the backbone."""
+    return {name: int(backbone.tokenizer.encode(split.inputs).cut.sum()) for name, split in data.used.items()}

@@ -1,0 +1,64 @@
+"""What a run records about how it was made. It names no host, user or path."""
+
+from collections.abc import Mapping
+
+from harness.clock.machine import provenance
+from harness.sweep.config import Config
+from harness.sweep.graph import Footing
+from harness.sweep.plan import rows_cut
+from harness.tasks.catalog import TaskData
+from reports.privacy import publishable
+from reports.records import Conditions, Curve, Results, Row, TaskRecord
+from reports.vectors import pack
+
+
+def results_of(
+    config: Config, footings: list[Footing], rows: list[Row], curves: list[Curve], hardware: Mapping[str, list[str]]
+) -> Results:
+    """`hardware` has, by task, the processor that scored each seed."""
+    by_task = {footing.data.task.name: footing for footing in footings}
+    tasks = {name: _task_record(footing, config, hardware[name]) for name, footing in by_task.items()}
+    results = Results(
+        config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows, curves=curves
+    )
+    return publishable(results)
+
+
+def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskRecord:
+    data, backbone = footing.data, footing.setup.backbone
+    return TaskRecord(
+        title=data.task.title,
+        metric=data.task.metric,
+        labels=data.task.labels,
+        note=_note(data),
+        source=data.source,
+        rows_available=data.available,
+        recipe_source="tuned, starting from " * bool(config.tuning.get(data.task.name)) + config.recipe_source,
+        changed_options=config.changed_options(data.task.name),
+        backbone=backbone.name,
+        gold={name: pack(split.labels) for name, split in data.scored.items()},
+        rows_cut=rows_cut(data, backbone),
+        scale=footing.scale,
+        own_data=data.task.name in config.data,
+        given_baseline=bool(config.baseline),
+        conditions=Conditions(
+            preset=config.preset or "",
+            backbone_revision=backbone.revision,
+            rows={name: len(split) for name, split in data.splits.items()},
+            data={name: split.fingerprint for name, split in data.splits.items()},
+            max_length=config.max_length,
+            match=config.match,
+            calibrate=config.calibrate,
+            precision=config.precision,
+            runtime=config.runtime,
+            batch_size=config.eval_batch_size,
+            hardware=" and ".join(dict.fromkeys(hardware)) or "unknown",
+        ),
+    )
+
+
+def _note(data: TaskData) -> str:
+    task, available = data.task, data.available["train"]
+    if task.published_train_rows in (None, available):
+        return task.note
+    return f"The published training set has {task.published_train_rows:,} rows, not {available:,}. {task.note}".strip()

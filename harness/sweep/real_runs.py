@@ -1,0 +1,138 @@
+"""The last job of a task and seed: score its methods, and run them for real, timed or only to confirm."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from harness.clock.measure import NO_BASELINE, time_course
+from harness.clock.output import timings_of
+from harness.clock.settings import ClockSettings
+from harness.clock.workload import Course, Entrant, representative_rows
+from harness.errors import describe
+from harness.sweep.config import Config
+from harness.sweep.graph import Footing
+from harness.sweep.plan import Plan
+from harness.sweep.scores import Point, curves_of, score_entry
+from reports.errors import needing_room
+from reports.records import FORMAT_VERSION, Curve, Record, Row, without_result
+from reports.timings import TimedModel, Timings
+
+log = logging.getLogger(__name__)
+
+
+class Part(Record):
+    """One task and seed's share of a run folder."""
+
+    format_version: int = FORMAT_VERSION
+    rows: list[Row]
+    curves: list[Curve]
+    timings: Timings
+
+
+def measure(work: Plan, footing: Footing, failures: dict[str, Exception], folder: Path) -> Part:
+    """The rows' traces are written into the folder."""
+    config = work.config
+    scored = [result for entry in work.entries[footing] for result in score_entry(work, entry, failures)]
+    points = [result for result in scored if isinstance(result, Point)]
+    timed = time_points(points, config) if config.timing else []
+    for point in (point for point in points if config.on_the_clock and point.row.score is not None):
+        point.judge()
+    confirm_points([point for point in points if point.row.disagreements is None], config)
+    rows = [result.row if isinstance(result, Point) else result for result in scored]
+    part = Part(rows=rows, curves=curves_of(points), timings=timings_of(timed, clock_settings(config)))
+    with needing_room(work.store.root):
+        folder.mkdir(exist_ok=True)
+        for point in points:
+            point.save(folder)
+    return part
+
+
+def clock_settings(config: Config) -> ClockSettings:
+    """What a sweep's tables need of the clock. `bench time` measures the rest."""
+    return ClockSettings(
+        device=config.devices[0],
+        precision=config.precision,
+        runtime=config.runtime,
+        batch_sizes=(config.eval_batch_size,),
+        rows=config.timed_rows,
+        seconds=config.timing_seconds,
+        memory=False,
+        energy=False,
+        control=False,
+    )
+
+
+def time_points(points: list[Point], config: Config) -> list[TimedModel]:
+    """Time the points of one task and seed, and fill in their rows."""
+    runnable = [point for point in points if point.outcome.exits is not None]
+    records: list[TimedModel] = []
+    for baseline in (point for point in runnable if point.row.kind == "baseline"):
+        row = baseline.row
+        members = {(point.row.method, point.row.target): point for point in runnable if point.row.split == row.split}
+        course = Course(
+            task=row.task,
+            split=row.split,
+            seed=row.seed,
+            inputs=baseline.evaluation.inputs,
+            ids=baseline.split.ids,
+            entrants=[_entrant(point) for point in members.values()],
+        )
+        timed = time_course(course, clock_settings(config))
+        for record in timed:
+            point = members[record.method, record.target]
+            if record.reason and record.reason != NO_BASELINE:
+                point.row = without_result(point.row, "failed", record.reason)
+            elif not record.reason and point.row.status != "failed":
+                point.update(**clock_columns(record, point is baseline))
+        records += timed
+    return records
+
+
+def confirm_points(points: list[Point], config: Config) -> None:
+    """Run each dynamic point with its exits, untimed, and compare with the trace. A static one's trace is its run."""
+    for point in points:
+        evaluation = point.evaluation
+        if evaluation.rule and point.outcome.exits is not None and point.row.status != "failed":
+            try:
+                entrant, title = _entrant(point), f"{evaluation.node.title}, real run"
+                rows = representative_rows([entrant], config.timed_rows)
+                answers = evaluation.runner().run(
+                    evaluation.inputs, config.eval_batch_size, entrant.policy, rows=rows, title=title
+                )
+                point.update(disagreements=entrant.trace.confirm(answers, entrant.policy, config.precision == "fp32"))
+            except Exception as error:  # one method's fault must not cost the others' results
+                log.error("%s failed in its real run. %s", evaluation.node.title, describe(error))
+                log.debug("", exc_info=True)
+                point.row = without_result(point.row, "failed", describe(error))
+
+
+def _entrant(point: Point) -> Entrant:
+    evaluation, row = point.evaluation, point.row
+    return Entrant(
+        method=row.method,
+        title=row.title,
+        target=row.target,
+        folder=evaluation.store.sound_folder(evaluation.node.key),
+        parameters=row.parameters or 0,
+        policy=evaluation.trace(evaluation.calibration_inputs).policy(evaluation.rule, point.outcome.knob),
+        trace=evaluation.trace(),
+        traced_precision=evaluation.config.precision,
+    )
+
+
+def clock_columns(record: TimedModel, baseline: bool) -> dict[str, Any]:
+    """A row's figures from the clock."""
+    single, batched = record.passes[0], record.passes[-1]
+    columns: dict[str, Any] = {
+        "throughput_per_s": batched.throughput_per_s,
+        "clock_noise": max(single.noise, batched.noise),
+        "n_timed": len(single.ids),
+        "gpu_path": record.gpu_path,
+        "eager_reason": record.eager_reason,
+        "disagreements": record.disagreements,
+    }
+    if baseline:
+        columns["matmul_ratios"] = {"latency": single.matmul_ratio, "throughput": batched.matmul_ratio}
+    for name, ratio in (("speedup_latency", single.speedup), ("speedup_throughput", batched.speedup)):
+        columns |= {name: ratio.value, f"{name}_low": ratio.low, f"{name}_high": ratio.high}
+    return columns | {f"latency_{name}".replace("mean_", ""): value for name, value in record.latency or ()}

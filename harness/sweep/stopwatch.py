@@ -1,0 +1,119 @@
+"""Targets on the clock: the measurements that depths, widths and knobs are solved from. A run times the result."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from harness.clock.interleave import Lane, Race, settle
+from harness.device import Device
+from harness.digest import digest
+from harness.models.checkpoint import Checkpoint
+from harness.models.flops import Shape
+from harness.models.int8 import quantise
+from harness.models.predictor import Classifier, Predictor
+from harness.runtime.choice import libraries
+from harness.runtime.exits import Evidence, ExitRule, Knob, Policy
+from harness.runtime.runner import RUNTIME_VERSION, Runner, level
+from harness.runtime.trace import Trace
+from harness.store import Store
+from harness.sweep.config import Config
+from harness.tasks.task import Inputs
+
+log = logging.getLogger(__name__)
+BUDGET_SHARE = 0.1
+"""Of `timing_seconds`, for each race."""
+
+
+class AtStage(ExitRule):
+    """Every example leaves at one stage, counted from 1."""
+
+    knob = Knob(name="stage", exit_when=">=", low=1, high=np.inf, discrete=True)
+
+    def measure(self, seen: Evidence) -> np.ndarray:
+        return np.full(len(seen.lengths), len(seen.logits))
+
+
+@dataclass(frozen=True, eq=False)
+class Stopwatch:
+    """Races against the whole backbone on some inputs. Each finding is stored, so a repeated run solves alike."""
+
+    backbone: Checkpoint
+    inputs: Inputs
+    device: Device
+    config: Config
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.sort(np.random.RandomState(0).permutation(len(self.inputs))[: self.config.timed_rows])
+
+    def of_shape(self, shape: Shape) -> float:
+        """The speed-up of the backbone cut to a shape. Time doesn't depend on which weights are kept."""
+
+        def measure() -> float:
+            model = self.backbone.load(2, shape.depth)
+            for index in range(1 if shape.shared else shape.depth):
+                model.encoder.narrow(index, range(shape.heads), range(shape.feed_forward))
+            for linear in model.encoder.linears if shape.int8 else ():
+                quantise(linear, linear.weight.abs().max())
+            return 1 / self._shares(self._runner(model), [None], f"{shape.depth} layers of {shape.heads} heads")[0]
+
+        return self._stored(asdict(shape), measure)
+
+    def knob(self, model: object, runner: Callable[[], Runner], trace: Trace, rule: ExitRule, target: float) -> float:
+        """Solved on the time to each stage, and then once more, corrected by a race at that knob.
+
+        Args:
+            model: JSON data that tells the model and its rule from others.
+        """
+        stages, examples = range(1, len(trace.logits) + 1), np.arange(len(trace.lengths))
+        whole = self.backbone.shape.classifier_flops(self.backbone.tokenizer.encode(self.inputs).lengths, 2)
+
+        def to_each_stage() -> list[float]:
+            forced = [Policy(AtStage(), last, tuple(float(stage == last) for stage in stages)) for last in stages]
+            return np.maximum.accumulate(self._shares(runner(), forced, "to each stage")).tolist()
+
+        def solve() -> float:
+            costs = np.outer(self._stored(model, to_each_stage), whole)
+            first = trace.solve(rule, costs, whole, target)
+            expected = costs[trace.exits(rule, first), examples][self.rows].sum() / whole[self.rows].sum()
+            [measured] = self._shares(runner(), [trace.policy(rule, first)], f"a knob for {target:g}x")
+            return trace.solve(rule, costs * measured / expected, whole, target)
+
+        return self._stored([model, target], solve)
+
+    def _runner(self, model: Classifier) -> Runner:
+        return Runner(Predictor([model]), self.device, self.config.runtime)
+
+    def _shares(self, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
+        """The time under each policy, as a share of the whole backbone's."""
+        return self._race(self._runner(self.backbone.load(2)), runner, policies, title)
+
+    def _race(self, whole: Runner, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
+        batches = whole.batches(
+            self.inputs, self.rows, 1 if self.config.match == "latency" else self.config.eval_batch_size
+        )
+        runs = [(whole, None), *((runner, policy) for policy in policies)]
+        lanes = [Lane(partial(one.run_batch, self.inputs, policy=policy), batches) for one, policy in runs]
+        level(whole, [runner])
+        paths = whole.gpu_path, runner.gpu_path
+        settle([race := Race(lanes, self.device, f"matching: {title}")], BUDGET_SHARE * self.config.timing_seconds)
+        if paths != (whole.gpu_path, runner.gpu_path):
+            return self._race(whole, runner, policies, title)  # the times were of two paths
+        if errors := [lane.error for lane in lanes if lane.error]:
+            raise errors[0]
+        return [1 / race.speedup(lane).value for lane in lanes[1:]]
+
+    def _stored(self, what: object, measure: Callable[[], Any]) -> Any:
+        config, store = self.config, Store.open(self.config.cache_dir)
+        runtime: list[object] = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
+        if self.device.where.type == "cuda":
+            runtime.append("graphs")  # no time of the eager path holds for them
+        work = [self.backbone.revision, config.max_length, self.inputs.fingerprint]
+        machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]
+        key = digest(["stopwatch", what, runtime, work, machine, config.timed_rows, config.timing_seconds])
+        store.ensure(key, lambda _: {"title": "a measurement for --match", "value": measure()})
+        return store.entry(key)["value"]
