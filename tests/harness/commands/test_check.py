@@ -8,7 +8,7 @@ import pytest
 
 import harness
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_the_manuals_workflow_passes_actionlint():
 
 
 def test_the_users_settings_and_figures_in_a_folder_stay(configure, bench, tmp_path):
-    published = Path(__file__).parents[2] / "docs/results/rte"
+    published = Path(__file__).parents[3] / "docs/results/rte"
     (tmp_path / "figures").mkdir()
     for name in ("settings.toml", "figures/our_model_latency.pdf"):
         (tmp_path / name).write_text("# mine")

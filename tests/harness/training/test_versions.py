@@ -41,7 +41,7 @@ def test_a_file_without_a_version_has_the_digest_that_the_first_release_gave_it(
 
 
 def test_a_package_is_keyed_by_all_its_files(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(shutil.copytree(Path(__file__).parents[1] / "sample_plugin", tmp_path / "source"))
+    monkeypatch.syspath_prepend(shutil.copytree(Path(__file__).parents[2] / "sample_plugin", tmp_path / "source"))
     kind = importlib.import_module("accelbench_sample").ByLength
     before = fresh_digest(kind)
     with (tmp_path / "source/accelbench_sample/rule.py").open("a") as rule:

@@ -11,7 +11,7 @@ import harness
 from harness.deploy import evaluation
 from reports.folder import RUN_FILES, check_recommendation
 
-SAMPLE = Path(__file__).parents[1] / "formats/v1"
+SAMPLE = Path(__file__).parents[2] / "formats/v1"
 ROWS = "text,label\n" + "".join(f"the film was {i},{label}\n" for i, label in enumerate(["negative", "positive"] * 20))
 RUN = "run --cache-dir store --methods baseline --max-train 16 --no-timing --overwrite --out out"
 EVAL = "eval exports/baseline --eval rows.csv --text text --label label --device cpu --no-timing --out out"

@@ -8,7 +8,7 @@ import torch
 from harness import Config, Device, InputError, device, load_config, registered_methods
 from harness.sweep.config import PRESETS
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from harness.runtime import onnx_graph
 from reports.records import Ratio
 from reports.vectors import unpack
 
-MARGIN = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/plugins.md").read_text(), re.DOTALL)[1]
+MARGIN = re.search(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/plugins.md").read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ import harness
 from harness.tasks.task import Split
 from harness.training import plugins
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 MARGIN = re.search(r"```python\n(.*?)```", (TESTS.parent / "docs/plugins.md").read_text("utf-8"), re.DOTALL)[1]
 
 
