@@ -86,7 +86,7 @@ def sweep(configure):
         entry=entry,
         evaluation=lambda method, target=2: plan.evaluation(entry(method, target), "dev"),
         predictor=lambda method, target=2: plan.evaluation(entry(method, target), "dev").predictor(),
-        pretrained=lambda: entries[0].footing.setup.backbone.load(2),
+        pretrained=lambda: entries[0].experiment.setup.backbone.load(2),
     )
 
 

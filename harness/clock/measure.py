@@ -1,4 +1,4 @@
-"""Timing entrants: load them, race them at each batch size, put them under load, check their answers, and record."""
+"""Timing subjects: load them, race them at each batch size, put them under load, check their answers, and record."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ from harness.clock.interleave import Lane, Race, matmul_lane, settle, timed
 from harness.clock.memory import peak_memory
 from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 from harness.clock.settings import ClockSettings
-from harness.clock.workload import Course, Entrant, heats, representative_rows
+from harness.clock.workload import Subject, Workload, heats, representative_rows
 from harness.errors import describe
 from harness.models.storage import load_predictor, stored_bytes
 from harness.runtime.runner import Answers, Runner, level, token_batches
@@ -29,9 +29,9 @@ NO_BASELINE = "The baseline failed, so there is no ratio."
 
 @dataclass(eq=False)
 class Contender:
-    """An entrant in a heat, and what has been measured of it."""
+    """A subject in a heat, and what has been measured of it."""
 
-    entrant: Entrant
+    subject: Subject
     figures: dict[str, Any] = field(default_factory=dict)
     served: list[Answers] = field(default_factory=list)
     reason: str = ""
@@ -42,42 +42,44 @@ class Contender:
         try:
             yield
         except Exception as error:  # one method's fault must not cost the others' results
-            log.error("%s failed on the clock. %s", self.entrant.title, describe(error))
+            log.error("%s failed on the clock. %s", self.subject.title, describe(error))
             log.debug("", exc_info=True)
             self.reason = self.reason or describe(error)
 
 
-def time_course(course: Course, settings: ClockSettings) -> list[TimedModel]:
-    """Every entrant's record, and the baseline's once for each heat. `settings` must be resolved."""
-    rows, records = representative_rows(course.entrants, settings.rows), []
-    for number, entrants in enumerate(heats(course.entrants, settings.on.dtype.itemsize)):
+def time_workload(workload: Workload, settings: ClockSettings) -> list[TimedModel]:
+    """Every subject's record, and the baseline's once for each heat. `settings` must be resolved."""
+    rows, records = representative_rows(workload.subjects, settings.rows), []
+    for number, subjects in enumerate(heats(workload.subjects, settings.on.dtype.itemsize)):
         if settings.control:
-            entrants.insert(1, replace(entrants[0], method=CONTROL, title=f"{entrants[0].title}, again"))
-        log.info("%s: timing %d models on %d examples", course.title, len(entrants), len(rows))
-        contenders = [Contender(entrant) for entrant in entrants]
-        Heat(course, rows, settings, contenders).run()
+            subjects.insert(1, replace(subjects[0], method=CONTROL, title=f"{subjects[0].title}, again"))
+        log.info("%s: timing %d models on %d examples", workload.title, len(subjects), len(rows))
+        contenders = [Contender(subject) for subject in subjects]
+        Measurement(workload, rows, settings, contenders).run()
         if settings.memory:
-            _measure_memory(contenders, course.inputs, rows, settings)
-        records += [_record(contender, course, number) for contender in contenders]
+            _measure_memory(contenders, workload.inputs, rows, settings)
+        records += [_record(contender, workload, number) for contender in contenders]
     return records
 
 
-class Heat:
+class Measurement:
     """Contenders that are in memory together. The first is the baseline."""
 
-    def __init__(self, course: Course, rows: np.ndarray, settings: ClockSettings, contenders: list[Contender]) -> None:
-        self.course, self.rows, self.settings, self.contenders = course, rows, settings, contenders
+    def __init__(
+        self, workload: Workload, rows: np.ndarray, settings: ClockSettings, contenders: list[Contender]
+    ) -> None:
+        self.workload, self.rows, self.settings, self.contenders = workload, rows, settings, contenders
         self.device = settings.on
         self.runners: dict[Contender, Runner] = {}
         loaded: dict[object, Runner] = {}
         for contender in contenders:
-            entrant = contender.entrant
-            device = replace(self.device, precision=entrant.precision or self.device.precision)
-            runtime = entrant.runtime or settings.runtime
-            key = CONTROL if entrant.method == CONTROL else (entrant.folder, device, runtime)
+            subject = contender.subject
+            device = replace(self.device, precision=subject.precision or self.device.precision)
+            runtime = subject.runtime or settings.runtime
+            key = CONTROL if subject.method == CONTROL else (subject.folder, device, runtime)
             with contender.or_fail():
                 if key not in loaded:
-                    loaded[key] = Runner(load_predictor(entrant.folder), device, runtime)
+                    loaded[key] = Runner(load_predictor(subject.folder), device, runtime)
                 self.runners[contender] = loaded[key]
 
     @property
@@ -87,7 +89,7 @@ class Heat:
     @property
     def baseline(self) -> Contender:
         """The first, unless another model leads the race against it."""
-        return next((member for member in self.running if member.entrant.method == "baseline"), self.contenders[0])
+        return next((member for member in self.running if member.subject.method == "baseline"), self.contenders[0])
 
     def run(self) -> None:
         """If a model gives up its graphs on the way, all starts again: no figure may mix two paths."""
@@ -102,25 +104,25 @@ class Heat:
 
     def _levelled_paths(self) -> list[str | None]:
         for member, runner in self.runners.items():
-            if member.entrant.folder == self.baseline.entrant.folder:
+            if member.subject.folder == self.baseline.subject.folder:
                 level(runner, self.runners.values())
         return [runner.gpu_path for runner in self.runners.values()]
 
     def _answer(self, contender: Contender, rows: np.ndarray) -> Answers:
-        return self.runners[contender].run_batch(self.course.inputs, rows, contender.entrant.policy)
+        return self.runners[contender].run_batch(self.workload.inputs, rows, contender.subject.policy)
 
     def _confirm(self, contender: Contender, answers: list[Answers]) -> int:
-        entrant = contender.entrant
-        exact = (entrant.precision or self.device.precision) == entrant.traced_precision == "fp32"
-        return entrant.trace.confirm(Answers.join(answers), entrant.policy, exact)
+        subject = contender.subject
+        exact = (subject.precision or self.device.precision) == subject.traced_precision == "fp32"
+        return subject.trace.confirm(Answers.join(answers), subject.policy, exact)
 
     def _race(self) -> None:
         members, races = self.running, {}
         for size in self.settings.batch_sizes:
-            batches = token_batches(self.baseline.entrant.trace.lengths, self.rows, size)
+            batches = token_batches(self.baseline.subject.trace.lengths, self.rows, size)
             lanes = [Lane(partial(self._answer, member), batches) for member in members]
             races[size] = Race(
-                [*lanes, matmul_lane(self.device, batches)], self.device, f"{self.course.title}, batch {size}"
+                [*lanes, matmul_lane(self.device, batches)], self.device, f"{self.workload.title}, batch {size}"
             )
         # A lone model's one ratio is to the matrix product, and that drifts more slowly than a few rounds can show.
         settle(list(races.values()), self.settings.seconds, whole_budget=len(members) == 1)
@@ -135,8 +137,8 @@ class Heat:
     def _record_races(self, contender: Contender, index: int, races: dict[int, Race]) -> None:
         # In another precision than the trace's, the exits that really ran may not be the scored ones.
         ran = Answers.join(races[1].lanes[index].answers)
-        costs = contender.entrant.trace.costs(ran.exits, ran.rows)
-        layers, flops = self.contenders[0].entrant.costs[:, self.rows].sum(axis=1) / costs.sum(axis=1)
+        costs = contender.subject.trace.costs(ran.exits, ran.rows)
+        layers, flops = self.contenders[0].subject.costs[:, self.rows].sum(axis=1) / costs.sum(axis=1)
         contender.figures |= {
             "gpu_path": self.runners[contender].gpu_path,
             "eager_reason": self.runners[contender].eager_reason,
@@ -156,7 +158,7 @@ class Heat:
             tokenising_ms=1000 * self._tokenising_seconds(contender, lane.batches) / len(self.rows),
             joules_per_1000=joules_per_1000(self.device, lane) if self.settings.energy else None,
             noise=samples.noise(race.turn_seconds(race.lanes[0])),
-            ids=[self.course.ids[batch].tolist() for batch in lane.batches],
+            ids=[self.workload.ids[batch].tolist() for batch in lane.batches],
             seconds=lane.seconds,
         )
 
@@ -167,7 +169,7 @@ class Heat:
             if tokenizer.fingerprint in (earlier.fingerprint for earlier in tokenizers[:stage]):
                 continue
             for batch in batches:
-                if texts := [self.course.inputs.texts[row] for row in batch[contender.entrant.exits[batch] >= stage]]:
+                if texts := [self.workload.inputs.texts[row] for row in batch[contender.subject.exits[batch] >= stage]]:
                     start = time.perf_counter()
                     tokenizer.encode(Inputs(texts))
                     seconds += time.perf_counter() - start
@@ -182,7 +184,7 @@ class Heat:
         return 0.0
 
     def _serve(self) -> None:
-        settings, title = self.settings, f"{self.course.title}, server"
+        settings, title = self.settings, f"{self.workload.title}, server"
         traffic = Traffic.draw(self.rows, settings.requests, settings.batch_sizes[-1])
         workers = {member: partial(self._served, member) for member in self.running}
         capacity = capacities(workers, traffic, title)
@@ -203,30 +205,30 @@ class Heat:
 
 def _measure_memory(contenders: list[Contender], inputs: Inputs, rows: np.ndarray, settings: ClockSettings) -> None:
     """On the batch of the longest examples, once for each model."""
-    longest = token_batches(contenders[0].entrant.trace.lengths, rows, settings.batch_sizes[-1])[-1]
+    longest = token_batches(contenders[0].subject.trace.lengths, rows, settings.batch_sizes[-1])[-1]
     texts, members = [inputs.texts[row] for row in longest], [member for member in contenders if not member.reason]
-    for folder, title in {member.entrant.folder: member.entrant.title for member in reversed(members)}.items():
+    for folder, title in {member.subject.folder: member.subject.title for member in reversed(members)}.items():
         log.info("  memory of %s", title)
         try:
             peak = peak_memory(folder, texts, settings.on, settings.runtime)
         except ChildProcessError as error:
             log.warning("%s has no figure for memory. %s", title, error)
             continue
-        for member in (member for member in members if member.entrant.folder == folder):
+        for member in (member for member in members if member.subject.folder == folder):
             member.figures["peak_memory_bytes"] = peak
 
 
-def _record(contender: Contender, course: Course, heat: int) -> TimedModel:
-    entrant = contender.entrant
+def _record(contender: Contender, workload: Workload, heat: int) -> TimedModel:
+    subject = contender.subject
     return TimedModel(
-        task=course.task,
-        split=course.split,
-        seed=course.seed,
+        task=workload.task,
+        split=workload.split,
+        seed=workload.seed,
         heat=heat,
-        method=entrant.method,
-        title=entrant.title,
-        target=entrant.target,
-        parameters=entrant.parameters,
-        disk_bytes=stored_bytes(entrant.folder),
+        method=subject.method,
+        title=subject.title,
+        target=subject.target,
+        parameters=subject.parameters,
+        disk_bytes=stored_bytes(subject.folder),
         **({"reason": contender.reason} if contender.reason else contender.figures),
     )

@@ -1,4 +1,4 @@
-"""From courses to a record of timings, and its folder."""
+"""From workloads to a record of timings, and its folder."""
 
 import logging
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from harness.clock.machine import provenance
-from harness.clock.measure import time_course
+from harness.clock.measure import time_workload
 from harness.clock.settings import ClockSettings
-from harness.clock.workload import Course
+from harness.clock.workload import Workload
 from harness.device import Device
 from reports.errors import InputError
 from reports.files import check_writable
@@ -40,9 +40,9 @@ def _without_folders(model: TimedModel) -> TimedModel:
 
 
 def time_and_write(
-    courses: Sequence[Course], settings: ClockSettings, out: Path | None, parent: Path, *, synthetic: bool = False
+    workloads: Sequence[Workload], settings: ClockSettings, out: Path | None, parent: Path, *, synthetic: bool = False
 ) -> Timings:
-    """Write into `out`, or a new folder in `parent`, after each course, so that an interruption loses only one."""
+    """Write into `out`, or a new folder in `parent`, after each workload, so that an interruption loses only one."""
     kind = settings.on.where.type
     out = out or parent / f"{kind}-{settings.runtime}-{settings.precision}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
     if (out / "results.json").exists():
@@ -52,8 +52,8 @@ def time_and_write(
     models: list[TimedModel] = []
     with settings.using_threads():
         log.info("Timing the %s runtime in %s on %s.", settings.runtime, settings.precision, settings.on.hardware)
-        for course in courses:
-            models += time_course(course, settings)
+        for workload in workloads:
+            models += time_workload(workload, settings)
             write_timings(out, timings := timings_of(models, settings, synthetic=synthetic))
     log.info("Written to %s.", out)
     return timings

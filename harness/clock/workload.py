@@ -19,7 +19,7 @@ HEAT_BYTES = 4 * 2**30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Entrant:
+class Subject:
     """A stored predictor at one operating point, and the trace that its answers must match."""
 
     method: str
@@ -49,28 +49,28 @@ class Entrant:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Course:
-    """The examples of one split, and the entrants of one seed. The baseline is the first."""
+class Workload:
+    """The examples of one split, and the subjects of one seed. The baseline is the first."""
 
     task: str
     split: str
     seed: int
     inputs: Inputs
     ids: np.ndarray
-    entrants: list[Entrant]
+    subjects: list[Subject]
 
     @property
     def title(self) -> str:
         return f"{self.task} {self.split}, seed {self.seed}"
 
 
-def representative_rows(entrants: list[Entrant], count: int) -> np.ndarray:
-    """`count` examples that cost each entrant about what all do, in layers and in FLOPs.
+def representative_rows(subjects: list[Subject], count: int) -> np.ndarray:
+    """`count` examples that cost each subject about what all do, in layers and in FLOPs.
 
     In a plain sample of 128, the number that a 3x cascade passes on is often off by a tenth or more, and its
     clock with it. So this is the best of many seeded samples, judged by counted cost alone.
     """
-    costs = np.concatenate([entrant.costs for entrant in entrants])
+    costs = np.concatenate([subject.costs for subject in subjects])
     if count >= costs.shape[1]:
         return np.arange(costs.shape[1])
     samples = _samples(costs.shape[1], count)
@@ -85,15 +85,15 @@ def _samples(total: int, count: int) -> np.ndarray:
     return np.array([draw.choice(total, count, replace=False) for _ in range(tried)])
 
 
-def heats(entrants: list[Entrant], bytes_per_weight: int) -> list[list[Entrant]]:
+def heats(subjects: list[Subject], bytes_per_weight: int) -> list[list[Subject]]:
     """Groups whose weights fit in memory together, each led by the baseline."""
-    baseline, *others = entrants
-    groups: list[list[Entrant]] = [[]]
-    for entrant in others:
+    baseline, *others = subjects
+    groups: list[list[Subject]] = [[]]
+    for subject in others:
         sizes = {
-            (member.folder, member.runtime, member.precision): member.parameters for member in (*groups[-1], entrant)
+            (member.folder, member.runtime, member.precision): member.parameters for member in (*groups[-1], subject)
         }
         if len(sizes) > 1 and sum(sizes.values()) * bytes_per_weight > HEAT_BYTES:
             groups.append([])
-        groups[-1].append(entrant)
+        groups[-1].append(subject)
     return [[baseline, *group] for group in groups]

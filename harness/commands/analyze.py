@@ -55,16 +55,16 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
         raise InputError(f"{folder} holds a run. Give another --out.")
     probes = [probe for entries in work.entries.values() for probe in _by_depth(entries[0], depths)]
     cascades = [entry for entries in work.entries.values() for entry in entries if entry.method.name == "cascadebert"]
-    ablated = [entry_of(e.footing, e.method.model_copy(update={"margin_weight": 0.0}), e.target) for e in cascades]
+    ablated = [entry_of(e.experiment, e.method.model_copy(update={"margin_weight": 0.0}), e.target) for e in cascades]
     left_out = [
-        f"{entry.footing.data.task.title}: cascadebert.margin_weight is 0, so there is no ablation."
+        f"{entry.experiment.data.task.title}: cascadebert.margin_weight is 0, so there is no ablation."
         for entry in cascades
         if not entry.method.model_dump()["margin_weight"]
     ]
     for family, entries in ((WITH_MARGIN, cascades), (WITHOUT_MARGIN, ablated)):
         probes += [(family, 0, entry, 0) for entry in entries if entry.target == config.speedups[0]]
     extra = [*(entry for _, _, entry, _ in probes), *ablated]
-    whole = replace(work, entries={f: es + [e for e in extra if e.footing is f] for f, es in work.entries.items()})
+    whole = replace(work, entries={f: es + [e for e in extra if e.experiment is f] for f, es in work.entries.items()})
     check_files(whole, folder, [*ANALYSIS_FILES, *figure_files(columns_to_draw(work), ANALYSIS_FIGURES)])
     prepare(whole, folder)
     trainings = [job for job in jobs_of(whole) if job.kind == "train"]
@@ -88,7 +88,7 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
         except Exception as error:  # one model's fault must not cost the others' results
             status, reason = verdict(error)
             name = family + f" at {depth} layers" * bool(depth)
-            left_out.append(f"{entry.footing.data.task.title}: {name} is left out ({status}: {reason}).")
+            left_out.append(f"{entry.experiment.data.task.title}: {name} is left out ({status}: {reason}).")
             failed += [name] * (status == "failed")
     hardware = {task: [work.device.hardware] for task in config.tasks}
     results = results_of(
@@ -116,7 +116,7 @@ def _check_nothing_lost(folder: Path, analysis: Analysis) -> None:
 
 
 def _by_depth(baseline: Entry, asked: Sequence[int]) -> Probes:
-    footing, setup = baseline.footing, baseline.footing.setup
+    experiment, setup = baseline.experiment, baseline.experiment.setup
     full = setup.backbone.shape.depth
     if setup.task.regression:
         raise InputError(f"The analyses are of confidence, which the regression {setup.task.title} has none of.")
@@ -126,16 +126,16 @@ def _by_depth(baseline: Entry, asked: Sequence[int]) -> Probes:
             raise unknown("depth", str(depth), map(str, range(1, full)))
         for family, name in FAMILIES.items():
             if name == "deebert":
-                probes.append((family, depth, entry_of(footing, setup.method(name), full / depth), depth - 1))
+                probes.append((family, depth, entry_of(experiment, setup.method(name), full / depth), depth - 1))
             else:
                 method = setup.method(name).model_copy(update={"depth": depth})
-                probes.append((family, depth, entry_of(footing, method, full / depth), 0))
+                probes.append((family, depth, entry_of(experiment, method, full / depth), 0))
     return probes
 
 
 def _measure(work: Plan, family: str, entry: Entry, stage: int) -> Iterator[Probe]:
     """One stage of a model, made to answer every example."""
-    data = entry.footing.data
+    data = entry.experiment.data
     for name, split in data.scored.items():
         evaluation = work.evaluation(entry, name)
         trace = evaluation.trace()
@@ -146,7 +146,7 @@ def _measure(work: Plan, family: str, entry: Entry, stage: int) -> Iterator[Prob
         yield Probe(
             task=data.task.name,
             split=name,
-            seed=entry.footing.seed,
+            seed=entry.experiment.seed,
             family=family,
             depth=int(trace.layers[stage, 0]),
             checkpoint=next((model.name for model in evaluation.node.checkpoints.values()), ""),

@@ -103,17 +103,17 @@ def _predict(run: StoredRun, row: Row) -> Iterator[tuple[str, tuple[list[str], S
     run.config.require_counted_match("submit")
     Device.choose(run.config.device, run.config.precision)  # refuses a device that this machine lacks
     work = run.plan([row])
-    [(footing, entries)] = work.entries.items()
+    [(experiment, entries)] = work.entries.items()
     entry = next(entry for entry in entries if entry.target == row.target)
-    task = footing.data.task
+    task = experiment.data.task
     changed = InputError(f"{row.title}'s code, data or checkpoints have changed since this run. Repeat `bench run`.")
     if not (entry.node and row.model_key and isinstance(task, glue.GlueTask)):
         raise changed
     if entry.node.key != row.model_key:  # as after an upgrade: the stored model serves while its answers hold
         holdout = run.results.tasks[row.task].conditions.data["holdout"]
-        if row.exit_counts is None or footing.data.holdout.fingerprint != holdout:
+        if row.exit_counts is None or experiment.data.holdout.fingerprint != holdout:
             raise changed
-        run.entrant(row, entry)  # refuses an exit rule that is not the scored one
+        run.subject(row, entry)  # refuses an exit rule that is not the scored one
         entry = replace(entry, node=replace(entry.node, stored_as=row.model_key))
     for name in glue.test_files(task):
         try:
@@ -124,7 +124,7 @@ def _predict(run: StoredRun, row: Row) -> Iterator[tuple[str, tuple[list[str], S
         if len(inputs) != TEST_ROWS[name]:
             log.warning("%s has %d test rows here. The server expects %d.", name, len(inputs), TEST_ROWS[name])
         outcome = entry.method.evaluate(replace(work.evaluation(entry, row.split), inputs=inputs))
-        costs = baseline_costs(footing.setup, inputs)
+        costs = baseline_costs(experiment.setup, inputs)
         speedups = {f"speedup_{cost}": metrics.speedup(costs[cost], getattr(outcome, cost)) for cost in costs}
         known = row.model_dump(include={"task", "match", "options", "model_key"}) | speedups
         known["calibrate"] = run.config.calibrate

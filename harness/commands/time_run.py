@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
-from harness.clock.workload import Course
+from harness.clock.workload import Workload
 from harness.errors import unknown
 from harness.sweep.config import Config
 from harness.sweep.stored_run import StoredRun
@@ -48,12 +48,12 @@ def time_run(
     stored = StoredRun(run, cache_dir, data_dir)
     asked = {name: value for name, value in settings.items() if value is not None}
     clock = ClockSettings.parse(_usual(stored.config) | asked, "setting")
-    courses = list(_courses(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
-    int8 = {entrant.title for course in courses for entrant in course.entrants if entrant.trace.int8}
+    workloads = list(_workloads(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
+    int8 = {subject.title for workload in workloads for subject in workload.subjects if subject.trace.int8}
     clock = clock.resolved(sorted(int8))
     if "precision" not in asked:
         clock = _in_the_runs_precision(clock, stored.config)
-    return time_and_write(courses, clock, Path(out) if out else None, stored.folder / "timed")
+    return time_and_write(workloads, clock, Path(out) if out else None, stored.folder / "timed")
 
 
 def _usual(config: Config) -> dict[str, Any]:
@@ -104,15 +104,15 @@ def _chosen_rows(
     return chosen
 
 
-def _courses(run: StoredRun, rows: list[Row]) -> Iterator[Course]:
-    for footing, entries in run.plan(rows).entries.items():
-        task = footing.data.task.name
+def _workloads(run: StoredRun, rows: list[Row]) -> Iterator[Workload]:
+    for experiment, entries in run.plan(rows).entries.items():
+        task = experiment.data.task.name
         by_line = {(entry.method.name, entry.target): entry for entry in entries}
-        for name, split in footing.data.scored.items():
-            members = [row for row in rows if (row.task, row.split, row.seed) == (task, name, footing.seed)]
+        for name, split in experiment.data.scored.items():
+            members = [row for row in rows if (row.task, row.split, row.seed) == (task, name, experiment.seed)]
             if not members:
                 continue
-            entrants = [run.entrant(row, by_line.get((row.method, row.target))) for row in members]
-            yield Course(
-                task=task, split=name, seed=footing.seed, inputs=split.inputs, ids=split.ids, entrants=entrants
+            subjects = [run.subject(row, by_line.get((row.method, row.target))) for row in members]
+            yield Workload(
+                task=task, split=name, seed=experiment.seed, inputs=split.inputs, ids=split.ids, subjects=subjects
             )

@@ -13,7 +13,7 @@ from transformers import BertConfig, BertModel
 
 from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
-from harness.clock.workload import Course, Entrant
+from harness.clock.workload import Subject, Workload
 from harness.device import Device
 from harness.errors import RuntimeMismatch
 from harness.models.encoder import Encoder
@@ -76,36 +76,36 @@ def time_synthetic(*, out: Path | str | None = None, **settings: Any) -> Timings
     if clock.rows > MAX_ROWS:
         raise InputError(f"--synthetic makes at most {MAX_ROWS:,} rows, not {clock.rows:,}. Lower --rows.")
     with tempfile.TemporaryDirectory() as scratch:
-        course = synthetic_course(clock, Path(scratch), TARGET)
-        return time_and_write([course], clock, Path(out) if out else None, Path("runs", "synthetic"), synthetic=True)
+        workload = synthetic_workload(clock, Path(scratch), TARGET)
+        return time_and_write([workload], clock, Path(out) if out else None, Path("runs", "synthetic"), synthetic=True)
 
 
-def synthetic_course(clock: ClockSettings, scratch: Path, target: float) -> Course:
+def synthetic_workload(clock: ClockSettings, scratch: Path, target: float) -> Workload:
     """The baseline and three models of that speed-up in FLOPs, checked, and stored in `scratch`."""
     with clock.using_threads(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return _course(clock, scratch, target)
+        return _workload(clock, scratch, target)
 
 
-def _course(clock: ClockSettings, scratch: Path, target: float) -> Course:
+def _workload(clock: ClockSettings, scratch: Path, target: float) -> Workload:
     config = BertConfig(**SHAPE)
     inputs, tokenizer = _texts(clock.rows, config.vocab_size)
-    entrants: list[Entrant] = []
+    subjects: list[Subject] = []
     for (method, title), predictor in _predictors(config, tokenizer, target).items():
         log.info("Synthetic %s: checking %s against reference", title.lower(), clock.runtime)
         oracle = Runner(predictor, Device(clock.on.where), "reference")
         trace, policy = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace"), None
         if len(predictor.stages) > 1:
             rule = HighRank(trace)
-            policy = trace.policy(rule, trace.solve(rule, trace.flops, entrants[0].trace.flops[0], target))
+            policy = trace.policy(rule, trace.solve(rule, trace.flops, subjects[0].trace.flops[0], target))
         _check(predictor, inputs, trace, policy, clock)
         (folder := scratch / method).mkdir()
         save_predictor(predictor, folder)
-        entrants.append(
-            Entrant(
+        subjects.append(
+            Subject(
                 method=method,
                 title=title,
-                target=target if entrants else 1,
+                target=target if subjects else 1,
                 folder=folder,
                 parameters=sum(weight.numel() for weight in predictor.parameters()),
                 policy=policy,
@@ -113,7 +113,7 @@ def _course(clock: ClockSettings, scratch: Path, target: float) -> Course:
                 traced_precision="fp32",
             )
         )
-    return Course(task="synthetic", split="dev", seed=0, inputs=inputs, ids=np.arange(len(inputs)), entrants=entrants)
+    return Workload(task="synthetic", split="dev", seed=0, inputs=inputs, ids=np.arange(len(inputs)), subjects=subjects)
 
 
 def _texts(count: int, vocabulary: int) -> tuple[Inputs, Tokenizer]:

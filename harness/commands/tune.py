@@ -187,7 +187,7 @@ def _score(work: Plan, entries: list[Entry]) -> float | None:
 def _stored_score(work: Plan, entry: Entry) -> float:
     if entry.problem:
         raise entry.problem
-    holdout, task, match = entry.footing.data.holdout, entry.footing.data.task, work.config.match
+    holdout, task, match = entry.experiment.data.holdout, entry.experiment.data.task, work.config.match
     evaluation = replace(work.evaluation(entry, task.splits[0]), inputs=holdout.inputs)
 
     def make(folder: Path) -> Values:
@@ -196,7 +196,9 @@ def _stored_score(work: Plan, entry: Entry) -> float:
         outcome = entry.method.evaluate(evaluation)
         predicted = metrics.predictions(outcome.logits)
         score = metrics.score(task.metric, holdout.labels, predicted)
-        reached = metrics.speedup(baseline_costs(entry.footing.setup, holdout.inputs)[match], getattr(outcome, match))
+        reached = metrics.speedup(
+            baseline_costs(entry.experiment.setup, holdout.inputs)[match], getattr(outcome, match)
+        )
         if metrics.collapsed(holdout.labels, predicted):  # one constant answer has a fine F1, and is never ranked
             score = metrics.LOWEST[task.metric]
         elif entry.rule and outcome.exits is not None and abs(reached / entry.target - 1) > metrics.TARGET_TOLERANCE:

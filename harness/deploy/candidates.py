@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.clock.workload import Entrant
+from harness.clock.workload import Subject
 from harness.device import Device, has_bf16
 from harness.models.storage import load_predictor
 from harness.runtime.choice import Runtime, has_onnx
@@ -28,31 +28,31 @@ class Option:
     """A candidate, with what it takes to time and export it."""
 
     entry: Entry
-    entrant: Entrant
+    subject: Subject
     exact: bool = False
     """Whether it computes what the baseline does, to within float32's rounding, and so needs no certificate."""
 
     @property
     def predictions(self) -> np.ndarray:
-        return self.entrant.predictions
+        return self.subject.predictions
 
     def record(self, baseline: "Option", config: Config) -> Candidate:
-        entrant, policy = self.entrant, self.entrant.policy
+        subject, policy = self.subject, self.subject.policy
         return Candidate(
-            method=entrant.method,
-            title=entrant.title,
-            target=entrant.target,
+            method=subject.method,
+            title=subject.title,
+            target=subject.target,
             knob_name=policy.rule.knob.name if policy else None,
             knob=policy.knob if policy else None,
-            runtime=entrant.runtime or config.runtime,
-            precision=entrant.precision or config.precision,
-            speedup_flops=metrics.speedup(baseline.entrant.costs[1], entrant.costs[1]),
+            runtime=subject.runtime or config.runtime,
+            precision=subject.precision or config.precision,
+            speedup_flops=metrics.speedup(baseline.subject.costs[1], subject.costs[1]),
         )
 
 
 def unchanged(baseline: Option, inputs: Inputs, config: Config) -> Iterator[Option]:
     """The baseline on each other tuned runtime and precision that this machine has, but in no higher precision."""
-    where = baseline.entry.footing.device.where
+    where = baseline.entry.experiment.device.where
     ways: dict[tuple[Runtime, str], bool] = {
         ("packed", "fp32"): config.precision == "fp32",
         ("onnx", "fp32"): config.precision == "fp32" and where.type == "cpu" and has_onnx(),
@@ -62,32 +62,32 @@ def unchanged(baseline: Option, inputs: Inputs, config: Config) -> Iterator[Opti
     for runtime, precision in (
         way for way, there in ways.items() if there and way != (config.runtime, config.precision)
     ):
-        entrant = replace(baseline.entrant, runtime=runtime, precision=precision)
+        subject = replace(baseline.subject, runtime=runtime, precision=precision)
         if precision != "fp32":
-            predictor, title = load_predictor(entrant.folder), f"the baseline in {precision}"
+            predictor, title = load_predictor(subject.folder), f"the baseline in {precision}"
             runner = Runner(predictor, Device(where, precision), runtime)
             try:
                 trace = Trace.record(predictor, runner, inputs, config.eval_batch_size, title)
             except FloatingPointError:
                 continue
-            entrant = replace(entrant, trace=trace, traced_precision=precision)
-        yield Option(baseline.entry, entrant, exact=precision == "fp32")
+            subject = replace(subject, trace=trace, traced_precision=precision)
+        yield Option(baseline.entry, subject, exact=precision == "fp32")
 
 
 def along_knob(
     option: Option, baseline: Option, rows: np.ndarray, min_speedup: float | None, hopeful: Callable[[Option], bool]
 ) -> list[Option]:
     """A dynamic method at the few knobs that are worth timing. They are set on `rows` alone."""
-    policy, whole = option.entrant.policy, option.entrant.trace
+    policy, whole = option.subject.policy, option.subject.trace
     if policy is None:
         return [option]
-    rule, trace, costs = policy.rule, whole.take(rows), baseline.entrant.costs[1, rows]
+    rule, trace, costs = policy.rule, whole.take(rows), baseline.subject.costs[1, rows]
     most = max(metrics.speedup(costs, trace.flops[0]), SLOWEST)
     targets = np.geomspace(SLOWEST, most, KNOBS_TRIED)
     if min_speedup:
         targets = np.append(min_speedup * np.array(AROUND_SPEEDUP_IN_INT8 if trace.int8 else AROUND_SPEEDUP), most)
     knobs = dict.fromkeys(trace.solve(rule, trace.flops, costs, target) for target in targets)
-    found = [replace(option, entrant=replace(option.entrant, policy=whole.policy(rule, knob))) for knob in knobs]
+    found = [replace(option, subject=replace(option.subject, policy=whole.policy(rule, knob))) for knob in knobs]
     if min_speedup:
         return found
     last = max((index for index, member in enumerate(found) if hopeful(member)), default=0)

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from harness.clock.machine import provenance
-from harness.clock.measure import time_course
+from harness.clock.measure import time_workload
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
-from harness.clock.workload import Course, Entrant
+from harness.clock.workload import Subject, Workload
 from harness.deploy.model import Model
 from harness.digest import digest
 from harness.errors import RuntimeMismatch
@@ -176,7 +176,7 @@ def _measure(
     trace = Trace.record(model.predictor, model.runner, split.inputs, model.batch_size, "scoring")
     policy, metric = model.policy, spec.metric or "accuracy"
     with tempfile.TemporaryDirectory() as scratch:
-        entrant = Entrant(
+        subject = Subject(
             method=METHOD,
             title="Model",
             target=1,
@@ -188,12 +188,12 @@ def _measure(
         )
         timed = []
         if clock:
-            save_predictor(model.predictor, entrant.folder)
-            course = Course(task=TASK, split=SPLIT, seed=0, inputs=split.inputs, ids=split.ids, entrants=[entrant])
-            timed = time_course(course, clock)
+            save_predictor(model.predictor, subject.folder)
+            workload = Workload(task=TASK, split=SPLIT, seed=0, inputs=split.inputs, ids=split.ids, subjects=[subject])
+            timed = time_workload(workload, clock)
             if timed[0].reason:
                 raise RuntimeMismatch(timed[0].reason)
-    predicted = class_of_output[entrant.predictions] if model.labels else in_own_units(entrant.predictions, model.scale)
+    predicted = class_of_output[subject.predictions] if model.labels else in_own_units(subject.predictions, model.scale)
     row = Row(
         task=TASK,
         split=SPLIT,
@@ -208,15 +208,15 @@ def _measure(
         collapsed=metrics.collapsed(split.labels, predicted),
         speedup_layers=1,
         speedup_flops=1,
-        mean_layers=entrant.costs[0].mean(),
-        mean_flops=entrant.costs[1].mean(),
+        mean_layers=subject.costs[0].mean(),
+        mean_flops=subject.costs[1].mean(),
         knob_name=policy.rule.knob.name if policy else None,
         knob=policy.knob if policy else None,
-        exit_counts=np.bincount(entrant.exits).tolist(),
-        parameters=entrant.parameters,
+        exit_counts=np.bincount(subject.exits).tolist(),
+        parameters=subject.parameters,
         size_bytes=timed[0].disk_bytes if timed else None,
         predictions=pack(predicted),
-        title=entrant.title,
+        title=subject.title,
         kind="baseline",
         options={},
         checkpoints={},

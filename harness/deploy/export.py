@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.clock.machine import provenance
-from harness.clock.workload import Entrant
+from harness.clock.workload import Subject
 from harness.deploy.rules import rule_record
 from harness.models.heads import Head
 from harness.models.predictor import Predictor
@@ -70,7 +70,7 @@ def export(
         {"run": stored.results.model_copy(update={"rows": shown, "tasks": {row.task: stored.results.tasks[row.task]}})}
     )
     figures = [interval_table(merged), cost_table(merged)]
-    return write_export(Path(out), entry, stored.entrant(row, entry), stored, figures, onnx)
+    return write_export(Path(out), entry, stored.subject(row, entry), stored, figures, onnx)
 
 
 def onnx_obstacle(stored: StoredRun, row: Row) -> str:
@@ -108,17 +108,17 @@ def _folded(scale: Scale | None, predictor: Predictor) -> Scale | None:
 
 
 def write_export(
-    folder: Path, entry: Entry, entrant: Entrant, stored: StoredRun, figures: Sequence[Table], onnx: bool
+    folder: Path, entry: Entry, subject: Subject, stored: StoredRun, figures: Sequence[Table], onnx: bool
 ) -> Manifest:
     """An earlier export's own files are replaced, once the new ones are whole. Other files stay."""
-    predictor, setup, config = load_predictor(entrant.folder), entry.footing.setup, stored.config
+    predictor, setup, config = load_predictor(subject.folder), entry.experiment.setup, stored.config
     scale = _folded(stored.results.tasks[setup.task.name].scale, predictor)
     plain = is_plain(predictor) and not scale
-    runtime = None if entrant.runtime == "transformers" or entrant.runtime == "compiled" else entrant.runtime
+    runtime = None if subject.runtime == "transformers" or subject.runtime == "compiled" else subject.runtime
     signals = max(stage.head.signals for stage in predictor.stages)
     rule = (
-        rule_record(entry.node, entrant.policy, config, signals)
-        if entry.node and entrant.policy and not plain
+        rule_record(entry.node, subject.policy, config, signals)
+        if entry.node and subject.policy and not plain
         else None
     )
     jobs = (node.job for node in (entry.node.lineage() if entry.node else ()))
@@ -149,7 +149,7 @@ def write_export(
             layout="transformers" if plain else "stages",
             rule=rule,
             runtime=runtime or config.runtime,
-            precision=entrant.precision or config.precision,
+            precision=subject.precision or config.precision,
             batch_size=config.eval_batch_size,
             files=sorted([CARD_FILE, *(file.name for file in draft.iterdir())]),
             provenance=provenance(runtime or config.runtime),

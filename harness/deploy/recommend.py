@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from harness.deploy.export import check_destination, onnx_obstacle, write_export
-from harness.deploy.selection import Contest, Request
+from harness.deploy.selection import Request, Selection
 from harness.device import Device
 from harness.sweep.stored_run import StoredRun
 from reports.errors import InputError
@@ -58,13 +58,13 @@ def recommend(
     if export:
         check_destination(Path(export), onnx, stored.config)
     rows, left_out = _with_onnx_form(stored, rows) if onnx else (rows, [])
-    contest = Contest(stored, rows, request)
-    contest.notes += left_out
-    chosen, recommendation = contest.run()
+    selection = Selection(stored, rows, request)
+    selection.notes += left_out
+    chosen, recommendation = selection.run()
     write_recommendation(stored.folder, recommendation)
     if export:
         figures = [recommendation.answer(), *recommendation.by_class()]
-        write_export(Path(export), chosen.entry, chosen.entrant, stored, figures, onnx)
+        write_export(Path(export), chosen.entry, chosen.subject, stored, figures, onnx)
     return recommendation
 
 

@@ -21,7 +21,7 @@ PROBES = 12
 
 
 def rule_record(node: Node, policy: Policy, config: Config, signals: int) -> Rule:
-    setup, jobs = node.footing.setup, (earlier.job for earlier in node.lineage())
+    setup, jobs = node.experiment.setup, (earlier.job for earlier in node.lineage())
     needed = (model for earlier in node.lineage() for model in earlier.checkpoints.values())
     return Rule(
         knob_name=policy.rule.knob.name,

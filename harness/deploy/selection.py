@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from harness.clock.machine import provenance
-from harness.clock.measure import time_course
-from harness.clock.workload import Course, Entrant
+from harness.clock.measure import time_workload
+from harness.clock.workload import Subject, Workload
 from harness.deploy.candidates import Option, along_knob, unchanged
 from harness.deploy.decision import TOO_SLOW, Decision, Judge
 from harness.errors import RuntimeMismatch
@@ -36,7 +36,7 @@ class Request(Options):
     clock: Clock = "latency"
 
 
-class Contest:
+class Selection:
     """The models of one task, split and seed, and one request."""
 
     def __init__(self, stored: StoredRun, rows: list[Row], request: Request) -> None:
@@ -48,9 +48,9 @@ class Contest:
         # A dynamic method's targets share one model, which stands for all its knobs.
         models = {(row.method, row.model_key): row for row in reversed(rows) if row.exit_counts}
         pairs = ((row, entries[row.method, row.target]) for row in rows if row in models.values())
-        self.baseline, *self.models = (Option(entry, stored.entrant(row, entry)) for row, entry in pairs)
-        self.footing = self.baseline.entry.footing
-        data, self.split = self.footing.data, self.footing.data.scored[self.split_name]
+        self.baseline, *self.models = (Option(entry, stored.subject(row, entry)) for row, entry in pairs)
+        self.experiment = self.baseline.entry.experiment
+        data, self.split = self.experiment.data, self.experiment.data.scored[self.split_name]
         if data.train.fingerprint != stored.results.tasks[data.task.name].conditions.data["train"]:
             raise InputError("The training rows have changed since this run. Put them back, or repeat `bench run`.")
         unseen, distinct = data.novelty(self.split_name)
@@ -69,7 +69,7 @@ class Contest:
             option: judge.objection(option.predictions, request.max_drop) * (not option.exact) for option in options
         }
         hopeful = [option for option in options if not verdicts[option]]
-        timed = dict(zip(hopeful, self._time([option.entrant for option in hopeful]), strict=True)) if hopeful else {}
+        timed = dict(zip(hopeful, self._time([option.subject for option in hopeful]), strict=True)) if hopeful else {}
         speeds = {option: _pass(record, request.clock).speedup for option, record in timed.items() if not record.reason}
         answers = {option: None if option.exact else option.predictions for option in speeds}
         decision = judge.decide(answers, speeds, request.max_drop, request.min_speedup)
@@ -89,9 +89,9 @@ class Contest:
         seen, final = judge.compare(chosen.predictions, judge.certifying), self._speeds(chosen)
         needed = self._rows_needed(decision, records)
         recommendation = Recommendation(
-            task=self.footing.data.task.name,
+            task=self.experiment.data.task.name,
             split=self.split_name,
-            seed=self.footing.seed,
+            seed=self.experiment.seed,
             metric=seen.metric,
             **request.model_dump(),
             met=decision.chosen is not None,
@@ -106,7 +106,7 @@ class Contest:
                     baseline=100 * np.mean(seen.baseline[members] == index),
                     chosen=100 * np.mean(seen.candidate[members] == index),
                 )
-                for index, label in enumerate(self.footing.data.task.labels)
+                for index, label in enumerate(self.experiment.data.task.labels)
                 if (members := seen.labels == index).any()
             ],
             candidates=list(records.values()),
@@ -114,7 +114,7 @@ class Contest:
             rows_needed=needed,
             notes=[*self.notes, *self._method_notes(final[request.clock].over_baseline, decision)],
             predictions=pack(in_own_units(chosen.predictions, self.scale)),
-            hardware=self.footing.device.hardware,
+            hardware=self.experiment.device.hardware,
             provenance=provenance(self.config.runtime),
         )
         return chosen, publishable(recommendation)
@@ -128,18 +128,18 @@ class Contest:
         knobs = (along_knob(m, self.baseline, judge.choosing, request.min_speedup, hopeful) for m in self.models)
         return [*unchanged(self.baseline, self.split.inputs, self.config), *(o for found in knobs for o in found)]
 
-    def _time(self, entrants: list[Entrant], first: Entrant | None = None) -> list[TimedModel]:
-        """Each entrant's record from a race against the first, which is by default the baseline."""
-        first = first or self.baseline.entrant
-        course = Course(
-            task=self.footing.data.task.name,
+    def _time(self, subjects: list[Subject], first: Subject | None = None) -> list[TimedModel]:
+        """Each subject's record from a race against the first, which is by default the baseline."""
+        first = first or self.baseline.subject
+        workload = Workload(
+            task=self.experiment.data.task.name,
             split=self.split_name,
-            seed=self.footing.seed,
+            seed=self.experiment.seed,
             inputs=self.split.inputs,
             ids=self.split.ids,
-            entrants=[replace(first, method="first"), *entrants],
+            subjects=[replace(first, method="first"), *subjects],
         )
-        records = time_course(course, clock_settings(self.config))
+        records = time_workload(workload, clock_settings(self.config))
         if failed := [record.reason for record in records if record.method == "first" and record.reason]:
             raise RuntimeMismatch(f"{first.title} failed on the clock. {failed[0]}")
         self.timed += records
@@ -147,8 +147,8 @@ class Contest:
 
     def _speeds(self, chosen: Option) -> dict[Clock, Speed]:
         """From a new race, led by the chosen model so that both ratios are paired with it."""
-        plain = replace(self.baseline.entrant, title="Plain transformers", runtime="transformers", precision="fp32")
-        others = self._time([self.baseline.entrant] * (chosen is not self.baseline) + [plain], chosen.entrant)
+        plain = replace(self.baseline.subject, title="Plain transformers", runtime="transformers", precision="fp32")
+        others = self._time([self.baseline.subject] * (chosen is not self.baseline) + [plain], chosen.subject)
         if failed := [record for record in others if record.reason]:
             raise RuntimeMismatch(f"{failed[0].title} failed on the clock. {failed[0].reason}")
         speeds: dict[Clock, Speed] = {}
@@ -167,7 +167,7 @@ class Contest:
             "certifying": len(self.judge.certifying),
             "seen": len(self.split) - len(self.judge.rows),
             "repeats": int((~self.judge.distinct[self.judge.certifying]).sum()),
-            "available": self.footing.data.available[self.split_name.partition("+")[0]],
+            "available": self.experiment.data.available[self.split_name.partition("+")[0]],
         }
 
     def _rows_needed(self, decision: Decision[Option], records: dict[Option, Candidate]) -> int | None:
@@ -208,16 +208,18 @@ class Contest:
         notes += ["The baseline itself has collapsed: one class takes nearly all its predictions."] * metrics.collapsed(
             self.split.labels, self.baseline.predictions
         )
-        sizes = self.judge.baseline.on(self.judge.certifying).sizes if self.footing.data.task.labels else np.array([])
+        sizes = (
+            self.judge.baseline.on(self.judge.certifying).sizes if self.experiment.data.task.labels else np.array([])
+        )
         if self.judge.baseline.metric == "macro-f1" and (thin := (sizes < THIN).sum()):
             notes.append(f"Classes with under {THIN} certifying rows widen macro-F1's bound: there are {thin}.")
         copies = f" {counts['seen']:,} copies of a training text were left out." * bool(counts["seen"])
         copies += f" The bound holds with and without the {counts['repeats']:,} repeats." * bool(counts["repeats"])
         return [
             *notes,
-            f"Seed {self.footing.seed}, split {self.split_name}. Chosen on {counts['choosing']:,} rows. "
+            f"Seed {self.experiment.seed}, split {self.split_name}. Chosen on {counts['choosing']:,} rows. "
             f"The score and the bound are from {counts['certifying']:,} others.{copies}",
-            f"Timed on {self.footing.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
+            f"Timed on {self.experiment.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
             f"{config.runtime} in {config.precision}; plain transformers is that same baseline in fp32, on batches "
             "sorted by length.",
             *path_notes([(record.title, record) for record in self.timed]),

@@ -39,13 +39,13 @@ class StoredEvaluation(Evaluation):
         return load_predictor(self.store.sound_folder(self.node.key))
 
     def runner(self) -> Runner:
-        return Runner(self.predictor(), self.node.footing.device, self.config.runtime)
+        return Runner(self.predictor(), self.node.experiment.device, self.config.runtime)
 
     @property
     def calibration_inputs(self) -> Inputs:
         """The inputs on which the knob is matched to the target."""
         held_out = self.rule is not None and self.config.calibrate == "holdout"
-        return self.node.footing.data.holdout.inputs if held_out else self.clean or self.inputs
+        return self.node.experiment.data.holdout.inputs if held_out else self.clean or self.inputs
 
     @property
     def weights_key(self) -> str:
@@ -76,11 +76,13 @@ class StoredEvaluation(Evaluation):
         return Outcome(logits=trace.logits[at], layers=trace.layers[at], flops=trace.flops[at], knob=knob, exits=exits)
 
     def _knob(self, rule: ExitRule) -> float:
-        inputs, match, footing = self.calibration_inputs, self.config.match, self.node.footing
+        inputs, match, experiment = self.calibration_inputs, self.config.match, self.node.experiment
         trace = self.trace(inputs)
         if not self.config.on_the_clock:
-            return trace.solve(rule, getattr(trace, match), baseline_costs(footing.setup, inputs)[match], self.target)
-        watch = Stopwatch(footing.setup.backbone, inputs, footing.device, self.config)
+            return trace.solve(
+                rule, getattr(trace, match), baseline_costs(experiment.setup, inputs)[match], self.target
+            )
+        watch = Stopwatch(experiment.setup.backbone, inputs, experiment.device, self.config)
         options = [node.job.stored_options() for node in self.node.lineage()]
         return watch.knob([self.weights_key, options], self.runner, trace, rule, self.target)
 

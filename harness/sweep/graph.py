@@ -29,7 +29,7 @@ from reports.records import Scale
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Footing:
+class Experiment:
     """What all jobs of one task and seed share."""
 
     setup: Setup
@@ -51,53 +51,53 @@ class Footing:
         return replace(split, labels=self.scale.standard(split.labels).astype(np.float32)) if self.scale else split
 
     @cached_property
-    def blind(self) -> "Footing":
+    def blind(self) -> "Experiment":
         """Without the scored rows, and so without their labels."""
         return replace(self, data=replace(self.data, scored={}))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Node:
-    """A job on a footing, with all that it needs."""
+    """A job in an experiment, with all that it needs."""
 
     job: Job
-    footing: Footing
+    experiment: Experiment
     inputs: dict[str, "Node"]
     checkpoints: dict[str, Checkpoint]
     stored_as: str = ""
     """Its key, where that is known already."""
 
     @classmethod
-    def of(cls, job: Job, footing: Footing) -> "Node":
-        if id(job) not in footing.nodes:
-            needs = job.needs(footing.setup)
-            footing.nodes[id(job)] = cls(
+    def of(cls, job: Job, experiment: Experiment) -> "Node":
+        if id(job) not in experiment.nodes:
+            needs = job.needs(experiment.setup)
+            experiment.nodes[id(job)] = cls(
                 job=job,
-                footing=footing,
-                inputs={name: cls.of(need, footing) for name, need in needs.items() if isinstance(need, Job)},
+                experiment=experiment,
+                inputs={name: cls.of(need, experiment) for name, need in needs.items() if isinstance(need, Job)},
                 checkpoints={name: need for name, need in needs.items() if isinstance(need, Checkpoint)},
             )
-        return footing.nodes[id(job)]
+        return experiment.nodes[id(job)]
 
-    def on(self, footing: Footing) -> "Node":
+    def on(self, experiment: Experiment) -> "Node":
         """The same job and needs at another seed."""
-        if id(self.job) not in footing.nodes:
-            inputs = {name: node.on(footing) for name, node in self.inputs.items()}
-            footing.nodes[id(self.job)] = Node(
-                job=self.job, footing=footing, inputs=inputs, checkpoints=self.checkpoints
+        if id(self.job) not in experiment.nodes:
+            inputs = {name: node.on(experiment) for name, node in self.inputs.items()}
+            experiment.nodes[id(self.job)] = Node(
+                job=self.job, experiment=experiment, inputs=inputs, checkpoints=self.checkpoints
             )
-        return footing.nodes[id(self.job)]
+        return experiment.nodes[id(self.job)]
 
     @cached_property
     def blind(self) -> "Node":
         """The same job, as a method may be handed it: nothing in it leads to a scored label."""
         inputs = {name: node.blind for name, node in self.inputs.items()}
-        return replace(self, footing=self.footing.blind, inputs=inputs, stored_as=self.key)
+        return replace(self, experiment=self.experiment.blind, inputs=inputs, stored_as=self.key)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change the job's result."""
-        footing, data, options = self.footing, self.footing.data, self.job.stored_options()
+        experiment, data, options = self.experiment, self.experiment.data, self.job.stored_options()
         return {
             "job": type(self.job).__name__,
             "source": code_digest(type(self.job)),
@@ -105,14 +105,14 @@ class Node:
             "training_version": TRAINING_VERSION,
             "task": [data.task.name, data.task.metric, data.task.labels],
             "rows": [data.train.fingerprint, data.holdout.fingerprint],
-            "backbone": _pinned(footing.setup.backbone),
-            "given": footing.setup.given_outputs,
+            "backbone": _pinned(experiment.setup.backbone),
+            "given": experiment.setup.given_outputs,
             "checkpoints": {name: _pinned(checkpoint) for name, checkpoint in self.checkpoints.items()},
             "inputs": {name: node.key for name, node in self.inputs.items()},
-            "seed": footing.seed,
-            "precision": footing.device.precision,
-            "device": footing.device.where.type,
-            **({"scores": "in standard units"} if footing.scale else {}),
+            "seed": experiment.seed,
+            "precision": experiment.device.precision,
+            "device": experiment.device.where.type,
+            **({"scores": "in standard units"} if experiment.scale else {}),
         }
 
     @cached_property
@@ -121,7 +121,7 @@ class Node:
 
     @property
     def title(self) -> str:
-        return f"{self.footing.title}: {self.job.label}"
+        return f"{self.experiment.title}: {self.job.label}"
 
     def _walk(self) -> Iterator["Node"]:
         for node in self.inputs.values():
@@ -134,26 +134,26 @@ class Node:
 
     def train(self, store: Store) -> None:
         """Put the job's result in the store, which holds its inputs, unless it is there."""
-        footing = self.footing
+        experiment = self.experiment
 
         def make(folder: Path) -> dict[str, Any]:
             folders = {name: store.sound_folder(node.key) for name, node in self.inputs.items()}
             import_module("transformers.modeling_utils")  # takes seconds, which are no part of a training's
-            snapshots = Snapshots(store.unfinished(self.key), footing.checkpoint_seconds, footing.device)
+            snapshots = Snapshots(store.unfinished(self.key), experiment.checkpoint_seconds, experiment.device)
             context = Context(
-                setup=footing.setup,
-                train=footing.as_learnt(footing.data.train),
-                holdout=footing.as_learnt(footing.data.holdout),
-                scale=footing.scale,
-                device=footing.device,
-                seed=footing.seed,
+                setup=experiment.setup,
+                train=experiment.as_learnt(experiment.data.train),
+                holdout=experiment.as_learnt(experiment.data.holdout),
+                scale=experiment.scale,
+                device=experiment.device,
+                seed=experiment.seed,
                 title=self.title,
                 checkpoints=self.checkpoints,
                 folders=folders,
                 draft=folder,
                 snapshots=snapshots,
             )
-            torch.manual_seed(footing.seed)
+            torch.manual_seed(experiment.seed)
             with fused_attention():
                 result = self.job.train(context)
             record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity}

@@ -37,12 +37,12 @@ def columns_to_draw(work: Plan) -> list[tuple[str, str]]:
     """Tasks and their splits."""
     if not work.config.figures:
         return []
-    return [(footing.data.task.name, split) for footing in work.entries for split in footing.data.scored]
+    return [(experiment.data.task.name, split) for experiment in work.entries for split in experiment.data.scored]
 
 
 def check_run_files(work: Plan) -> None:
     entries = (entry for entries in work.entries.values() for entry in entries)
-    rows = (empty_row(entry, split, work.config) for entry in entries for split in entry.footing.data.scored)
+    rows = (empty_row(entry, split, work.config) for entry in entries for split in entry.experiment.data.scored)
     names = [*RUN_FILES, "local.json", *figure_files(columns_to_draw(work)), *(row.trace_file for row in rows)]
     check_files(work, work.config.run_folder, names)
 
@@ -54,8 +54,8 @@ def check_same_run(work: Plan) -> None:
         return
     check_replaceable(folder, without_folders(local.config), local)
     tasks = read_results(folder).tasks
-    for footing in work.entries:
-        data, backbone = footing.data, footing.setup.backbone
+    for experiment in work.entries:
+        data, backbone = experiment.data, experiment.setup.backbone
         was = tasks[data.task.name].conditions
         if was.data != {name: split.fingerprint for name, split in data.splits.items()}:
             raise InputError(f"{folder} holds a run on other rows of {data.task.name}. {HOW_TO_REPLACE}")

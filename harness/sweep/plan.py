@@ -18,7 +18,7 @@ from harness.runtime.exits import ExitRule
 from harness.store import Store
 from harness.sweep.config import Config
 from harness.sweep.evaluation import StoredEvaluation
-from harness.sweep.graph import Footing, Node
+from harness.sweep.graph import Experiment, Node
 from harness.sweep.ledger import Ledger
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task
@@ -39,9 +39,9 @@ MATMUL_SHARE = 0.75
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Entry:
-    """One method at one target on one footing: a row of the results for each scored split."""
+    """One method at one target in one experiment: a row of the results for each scored split."""
 
-    footing: Footing
+    experiment: Experiment
     method: Method
     target: float
     rule: ExitRule | None = None
@@ -49,9 +49,9 @@ class Entry:
     """None where the method declined or failed to plan; `problem` then says why."""
     problem: Exception | None = None
 
-    def on(self, footing: Footing) -> "Entry":
+    def on(self, experiment: Experiment) -> "Entry":
         """At another seed, on which nothing that is planned depends."""
-        return replace(self, footing=footing, node=self.node and self.node.on(footing))
+        return replace(self, experiment=experiment, node=self.node and self.node.on(experiment))
 
     def raise_problem(self, failures: dict[str, Exception]) -> None:
         """Its own, or that of its training."""
@@ -76,18 +76,18 @@ class Plan:
     config: Config
     device: Device
     store: Store
-    entries: dict[Footing, list[Entry]]
+    entries: dict[Experiment, list[Entry]]
     """For each task and seed. The baseline's entry comes first."""
 
-    def nodes(self, footings: Iterable[Footing] | None = None) -> list[Node]:
-        """Every job, or those of some footings, once, after those that it needs."""
-        return [node for footing in footings or self.entries for node in self._nodes[footing]]
+    def nodes(self, experiments: Iterable[Experiment] | None = None) -> list[Node]:
+        """Every job, or those of some experiments, once, after those that it needs."""
+        return [node for experiment in experiments or self.entries for node in self._nodes[experiment]]
 
     @cached_property
-    def _nodes(self) -> dict[Footing, Iterable[Node]]:
+    def _nodes(self) -> dict[Experiment, Iterable[Node]]:
         return {
-            footing: {node.key: node for entry in entries if entry.node for node in entry.node.lineage()}.values()
-            for footing, entries in self.entries.items()
+            experiment: {node.key: node for entry in entries if entry.node for node in entry.node.lineage()}.values()
+            for experiment, entries in self.entries.items()
         }
 
     def _waiting(self) -> list[Node]:
@@ -97,7 +97,7 @@ class Plan:
     def evaluation(self, entry: Entry, split: str) -> StoredEvaluation:
         if entry.node is None:
             raise ValueError(f"{entry.method.name} has no model to evaluate.")
-        scored = entry.footing.data.scored
+        scored = entry.experiment.data.scored
         return StoredEvaluation(
             node=entry.node.blind,
             rule=entry.rule,
@@ -113,14 +113,14 @@ class Plan:
 
         A given baseline is loaded in any case, as what is stored of it may be from before it was checked.
         """
-        given = [footing.setup.backbone for footing in self.entries if footing.setup.given_outputs]
+        given = [experiment.setup.backbone for experiment in self.entries if experiment.setup.given_outputs]
         for checkpoint in dict.fromkeys([*given, *checkpoints_of(self._waiting())]):
             checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
 
     def disk_bytes(self) -> int:
         """Roughly what the store has yet to take: the results, and the checkpoints of the jobs that run at once."""
         config = self.config
-        sizes = sorted(node.job.disk_bytes(node.footing.setup) for node in self._waiting())
+        sizes = sorted(node.job.disk_bytes(node.experiment.setup) for node in self._waiting())
         at_once = (config.slurm.concurrency or len(self.entries)) if config.executor == "slurm" else len(config.devices)
         return sum(sizes) + CHECKPOINT_COPIES * sum(sizes[-at_once:])
 
@@ -150,8 +150,8 @@ class Plan:
         steps = self.steps()
         lines = [(step.title, "stored" if step.stored else f"about {duration(step.seconds)}") for step in steps]
         lines += [
-            (f"{footing.title}: {entry.method.name} at {entry.target:g}x", ": ".join(verdict(entry.problem)))
-            for footing, entries in self.entries.items()
+            (f"{experiment.title}: {entry.method.name} at {entry.target:g}x", ": ".join(verdict(entry.problem)))
+            for experiment, entries in self.entries.items()
             for entry in entries
             if entry.problem
         ]
@@ -167,14 +167,14 @@ class Plan:
     def _work(self, rate: float, stored: set[str]) -> Iterator[tuple[str, str, float]]:
         tokens = cache(_tokens)
         for node in self.nodes():
-            setup = node.footing.setup
-            yield node.key, node.title, node.job.work(setup) * tokens(setup.backbone, node.footing.data.train.inputs)
-        for footing, entries in self.entries.items():
-            setup, timed = footing.setup, 0.0
+            setup = node.experiment.setup
+            yield node.key, node.title, node.job.work(setup) * tokens(setup.backbone, node.experiment.data.train.inputs)
+        for experiment, entries in self.entries.items():
+            setup, timed = experiment.setup, 0.0
             for entry in (entry for entry in entries if entry.node):
                 at_target = setup.backbone.shape.token_flops() / entry.target
                 every_stage = setup.backbone.shape.token_flops() if entry.rule else at_target
-                for split in footing.data.scored:
+                for split in experiment.data.scored:
                     evaluation = self.evaluation(entry, split)
                     traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
                     node = evaluation.node
@@ -184,8 +184,8 @@ class Plan:
                     share = min(1, self.config.timed_rows / len(evaluation.inputs))
                     timed += 2 * (1 + MIN_ROUNDS) * at_target * share * tokens(setup.backbone, evaluation.inputs)
             if self.config.timing:
-                title = f"{footing.title}: timing"
-                yield title, title, max(timed, rate * self.config.timing_seconds * len(footing.data.scored))
+                title = f"{experiment.title}: timing"
+                yield title, title, max(timed, rate * self.config.timing_seconds * len(experiment.data.scored))
 
 
 def plan(config: Config) -> Plan:
@@ -199,8 +199,8 @@ def plan(config: Config) -> Plan:
     """
     earlier = Ledger.of(Store.open(config.cache_dir), config.run_folder)
     work = Planner(config, earlier.sweep.revisions if earlier.began and config.run_folder.exists() else {}).plan(config)
-    for name, footing in {footing.data.task.name: footing for footing in work.entries}.items():
-        data, cut = footing.data, rows_cut(footing.data, footing.setup.backbone)
+    for name, experiment in {experiment.data.task.name: experiment for experiment in work.entries}.items():
+        data, cut = experiment.data, rows_cut(experiment.data, experiment.setup.backbone)
         if name in config.data:
             counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
             log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
@@ -253,29 +253,29 @@ class Planner:
             )
             # GLUE's one regression keeps its units, which the papers' recipes are for.
             scale = Scale.of(data.train.labels) if data.task.regression and task in config.data else None
-            shared = partial(Footing, setup=setup, data=data, device=self.device, scale=scale)
+            shared = partial(Experiment, setup=setup, data=data, device=self.device, scale=scale)
             first, *others = (shared(seed=seed, checkpoint_seconds=config.checkpoint_seconds) for seed in config.seeds)
             entries[first] = [
                 entry_of(first, setup.method(name), target)
                 for name in config.methods
                 for target in ((1.0,) if name == "baseline" else config.speedups)
             ]
-            entries |= {footing: [entry.on(footing) for entry in entries[first]] for footing in others}
+            entries |= {experiment: [entry.on(experiment) for entry in entries[first]] for experiment in others}
         return Plan(config=config, device=self.device, store=Store.open(config.cache_dir), entries=entries)
 
 
 def checkpoints_of(nodes: Iterable[Node]) -> list[Checkpoint]:
-    used = (model for node in nodes for model in (node.footing.setup.backbone, *node.checkpoints.values()))
+    used = (model for node in nodes for model in (node.experiment.setup.backbone, *node.checkpoints.values()))
     return list(dict.fromkeys(used))
 
 
-def entry_of(footing: Footing, method: Method, target: float) -> Entry:
-    entry, setup = partial(Entry, footing=footing, target=target), footing.setup
+def entry_of(experiment: Experiment, method: Method, target: float) -> Entry:
+    entry, setup = partial(Entry, experiment=experiment, target=target), experiment.setup
     try:
         if setup.task.regression and not method.regression:
             raise Declined("it has no form for regression")
         variant = method.for_target(setup, target)
-        return entry(method=variant, rule=variant.exit_rule(setup), node=Node.of(variant, footing))
+        return entry(method=variant, rule=variant.exit_rule(setup), node=Node.of(variant, experiment))
     except InputError:
         raise
     except RecursionError:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from harness.clock.machine import provenance
 from harness.sweep.config import Config
-from harness.sweep.graph import Footing
+from harness.sweep.graph import Experiment
 from harness.sweep.plan import rows_cut
 from harness.tasks.catalog import TaskData
 from reports.privacy import publishable
@@ -13,19 +13,23 @@ from reports.vectors import pack
 
 
 def results_of(
-    config: Config, footings: list[Footing], rows: list[Row], curves: list[Curve], hardware: Mapping[str, list[str]]
+    config: Config,
+    experiments: list[Experiment],
+    rows: list[Row],
+    curves: list[Curve],
+    hardware: Mapping[str, list[str]],
 ) -> Results:
     """`hardware` has, by task, the processor that scored each seed."""
-    by_task = {footing.data.task.name: footing for footing in footings}
-    tasks = {name: _task_record(footing, config, hardware[name]) for name, footing in by_task.items()}
+    by_task = {experiment.data.task.name: experiment for experiment in experiments}
+    tasks = {name: _task_record(experiment, config, hardware[name]) for name, experiment in by_task.items()}
     results = Results(
         config=config.public(), provenance=provenance(config.runtime), tasks=tasks, rows=rows, curves=curves
     )
     return publishable(results)
 
 
-def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskRecord:
-    data, backbone = footing.data, footing.setup.backbone
+def _task_record(experiment: Experiment, config: Config, hardware: list[str]) -> TaskRecord:
+    data, backbone = experiment.data, experiment.setup.backbone
     return TaskRecord(
         title=data.task.title,
         metric=data.task.metric,
@@ -38,7 +42,7 @@ def _task_record(footing: Footing, config: Config, hardware: list[str]) -> TaskR
         backbone=backbone.name,
         gold={name: pack(split.labels) for name, split in data.scored.items()},
         rows_cut=rows_cut(data, backbone),
-        scale=footing.scale,
+        scale=experiment.scale,
         own_data=data.task.name in config.data,
         given_baseline=bool(config.baseline),
         conditions=Conditions(

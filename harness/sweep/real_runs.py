@@ -4,13 +4,13 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from harness.clock.measure import NO_BASELINE, time_course
+from harness.clock.measure import NO_BASELINE, time_workload
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
-from harness.clock.workload import Course, Entrant, representative_rows
+from harness.clock.workload import Subject, Workload, representative_rows
 from harness.errors import describe
 from harness.sweep.config import Config
-from harness.sweep.graph import Footing
+from harness.sweep.graph import Experiment
 from harness.sweep.plan import Plan
 from harness.sweep.scores import Point, curves_of, score_entry
 from reports.errors import needing_room
@@ -29,10 +29,10 @@ class Part(Record):
     timings: Timings
 
 
-def measure(work: Plan, footing: Footing, failures: dict[str, Exception], folder: Path) -> Part:
+def measure(work: Plan, experiment: Experiment, failures: dict[str, Exception], folder: Path) -> Part:
     """The rows' traces are written into the folder."""
     config = work.config
-    scored = [result for entry in work.entries[footing] for result in score_entry(work, entry, failures)]
+    scored = [result for entry in work.entries[experiment] for result in score_entry(work, entry, failures)]
     points = [result for result in scored if isinstance(result, Point)]
     timed = time_points(points, config) if config.timing else []
     for point in (point for point in points if config.on_the_clock and point.row.score is not None):
@@ -69,15 +69,15 @@ def time_points(points: list[Point], config: Config) -> list[TimedModel]:
     for baseline in (point for point in runnable if point.row.kind == "baseline"):
         row = baseline.row
         members = {(point.row.method, point.row.target): point for point in runnable if point.row.split == row.split}
-        course = Course(
+        workload = Workload(
             task=row.task,
             split=row.split,
             seed=row.seed,
             inputs=baseline.evaluation.inputs,
             ids=baseline.split.ids,
-            entrants=[_entrant(point) for point in members.values()],
+            subjects=[_subject(point) for point in members.values()],
         )
-        timed = time_course(course, clock_settings(config))
+        timed = time_workload(workload, clock_settings(config))
         for record in timed:
             point = members[record.method, record.target]
             if record.reason and record.reason != NO_BASELINE:
@@ -94,21 +94,21 @@ def confirm_points(points: list[Point], config: Config) -> None:
         evaluation = point.evaluation
         if evaluation.rule and point.outcome.exits is not None and point.row.status != "failed":
             try:
-                entrant, title = _entrant(point), f"{evaluation.node.title}, real run"
-                rows = representative_rows([entrant], config.timed_rows)
+                subject, title = _subject(point), f"{evaluation.node.title}, real run"
+                rows = representative_rows([subject], config.timed_rows)
                 answers = evaluation.runner().run(
-                    evaluation.inputs, config.eval_batch_size, entrant.policy, rows=rows, title=title
+                    evaluation.inputs, config.eval_batch_size, subject.policy, rows=rows, title=title
                 )
-                point.update(disagreements=entrant.trace.confirm(answers, entrant.policy, config.precision == "fp32"))
+                point.update(disagreements=subject.trace.confirm(answers, subject.policy, config.precision == "fp32"))
             except Exception as error:  # one method's fault must not cost the others' results
                 log.error("%s failed in its real run. %s", evaluation.node.title, describe(error))
                 log.debug("", exc_info=True)
                 point.row = without_result(point.row, "failed", describe(error))
 
 
-def _entrant(point: Point) -> Entrant:
+def _subject(point: Point) -> Subject:
     evaluation, row = point.evaluation, point.row
-    return Entrant(
+    return Subject(
         method=row.method,
         title=row.title,
         target=row.target,

@@ -101,11 +101,11 @@ def _assemble(work: Plan, ledger: Ledger, measured: list[JobRecord]) -> tuple[Re
     rows: list[Row] = []
     curves: list[Curve] = []
     hardware: dict[str, list[str]] = {task: [] for task in config.tasks}
-    for (footing, entries), job in zip(work.entries.items(), measured, strict=True):
+    for (experiment, entries), job in zip(work.entries.items(), measured, strict=True):
         if failure := ledger.failure(job.key):
             if (config.run_folder / "results.json").exists():
                 raise JobFailed(f"{job.title}: {failure} {config.run_folder} keeps its earlier results.")
-            empty = (empty_row(entry, split, config) for entry in entries for split in footing.data.scored)
+            empty = (empty_row(entry, split, config) for entry in entries for split in experiment.data.scored)
             rows += [without_result(row, *verdict(failure)) for row in empty]
             continue
         try:

@@ -68,7 +68,7 @@ class Point:
 
 def empty_row(entry: Entry, split: str, config: Config) -> Row:
     """All that is known of a row before it is scored."""
-    method, data = entry.method, entry.footing.data
+    method, data = entry.method, entry.experiment.data
     lineage = entry.node.lineage() if entry.node else []
     parts, spent = [node.job for node in lineage], config.tuning.get(data.task.name, {})
     base = config.compose[method.name].method if method.name in config.compose else ""
@@ -78,7 +78,7 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         method=method.name,
         target=entry.target,
         match=config.match,
-        seed=entry.footing.seed,
+        seed=entry.experiment.seed,
         metric=data.task.metric,
         n_eval=len(data.scored[split]),
         title=method.title,
@@ -88,7 +88,7 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         kind="baseline"
         if method.name == "baseline"
         else "dynamic"
-        if method.dynamic(entry.footing.setup)
+        if method.dynamic(entry.experiment.setup)
         else "static",
         options=method.stored_options(),
         checkpoints={model.name: model.revision for node in lineage for model in node.checkpoints.values()},
@@ -97,23 +97,23 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
 
 def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: Split) -> Point:
     """Evaluate a trained method on a split, then score and count."""
-    node, store, footing = evaluation.node, evaluation.store, evaluation.node.footing
+    node, store, experiment = evaluation.node, evaluation.store, evaluation.node.experiment
     outcome = method.evaluate(evaluation)
     if not np.shape(outcome.layers) == np.shape(outcome.flops) == np.shape(outcome.logits)[:1] == (row.n_eval,):
         raise ValueError(f"evaluate must give logits, layers and flops for each of the {row.n_eval} examples.")
-    outcome = replace(outcome, logits=in_own_units(outcome.logits, footing.scale))
+    outcome = replace(outcome, logits=in_own_units(outcome.logits, experiment.scale))
     labels, predicted = split.labels, metrics.predictions(outcome.logits)
-    baseline = baseline_costs(footing.setup, evaluation.inputs)
+    baseline = baseline_costs(experiment.setup, evaluation.inputs)
     speedups = {cost: metrics.speedup(baseline[cost], getattr(outcome, cost)) for cost in baseline}
     jobs = [store.entry(needed.key) for needed in node.lineage()]
     stored = jobs[-1]  # a lineage ends in the job itself
     point = Point(row, split, evaluation, outcome, method.shortfall)
     point.update(
-        score=metrics.score(footing.data.task.metric, labels, predicted),
+        score=metrics.score(experiment.data.task.metric, labels, predicted),
         predictions=pack(predicted),
         collapsed=metrics.collapsed(labels, predicted),
         train_seconds=sum(job["seconds"] for job in jobs),
-        trained_elsewhere=any(job["hardware"] != footing.device.hardware for job in jobs),
+        trained_elsewhere=any(job["hardware"] != experiment.device.hardware for job in jobs),
         speedup_layers=speedups["layers"],
         speedup_flops=speedups["flops"],
         mean_layers=float(np.mean(outcome.layers)),
@@ -123,7 +123,7 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
         exit_counts=None if outcome.exits is None else np.bincount(outcome.exits).tolist(),
         parameters=stored["parameters"],
         size_bytes=stored["bytes"],
-        other_width=stored["narrowed"] or set(stored["widths"]) != {footing.setup.backbone.shape.width},
+        other_width=stored["narrowed"] or set(stored["widths"]) != {experiment.setup.backbone.shape.width},
         model_key=node.key,
         model_checksum=store.content(node.key),
         status="ok",
@@ -138,11 +138,11 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
 
 def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Iterator[Point | Row]:
     """For each scored split, the entry's point; or its row alone, where it declined or failed."""
-    for name, split in entry.footing.data.scored.items():
+    for name, split in entry.experiment.data.scored.items():
         row = empty_row(entry, name, work.config)
         try:
             entry.raise_problem(failures)
-            log.info("%s: scoring %s at %gx on %s", entry.footing.title, entry.method.name, entry.target, name)
+            log.info("%s: scoring %s at %gx on %s", entry.experiment.title, entry.method.name, entry.target, name)
             yield score_point(row, entry.method, work.evaluation(entry, name), split)
         except DiskFull:
             raise
@@ -153,7 +153,7 @@ def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Ite
 
 def curve_of(evaluation: StoredEvaluation, labels: np.ndarray) -> dict[str, list[Any]]:
     """A `Curve`'s figures: at every whole setting, or at thresholds that are evenly spaced in the matched cost."""
-    trace, rule, setup = evaluation.trace(), evaluation.rule, evaluation.node.footing.setup
+    trace, rule, setup = evaluation.trace(), evaluation.rule, evaluation.node.experiment.setup
     if rule is None:
         raise ValueError("A static method has no curve.")
     examples, baseline = np.arange(len(labels)), baseline_costs(setup, evaluation.inputs)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.clock.workload import Entrant
+from harness.clock.workload import Subject
 from harness.errors import describe
 from harness.runtime.trace import Trace
 from harness.store import Store
@@ -47,14 +47,14 @@ class StoredRun:
                 f"This needs the run's data and checkpoints: put them back, or mend their paths in "
                 f"{self.folder / 'local.json'}. {error}"
             ) from error
-        for footing in work.entries:
-            record = self.results.tasks[footing.data.task.name]
-            if footing.setup.backbone.revision != record.conditions.backbone_revision:
+        for experiment in work.entries:
+            record = self.results.tasks[experiment.data.task.name]
+            if experiment.setup.backbone.revision != record.conditions.backbone_revision:
                 raise InputError(f"The model {self.config.backbone} has changed since this run. Repeat `bench run`.")
-            for name, split in footing.data.scored.items():
-                if (split.fingerprint, footing.data.task.labels) != (record.conditions.data[name], record.labels):
+            for name, split in experiment.data.scored.items():
+                if (split.fingerprint, experiment.data.task.labels) != (record.conditions.data[name], record.labels):
                     raise InputError(
-                        f"The {name} rows of {footing.data.task.name} are not those that were scored. Put back the "
+                        f"The {name} rows of {experiment.data.task.name} are not those that were scored. Put back the "
                         "data that the run used, or repeat `bench run`."
                     )
         return work
@@ -86,7 +86,7 @@ class StoredRun:
             )
         return folder
 
-    def entrant(self, row: Row, entry: Entry | None) -> Entrant:
+    def subject(self, row: Row, entry: Entry | None) -> Subject:
         """A row's model at its knob, with its trace."""
         model, file = self.model_folder(row), self.folder / row.trace_file
         try:
@@ -94,7 +94,7 @@ class StoredRun:
                 trace, scored_exits = Trace.of(arrays, prefix="trace_"), arrays["exits"]
         except Exception as error:  # NumPy passes on the errors of the file, of zipfile and of zlib
             raise InputError(f"Can't read {file} ({describe(error)}). Repeat `bench run`.") from error
-        entrant = Entrant(
+        subject = Subject(
             method=row.method,
             title=row.title,
             target=row.target,
@@ -104,9 +104,9 @@ class StoredRun:
             trace=trace,
             traced_precision=self.config.precision,
         )
-        if (entrant.exits != scored_exits).any():
+        if (subject.exits != scored_exits).any():
             raise InputError(f"The exit rule of {row.method} is no longer the one that was scored. Repeat `bench run`.")
-        return entrant
+        return subject
 
 
 def narrowed(rows: Sequence[Row], **wanted: object) -> list[Row]:

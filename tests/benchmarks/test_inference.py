@@ -76,7 +76,7 @@ def field(config, device, data, backbone, tmp_path_factory):
 
 
 @pytest.fixture
-def contest(benchmark, device, field, figure):
+def compare(benchmark, device, field, figure):
     """Races our runtimes at one batch size and each peer at each of its own. Gives our best ratio over each peer."""
 
     def run(title, rows, size, peer_sizes, rounds, extra=()):
@@ -111,14 +111,14 @@ def contest(benchmark, device, field, figure):
     return run
 
 
-def test_batch_1(contest):
-    best, _ = contest("batch 1", np.arange(64), 1, {"transformers": [1], "ONNX Runtime": [1]}, 2 * ROUNDS)
+def test_batch_1(compare):
+    best, _ = compare("batch 1", np.arange(64), 1, {"transformers": [1], "ONNX Runtime": [1]}, 2 * ROUNDS)
     assert best["transformers"] >= 1.4
     assert best.get("ONNX Runtime", 1) >= 1
 
 
-def test_batches_in_file_order(contest):
-    best, _ = contest("file order", np.arange(128), 32, {"transformers": [32]}, ROUNDS)
+def test_batches_in_file_order(compare):
+    best, _ = compare("file order", np.arange(128), 32, {"transformers": [32]}, ROUNDS)
     assert best["transformers"] >= 1.8
 
 
@@ -136,12 +136,12 @@ def matrix_products(device):
     return [Lane(product, [np.arange(1)] * 16) for product in products]
 
 
-def test_batches_sorted_by_length(contest, field, device, figure):
+def test_batches_sorted_by_length(compare, field, device, figure):
     # Four stretches of the whole sorted dev set, so that the peers pad as little as they would on all of it.
     order = field.lengths.argsort(kind="stable")
     rows = np.concatenate([quarter[len(quarter) // 2 :][:32] for quarter in np.array_split(order, 4)])
     products, sizes = matrix_products(device), {"transformers": PEER_SIZES, "ONNX Runtime": PEER_SIZES}
-    best, ours = contest("sorted", rows, PEER_SIZES[-1], sizes, ROUNDS, products)
+    best, ours = compare("sorted", rows, PEER_SIZES[-1], sizes, ROUNDS, products)
     peak = figure("large product, GFLOP/s", 2e-9 * MATRIX**3 / min(lane.seconds_per_example for lane in products))
     # The top layer is left out, as most of it is skipped.
     flops = (field.shape.depth - 1) * field.shape.layer_flops(field.lengths[rows]).mean()

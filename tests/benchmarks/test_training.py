@@ -32,7 +32,7 @@ class TakeTurns(transformers.TrainerCallback):
 
 
 @pytest.fixture
-def contest(benchmark, config, device, data, backbone, figure, tmp_path):
+def compare(benchmark, config, device, data, backbone, figure, tmp_path):
     """Trains both on `rows`, which `Trainer` takes in that order. Gives our examples per second over its."""
     recipe = config.method("baseline", "mnli")
 
@@ -80,12 +80,12 @@ def contest(benchmark, config, device, data, backbone, figure, tmp_path):
     return run
 
 
-def test_against_padding_to_the_maximum_length(contest):
-    assert contest("in fp32, padded", np.arange(8 * contest.batch_size), "max_length", "fp32") >= 2.5
+def test_against_padding_to_the_maximum_length(compare):
+    assert compare("in fp32, padded", np.arange(8 * compare.batch_size), "max_length", "fp32") >= 2.5
 
 
-def test_against_length_grouping(contest, data, backbone, device):
-    lengths = backbone.tokenizer.encode(data.train.inputs).lengths[: GROUPED_BATCHES * contest.batch_size]
+def test_against_length_grouping(compare, data, backbone, device):
+    lengths = backbone.tokenizer.encode(data.train.inputs).lengths[: GROUPED_BATCHES * compare.batch_size]
     generator = torch.Generator().manual_seed(0)
-    rows = get_length_grouped_indices(lengths.tolist(), contest.batch_size, GROUPED_BATCHES, generator)
-    assert contest("with length grouping", np.array(rows), False, device.precision) >= 1.1
+    rows = get_length_grouped_indices(lengths.tolist(), compare.batch_size, GROUPED_BATCHES, generator)
+    assert compare("with length grouping", np.array(rows), False, device.precision) >= 1.1

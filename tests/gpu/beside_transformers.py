@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from harness.clock.measure import time_course
+from harness.clock.measure import time_workload
 from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
-from harness.commands.time_synthetic import synthetic_course
+from harness.commands.time_synthetic import synthetic_workload
 from reports.markup import Group, Table, figure, written
-from reports.timing_tables import ENERGY_NOTE, footing_notes, joules
+from reports.timing_tables import ENERGY_NOTE, experiment_notes, joules
 
 TARGET = 3
 CLOCK = {"device": "cuda", "batch_sizes": (32, 128), "rows": 1024, "seconds": 180, "memory": False}
@@ -18,10 +18,10 @@ VERDICTS = {True: "passed", False: "FAILED", None: "were not run"}
 
 def timings(scratch):
     clock = ClockSettings(**CLOCK).resolved()
-    course = synthetic_course(clock, scratch, TARGET)
-    peers = [replace(course.entrants[0], method=name, title=title, runtime=name) for name, title in PEERS.items()]
-    course = replace(course, entrants=[*course.entrants, *peers])
-    return timings_of(time_course(course, clock), clock, synthetic=True)
+    workload = synthetic_workload(clock, scratch, TARGET)
+    peers = [replace(workload.subjects[0], method=name, title=title, runtime=name) for name, title in PEERS.items()]
+    workload = replace(workload, subjects=[*workload.subjects, *peers])
+    return timings_of(time_workload(workload, clock), clock, synthetic=True)
 
 
 def markdown(timed, tests_passed):
@@ -36,7 +36,7 @@ def markdown(timed, tests_passed):
         f"In brackets, the speed-up over the baseline with its 95% interval, on {timed.settings['rows']:,} texts "
         "sorted by length. transformers uses SDPA, without cuDNN's kernel, and is compiled with CUDA graphs.",
         ENERGY_NOTE,
-        *footing_notes(timed),
+        *experiment_notes(timed),
     ]
     caption = "BERT-base's shape with random weights, on random texts of MNLI's lengths"
     return written([Table(caption, header, [Group.plain("", map(_cells, models))], notes)], "markdown")

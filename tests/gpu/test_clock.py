@@ -41,7 +41,7 @@ def test_a_gpus_peak_memory_is_measured(cpu_run):
 
 @pytest.mark.gpu
 def test_no_time_holds_a_capture_even_where_a_server_meets_a_new_size(cpu_run, monkeypatch):
-    timed, serve, in_the_server = Device.timed, measure.Heat._serve, []
+    timed, serve, in_the_server = Device.timed, measure.Measurement._serve, []
 
     def a_day_for_a_capture(device, work, batch):
         before = Recorder.captures
@@ -54,7 +54,7 @@ def test_no_time_holds_a_capture_even_where_a_server_meets_a_new_size(cpu_run, m
         in_the_server.append(Recorder.captures - before)
 
     monkeypatch.setattr(Device, "timed", a_day_for_a_capture)
-    monkeypatch.setattr(measure.Heat, "_serve", counting)
+    monkeypatch.setattr(measure.Measurement, "_serve", counting)
     for model in harness.time_run(cpu_run, **QUICK | {"batch_sizes": [8]}, rows=16, rate=5000, requests=100).models:
         assert {seconds for done in model.passes for one in done.seconds for seconds in one} == {0.001}
         assert max(model.server.seconds) < 1
@@ -99,7 +99,7 @@ def test_no_method_is_timed_as_graphs_over_an_eager_baseline(cpu_run, monkeypatc
 
 @pytest.mark.gpu
 def test_a_race_starts_again_if_the_baseline_loses_its_graphs_on_the_way(cpu_run, monkeypatch):
-    run, race, paths = GraphedStage.run, measure.Heat._race, []
+    run, race, paths = GraphedStage.run, measure.Measurement._race, []
 
     def failing_in_batches(stage, state, leaving):
         if stage.stage.stop - stage.stage.start == 4 and len(state.lengths) > 4:
@@ -108,7 +108,7 @@ def test_a_race_starts_again_if_the_baseline_loses_its_graphs_on_the_way(cpu_run
 
     monkeypatch.setattr(GraphedStage, "run", failing_in_batches)
     monkeypatch.setattr(
-        measure.Heat, "_race", lambda h: paths.append([r.gpu_path for r in h.runners.values()]) or race(h)
+        measure.Measurement, "_race", lambda h: paths.append([r.gpu_path for r in h.runners.values()]) or race(h)
     )
     models = harness.time_run(cpu_run, **QUICK | {"batch_sizes": [8], "rows": 8}).models
     assert paths == [["graphs", "graphs"], [model.gpu_path for model in models]] == [["graphs"] * 2, ["eager"] * 2]

@@ -36,7 +36,7 @@ def changed_by(configure):
     "settings",
     [{"seeds": [1]}, {"max_train": 255}, {"max_length": 9}, {"precision": "bf16"}, {"training": {"epochs": 2}}],
 )
-def test_the_footing_is_in_every_key(changed_by, settings):
+def test_the_experiment_is_in_every_key(changed_by, settings):
     assert changed_by(**settings) == set(TABLE1)
 
 

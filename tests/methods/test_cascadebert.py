@@ -92,7 +92,7 @@ def test_difficulty_comes_from_held_out_rows_in_the_same_folds_for_every_repeat(
     assert sorted(row for fold in held_out[:3] for row in fold) == list(range(256))
     assert [set(range(256)) - set(rows) for rows in fitted[:6]] == held_out
     assert not torch.equal(predicted[0][1], predicted[3][1])
-    labels = sweep.entry("baseline").footing.data.train.labels
+    labels = sweep.entry("baseline").experiment.data.train.labels
     missed = {row for rows, logits in predicted for row in rows[logits.argmax(-1).numpy() != labels[rows]]}
     assert torch.cat(given).sum() == len(missed)
 
@@ -126,7 +126,7 @@ def test_a_middle_model_is_fine_tuned_with_the_baselines_recipe_and_learns(confi
     entry = next(iter(plan.entries.values()))[-1]
     middle = entry.node.inputs[f"middle {models.small}"]
     middle.train(plan.store)
-    split = entry.footing.data.holdout
-    runner = Runner(load_predictor(plan.store.folder(middle.key)), entry.footing.device)
+    split = entry.experiment.data.holdout
+    runner = Runner(load_predictor(plan.store.folder(middle.key)), entry.experiment.device)
     assert middle.job.epochs == 12
     assert np.mean(runner.run(split.inputs, 32).logits.argmax(-1) == split.labels) > 0.7

@@ -50,7 +50,7 @@ def test_the_whole_loss():
 
 
 def test_the_authors_weights_for_the_task_apply_unless_set(sweep):
-    setup = sweep.entry("pkd").footing.setup
+    setup = sweep.entry("pkd").experiment.setup
     rte = harness.Setup(**vars(setup) | {"task": harness.TASKS["rte"]})
     method = Pkd(alpha=0.5).for_target(rte, 2)
     assert (method.temperature, method.alpha, method.beta, method.normalise) == (10, 0.5, 500, True)

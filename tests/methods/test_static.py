@@ -7,11 +7,11 @@ from methods.bert_small import BertSmall
 
 @pytest.mark.parametrize(("target", "depth"), [(2, 6), (3, 4), (1.5, 8), (2.5, 5), (1.01, 11), (100, 1)])
 def test_the_nearest_depth_is_taken(sweep, target, depth):
-    assert BertNL().for_target(sweep.entry("baseline").footing.setup, target).depth == depth
+    assert BertNL().for_target(sweep.entry("baseline").experiment.setup, target).depth == depth
 
 
 def test_bert_nl_starts_from_the_backbones_first_layers(sweep, same_weights):
-    cut = sweep.entry("baseline").footing.setup.backbone.load(2, depth=4)
+    cut = sweep.entry("baseline").experiment.setup.backbone.load(2, depth=4)
     assert same_weights(cut.encoder.layers, sweep.pretrained().encoder.layers[:4])
     assert [len(sweep.predictor("bert-nl", target).stages[0].encoder.layers) for target in (2, 3)] == [6, 4]
 
@@ -25,4 +25,4 @@ def test_bert_small_declines_a_depth_without_a_checkpoint(sweep):
 
 def test_bert_small_refuses_a_checkpoint_of_another_depth(sweep, models):
     with pytest.raises(harness.InputError, match="List it under 4"):
-        BertSmall(checkpoints={6: models.four}).for_target(sweep.entry("baseline").footing.setup, 2)
+        BertSmall(checkpoints={6: models.four}).for_target(sweep.entry("baseline").experiment.setup, 2)

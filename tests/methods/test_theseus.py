@@ -27,7 +27,7 @@ def test_draws_choose_successors_or_whole_modules():
 
 
 def test_depth_must_divide_the_backbones(sweep):
-    setup = sweep.entry("theseus").footing.setup
+    setup = sweep.entry("theseus").experiment.setup
     assert [Theseus().for_target(setup, target).depth for target in (1.5, 2.4, 2.6, 4)] == [6, 6, 4, 3]
     with pytest.raises(harness.Declined, match="5 layers"):
         Theseus(depth=5).for_target(setup, 2)

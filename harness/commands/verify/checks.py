@@ -98,7 +98,7 @@ def runtimes_agree(trial: Trial) -> None:
         trace, predictor, rows = evaluation.trace(), evaluation.predictor(), np.arange(ROWS_RUN)
         policy = trace.policy(evaluation.rule, outcome.knob)
         for runtime in runtimes[: 2 + has_onnx()]:
-            runner = Runner(predictor, evaluation.node.footing.device, runtime)
+            runner = Runner(predictor, evaluation.node.experiment.device, runtime)
             for size in (1, 7, 32):
                 answers, where = runner.run(evaluation.inputs, size, policy, rows=rows), f"on {runtime} at batch {size}"
                 trace.confirm(answers, policy, exact=True)
@@ -111,7 +111,7 @@ def runtimes_agree(trial: Trial) -> None:
 def costs_are_real(trial: Trial) -> None:
     """The layers that really run are the reported cost"""
     for row, evaluation, outcome in trial.points:
-        runner = Runner(evaluation.predictor(), evaluation.node.footing.device, "reference")
+        runner = Runner(evaluation.predictor(), evaluation.node.experiment.device, "reference")
         stages: Any = runner.stages
         sizes: list[int] = []
         for layer in {layer for stage in stages for layer in stage.encoder.layers}:

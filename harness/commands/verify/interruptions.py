@@ -36,7 +36,7 @@ def retrained_with_stops(node: Node, store: Store, scratch: Path, after: int = 2
     stopping = Stopping(scratch, after)
     for key in {need.key for need in node.inputs.values()}:
         shutil.copytree(store.folder(key), stopping.folder(key))
-    node = replace(node, footing=replace(node.footing, checkpoint_seconds=0))
+    node = replace(node, experiment=replace(node.experiment, checkpoint_seconds=0))
     while node.key not in stopping:
         with suppress(Stop):
             node.train(stopping)

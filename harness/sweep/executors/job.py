@@ -30,9 +30,9 @@ def perform_all(work: Plan, ledger: Ledger, jobs: Sequence[JobRecord]) -> None:
 def perform(work: Plan, ledger: Ledger, job: JobRecord) -> None:
     if lacking := ledger.failed_need(job):
         raise JobFailed(lacking)
-    footing = next(one for one in work.entries if (one.data.task.name, one.seed) == (job.task, job.seed))
-    nodes = {node.key: node for node in work.nodes([footing])}
-    scored = tuple(split.fingerprint for split in footing.data.scored.values())
+    experiment = next(one for one in work.entries if (one.data.task.name, one.seed) == (job.task, job.seed))
+    nodes = {node.key: node for node in work.nodes([experiment])}
+    scored = tuple(split.fingerprint for split in experiment.data.scored.values())
     if not (job.key in nodes if job.kind == "train" else (job.needs, job.scored) == (tuple(nodes), scored)):
         raise RuntimeError("The code, the data or a checkpoint has changed since the sweep began. Repeat `bench run`.")
     if job.kind == "train":
@@ -40,7 +40,7 @@ def perform(work: Plan, ledger: Ledger, job: JobRecord) -> None:
         log.info("  done in %s", duration(work.store.entry(job.key)["seconds"]))
     else:
         folder = ledger.part_folder(job.key)
-        part = measure(work, footing, ledger.failures(job.needs), folder)
+        part = measure(work, experiment, ledger.failures(job.needs), folder)
         write_file(folder / PART_FILE, part.model_dump_json())
 
 

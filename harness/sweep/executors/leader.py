@@ -14,7 +14,7 @@ from harness.runtime.runner import RUNTIME_VERSION
 from harness.sweep.executors import cluster
 from harness.sweep.executors.job import perform_all
 from harness.sweep.executors.pool import in_workers
-from harness.sweep.graph import Footing
+from harness.sweep.graph import Experiment
 from harness.sweep.ledger import JobRecord, Ledger, SweepRecord
 from harness.sweep.plan import Plan, checkpoints_of
 from harness.training.snapshots import ending_as_interrupted
@@ -45,25 +45,25 @@ def jobs_of(work: Plan) -> list[JobRecord]:
         JobRecord(
             key=node.key,
             kind="train",
-            task=node.footing.data.task.name,
-            seed=node.footing.seed,
+            task=node.experiment.data.task.name,
+            seed=node.experiment.seed,
             label=node.job.label,
             needs=tuple(dict.fromkeys(need.key for need in node.inputs.values())),
         )
         for node in work.nodes()
     ]
-    return trainings + [_measuring(work, footing) for footing in work.entries]
+    return trainings + [_measuring(work, experiment) for experiment in work.entries]
 
 
-def _measuring(work: Plan, footing: Footing) -> JobRecord:
-    needs = tuple(node.key for node in work.nodes([footing]))
-    config, scored = work.config, tuple(split.fingerprint for split in footing.data.scored.values())
+def _measuring(work: Plan, experiment: Experiment) -> JobRecord:
+    needs = tuple(node.key for node in work.nodes([experiment]))
+    config, scored = work.config, tuple(split.fingerprint for split in experiment.data.scored.values())
     machine = work.device.hardware if config.executor == "local" else config.executor
     return JobRecord(
         key=digest([config.public(), scored, needs, machine, RUNTIME_VERSION, libraries(config.runtime)]),
         kind="measure",
-        task=footing.data.task.name,
-        seed=footing.seed,
+        task=experiment.data.task.name,
+        seed=experiment.seed,
         label="scoring and timing" if config.timing else "scoring",
         needs=needs,
         scored=scored,

@@ -67,7 +67,7 @@ def put(name, text="mine"):
 )
 def test_a_users_file_stops_a_command_before_its_work(refused, monkeypatch, command, names):
     monkeypatch.delattr(evaluation, "_measure")
-    monkeypatch.delattr("harness.clock.output.time_course")
+    monkeypatch.delattr("harness.clock.output.time_workload")
     Path("bench.toml").write_text(Path("bench.toml").read_text().replace("figures = false", ""))
     for name in names:
         put(file := Path("out", name))

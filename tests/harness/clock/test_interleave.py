@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.clock import race as race_module
+from harness.clock import interleave
 from harness.clock.interleave import Lane, Race, settle
 from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 
@@ -25,7 +25,7 @@ def device(monkeypatch):
         return None, seconds
 
     clock.timed = timed
-    monkeypatch.setattr(race_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(interleave, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
@@ -119,7 +119,7 @@ def test_a_model_can_win_on_the_mean_and_hold_no_rate():
 
 def test_a_lone_model_is_timed_for_the_whole_budget(monkeypatch):
     ticks = iter(range(10**6))
-    monkeypatch.setattr(race_module, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(interleave, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
 
     def rounds(**settings):
         lane = Lane(len, [np.arange(4)])

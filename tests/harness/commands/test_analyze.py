@@ -40,7 +40,7 @@ def test_each_cell_is_that_model_at_that_depth(sweep, analysed):
     assert probes["BERT-Complete", 6].predictions == rows["bert-small", 2].predictions
     logits, labels = (
         sweep.evaluation("deebert").trace().logits[3],
-        sweep.entry("deebert").footing.data.scored["dev"].labels,
+        sweep.entry("deebert").experiment.data.scored["dev"].labels,
     )
     right = logits.argmax(-1) == labels
     assert probes["DeeBERT", 4].score == approx(100 * right.mean())

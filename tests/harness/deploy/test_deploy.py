@@ -47,13 +47,13 @@ def exported(run, tmp_path_factory):
 @pytest.fixture
 def counted_clock(monkeypatch):
     """Every race is run, and then each ratio is replaced by that of the FLOPs."""
-    real = selection.time_course
+    real = selection.time_workload
 
     def counted(record):
         ratio = Ratio(value=record.speedup_flops, low=record.speedup_flops * 0.99, high=record.speedup_flops * 1.01)
         return record.model_copy(update={"passes": [p.model_copy(update={"speedup": ratio}) for p in record.passes]})
 
-    monkeypatch.setattr(selection, "time_course", lambda *arguments: list(map(counted, real(*arguments))))
+    monkeypatch.setattr(selection, "time_workload", lambda *arguments: list(map(counted, real(*arguments))))
 
 
 def row_of(run, method):
@@ -104,7 +104,7 @@ def test_a_lower_precision_is_a_candidate_that_must_be_certified(run, counted_cl
     seen = {}
     monkeypatch.setattr(selection.Judge, "decide", lambda self, said, *_: seen.update(said) or selection.Decision())
     harness.recommend(run[0], max_drop=20, methods=["baseline"])
-    assert {option.entrant.precision: said is None for option, said in seen.items()} == {"fp32": True, "bf16": False}
+    assert {option.subject.precision: said is None for option, said in seen.items()} == {"fp32": True, "bf16": False}
 
 
 def test_copies_certify_nothing(configure, tickets, tmp_path, counted_clock):
@@ -292,7 +292,7 @@ def test_onnx_and_the_folder_are_checked_before_anything_is_timed(configure, mod
     assert (found.chosen.method, (tmp_path / "model.onnx").exists()) == ("baseline", True)
     assert "BERxiT is left out: its head 'berxit' has no ONNX form." in found.notes
 
-    monkeypatch.setattr(selection, "time_course", None)
+    monkeypatch.setattr(selection, "time_workload", None)
     monkeypatch.setattr(onnx_graph, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="The baseline can't be written as ONNX: a stage's weights are over"):
         harness.recommend(config.out, export=tmp_path, onnx=True)

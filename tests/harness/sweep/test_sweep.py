@@ -65,7 +65,7 @@ def test_the_run_folder_can_be_scored_again_and_holds_no_text_or_path(sweep):
         text = (folder / name).read_text("utf-8")
         assert "pytest-of" not in text
     assert sweep.results.config["backbone"] == ".../base"
-    scored = sweep.entry("baseline").footing.data.scored["dev"]
+    scored = sweep.entry("baseline").experiment.data.scored["dev"]
     for row in (row for row in sweep.results.rows if row.score is not None):
         with np.load(folder / row.trace_file) as arrays:
             assert all(values.dtype.kind in "fiub" for values in arrays.values())

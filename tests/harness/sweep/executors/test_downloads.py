@@ -120,7 +120,7 @@ except OSError: pass
 show()
 same, other = (harness.plan(harness.load_config("bench.toml", out=out)) for out in ("run", "other"))
 print(
-    *(plan.nodes()[0].footing.setup.backbone.revision[0] for plan in (other, same)),
+    *(plan.nodes()[0].experiment.setup.backbone.revision[0] for plan in (other, same)),
     Worker(Ledger.of(same.store, config.out)).planner.checkpoint("tests/model").revision[0],
     harness.export("run", "model", "baseline").backbone_revision[0],
 )

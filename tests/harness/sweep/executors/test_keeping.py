@@ -139,7 +139,7 @@ def test_the_estimate_of_disk_space_is_near_what_is_stored(small):
     harness.run(config)
     real = sum(item.size_bytes for item in harness.list_cache(config.cache_dir).items if item.kind == "model")
     # Position tables and the tokenizer, which it leaves out, are a large part of these tiny models only.
-    assert 0.4 < sum(node.job.disk_bytes(node.footing.setup) for node in nodes) / real < 1.2
+    assert 0.4 < sum(node.job.disk_bytes(node.experiment.setup) for node in nodes) / real < 1.2
 
 
 @pytest.fixture
