@@ -161,6 +161,8 @@ class Conditions(Record):
 
     preset: str
     backbone_revision: str
+    baseline_revision: str = ""
+    """Where the baseline is another model than the backbone."""
     rows: dict[str, int]
     """Rows used, by split."""
     data: dict[str, str]
@@ -186,6 +188,8 @@ class TaskRecord(Record):
     recipe_source: str
     changed_options: list[str]
     backbone: str
+    baseline: str = ""
+    """Where it is another model than the backbone."""
     conditions: Conditions
     gold: dict[str, str]
     """Each scored split's labels, packed."""
@@ -195,7 +199,7 @@ class TaskRecord(Record):
     """Of the stored models' outputs."""
     own_data: bool = False
     given_baseline: bool = False
-    """Whether the backbone is a fine-tuned classifier that was not trained further."""
+    """Whether the baseline is a fine-tuned classifier that was not trained further."""
 
 
 class Provenance(Record):

@@ -55,7 +55,14 @@ def policy_of(manifest: Manifest, record: Rule, predictor: Predictor, plugins: P
 
     task = Task(name=manifest.task, title=manifest.task, metric=manifest.metric, labels=manifest.labels)
     backbone = checkpoint(manifest.backbone)
-    setup = Setup(task=task, train_rows=record.train_rows, backbone=backbone, checkpoint=checkpoint, method=method)
+    setup = Setup(
+        task=task,
+        train_rows=record.train_rows,
+        backbone=backbone,
+        baseline=backbone,
+        checkpoint=checkpoint,
+        method=method,
+    )
     rule = method(manifest.method).exit_rule(setup)
     policy = rule and Policy(rule, record.knob, record.leaving)
     if not policy or not np.allclose(_probe(policy, task.outputs, record.signals), record.probe, rtol=1e-9, atol=1e-12):

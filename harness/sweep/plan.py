@@ -245,6 +245,7 @@ class Planner:
                 task=data.task,
                 train_rows=len(data.train),
                 backbone=backbone,
+                baseline=backbone,
                 checkpoint=self.checkpoint,
                 method=cache(partial(config.method, task=task)),
                 given_outputs=given,

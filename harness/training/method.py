@@ -44,12 +44,15 @@ class Setup:
     task: Task
     train_rows: int
     backbone: Checkpoint
+    """The pre-trained model that students and exits start from."""
+    baseline: Checkpoint
+    """What speed-ups refer to, and teachers are made of: the backbone, unless `--baseline` names another model."""
     checkpoint: Callable[[str], Checkpoint]
     """Finds another pre-trained model by name or folder."""
     method: Callable[[str], Method]
     """Gives a registered method, with this run's options for it."""
     given_outputs: tuple[int, ...] = ()
-    """Where the backbone is a classifier that is the baseline as it stands: its output for each of the task's."""
+    """Where the baseline is a classifier that is taken as it stands: its output for each of the task's."""
     device: str = "cpu"
     """`cpu` or `cuda`."""
     clock: Callable[[Shape], float] | None = None
