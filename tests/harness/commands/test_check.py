@@ -1,14 +1,9 @@
 import json
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import harness
-
-ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
@@ -52,13 +47,6 @@ def test_a_runs_settings_file_repeats_it(sweep, models, bench, tmp_path):
     settings = (sweep.config.out / "settings.toml").read_text("utf-8").replace("...", str(Path(models.base).parent))
     (tmp_path / "settings.toml").write_text(settings)
     assert harness.load_config("settings.toml").public() == sweep.config.public()
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint")
-def test_the_manuals_workflow_passes_actionlint():
-    workflow = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "ci.md").read_text("utf-8"), re.DOTALL)[1]
-    done = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")
 
 
 def test_the_users_settings_and_figures_in_a_folder_stay(configure, bench, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from harness import Config, Device, InputError, device, load_config, registered_methods
+from harness import Device, InputError, device, load_config, registered_methods
 from harness.sweep.config import PRESETS
 
 ROOT = Path(__file__).parents[3]
@@ -102,13 +102,6 @@ def test_the_projects_own_file_names_no_preset():
 def test_the_projects_own_file_overrides_nothing_of_a_preset(load, preset):
     asked = {"tasks": ["demo"], "preset": preset, "device": "cpu"}
     assert load_config(ROOT / "bench.toml", **asked).public() == load(**asked).public()
-
-
-def test_the_manual_lists_every_key_and_option():
-    running, methods = ((ROOT / "docs" / name).read_text("utf-8") for name in ("running.md", "methods.md"))
-    assert [key for key in Config.model_fields if f"`{key}`" not in running] == []
-    options = {option for kind in registered_methods().values() for option in kind.model_fields}
-    assert [option for option in options if f"`{option}`" not in methods] == []
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import csv
 import re
 import shlex
 import shutil
+import subprocess
 import tomllib
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ import tomli_w
 import harness
 from reports.vectors import unpack
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def blocks(page, language):
@@ -97,3 +98,17 @@ def test_the_slurm_settings_are_planned_without_a_gpu_and_all_are_listed(bench, 
     Path("bench.toml").write_text(tomli_w.dumps(settings | tomllib.loads(blocks("scaling.md", "toml")[0])))
     assert "bf16 on cuda:0" in bench("run", "--task", "demo", "--dry-run", "--cache-dir", "store").stderr
     assert all(f"`{key}`" in (DOCS / "scaling.md").read_text("utf-8") for key in harness.SlurmSettings.model_fields)
+
+
+def test_the_manual_lists_every_key_and_option():
+    running, methods = ((DOCS / name).read_text("utf-8") for name in ("running.md", "methods.md"))
+    assert [key for key in harness.Config.model_fields if f"`{key}`" not in running] == []
+    options = {option for kind in harness.registered_methods().values() for option in kind.model_fields}
+    assert [option for option in options if f"`{option}`" not in methods] == []
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint")
+def test_the_manuals_workflow_passes_actionlint():
+    [workflow] = blocks("ci.md", "yaml")
+    done = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")

@@ -1,0 +1,26 @@
+"""The published tables are those of the published results."""
+
+from pathlib import Path
+
+import harness
+
+ROOT = Path(__file__).parents[2]
+PUBLISHED = sorted((ROOT / "docs" / "results").glob("*/"))
+
+
+def test_published_tables_are_those_of_the_published_results():
+    for folder in PUBLISHED:
+        for form, name in (("markdown", "table.md"), ("latex", "table.tex"), ("csv", "results.csv")):
+            assert harness.report([folder], format=form) == (folder / name).read_text("utf-8")
+    rows = [row for folder in PUBLISHED for row in harness.read_results(folder).rows]
+    assert not any(row.status == "failed" for row in rows)
+    assert [(row.task, row.method) for row in rows if row.collapsed] == [("rte", "bert-small")]
+
+
+def test_the_readme_shows_the_merged_table_and_no_other_figures_than_the_published():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    scores = harness.report(PUBLISHED, methods=["table1"], format="markdown").split("\n\n")[1]
+    assert "Baseline" in scores and scores in readme
+    others = {line for line in readme.replace(scores, "").splitlines() if line.startswith("|") and "x)" in line}
+    assert others
+    assert others <= {line for at in PUBLISHED for line in (at / "table.md").read_text("utf-8").splitlines()}
