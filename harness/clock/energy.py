@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import torch
 
-from harness.clock.interleave import Lane
+from harness.clock.interleave import Arm
 from harness.device import Device, undisturbed
 
 log = logging.getLogger(__name__)
@@ -15,24 +15,26 @@ SETTLING_SECONDS, SECONDS = 0.5, 2.0
 """The counter moves in steps of up to a tenth of a second, so that turns are too short for it."""
 
 
-def joules_per_1000(device: Device, lane: Lane) -> float | None:
-    """From whole passes over the lane's batches, once the card has had time to reach that load."""
-    millijoules = _counter(device.where) if device.where.type == "cuda" else None
+def joules_per_1000(device: Device, arm: Arm) -> float | None:
+    """From whole passes over the arm's batches, once the card has had time to reach that load."""
+    if device.where.type != "cuda":
+        return None
+    millijoules = _counter(device.where)
     if millijoules is None:
         return None
     with undisturbed():
-        _keep_busy(lane, SETTLING_SECONDS)
+        _keep_busy(arm, SETTLING_SECONDS)
         before = millijoules()
-        examples = _keep_busy(lane, SECONDS)
+        examples = _keep_busy(arm, SECONDS)
         return (millijoules() - before) / examples
 
 
-def _keep_busy(lane: Lane, seconds: float) -> int:
+def _keep_busy(arm: Arm, seconds: float) -> int:
     """Gives the number of examples. Each batch waits for its answers, so that no work is left on the device."""
     deadline, examples = time.monotonic() + seconds, 0
     while not examples or time.monotonic() < deadline:
-        for batch in lane.batches:
-            lane.run(batch)
+        for batch in arm.batches:
+            arm.run(batch)
             examples += len(batch)
     return examples
 

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ import torch
 from harness.device import Device, undisturbed
 from harness.progress import track
 from harness.runtime.capture import Recorder
+from harness.runtime.runner import Runner, level
 from reports.records import Ratio
 from reports.samples import speedup_interval
 from reports.timings import TOLERANCE
@@ -24,11 +25,12 @@ EXAMPLES_PER_TURN = 4
 """At least. A turn of one example would find each model's weights evicted from the caches by the last."""
 MATMUL_SHAPES = (256, 768), (768, 768)
 """Stored runs are compared through this product, so it must never change."""
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Lane:
-    """One contender's batches, and its times."""
+class Arm:
+    """One side of a comparison: a way to answer batches, the batches, and the times that they took."""
 
     run: Callable[[np.ndarray], Any]
     batches: list[np.ndarray]
@@ -37,14 +39,22 @@ class Lane:
     answers: list[Any] = field(default_factory=list)
     """What `run` gave for each batch in the latest round."""
     error: Exception | None = None
-    """What put it out of the race."""
-    contends: bool = True
+    """What it raised. It then takes no more turns."""
+    must_be_sure: bool = True
     """Whether rounds go on until its ratio is sure."""
+
+    @property
+    def examples(self) -> int:
+        return sum(len(batch) for batch in self.batches)
+
+    @property
+    def rounds(self) -> int:
+        return len(self.seconds)
 
     @property
     def seconds_per_example(self) -> float:
         """From the totals. A median would hide the examples that a cascade passes on."""
-        return float(np.sum(self.seconds) / (len(self.seconds) * sum(map(len, self.batches))))
+        return float(np.sum(self.seconds) / (self.rounds * self.examples))
 
 
 def timed(device: Device, run: Callable[[np.ndarray], Any], batch: np.ndarray) -> tuple[Any, float]:
@@ -57,7 +67,21 @@ def timed(device: Device, run: Callable[[np.ndarray], Any], batch: np.ndarray) -
     return timed(device, run, batch)
 
 
-def matmul_lane(device: Device, batches: list[np.ndarray]) -> Lane:
+def on_steady_paths(measure: Callable[[], T], baselines: Sequence[Runner], runners: Sequence[Runner]) -> T:
+    """What `measure` gives once no runner loses its CUDA graphs while it runs: no figure may mix two paths.
+
+    `runners` are all that it times, the `baselines` among them. Where a baseline has no graphs, none may have.
+    """
+    while True:
+        for baseline in baselines:
+            level(baseline, runners)
+        paths = [runner.gpu_path for runner in runners]
+        result = measure()
+        if paths == [runner.gpu_path for runner in runners]:
+            return result
+
+
+def matmul_arm(device: Device, batches: list[np.ndarray]) -> Arm:
     """A yardstick that no change to a model or runtime moves: one plain product of a fixed size for each example."""
     left, right = (torch.ones(size, device=device.where, dtype=device.dtype) for size in MATMUL_SHAPES)
     out = left @ right
@@ -66,79 +90,92 @@ def matmul_lane(device: Device, batches: list[np.ndarray]) -> Lane:
         for _ in rows:
             torch.mm(left, right, out=out)
 
-    return Lane(run, batches, contends=False)
+    return Arm(run, batches, must_be_sure=False)
 
 
-class Race:
-    """Lanes over the same examples. The first is the baseline."""
+class Interleaving:
+    """Arms that take turns over the same examples. The first is the baseline."""
 
-    def __init__(self, lanes: Sequence[Lane], device: Device, title: str) -> None:
-        self.lanes, self.device, self.title = lanes, device, title
-        examples = sum(map(len, lanes[0].batches))
-        self.turns = min(math.ceil(examples / EXAMPLES_PER_TURN), *(len(lane.batches) for lane in lanes))
+    def __init__(self, arms: Sequence[Arm], device: Device, title: str) -> None:
+        self.arms, self.device, self.title = arms, device, title
+        self.baseline = arms[0]
+        fewest_batches = min(len(arm.batches) for arm in arms)
+        self.turns = min(math.ceil(self.baseline.examples / EXAMPLES_PER_TURN), fewest_batches)
         self.shuffler = random.Random(0)
         self.round_seconds = 0.0
 
     @property
-    def running(self) -> list[Lane]:
-        """Without the baseline there is no race."""
-        return [] if self.lanes[0].error else [lane for lane in self.lanes if not lane.error]
+    def running(self) -> list[Arm]:
+        """Without the baseline there is no ratio, so none runs."""
+        if self.baseline.error:
+            return []
+        return [arm for arm in self.arms if not arm.error]
 
-    def _turns(self, lane: Lane) -> list[np.ndarray]:
-        return np.array_split(np.arange(len(lane.batches)), self.turns)
+    def _turns(self, arm: Arm) -> list[np.ndarray]:
+        """The indices of the arm's batches in each turn."""
+        return np.array_split(np.arange(len(arm.batches)), self.turns)
 
-    def turn_seconds(self, lane: Lane) -> np.ndarray:
+    def turn_seconds(self, arm: Arm) -> np.ndarray:
         """[rounds, turns]"""
-        return np.add.reduceat(lane.seconds, [turn[0] for turn in self._turns(lane)], axis=1)
+        first_batches = [turn[0] for turn in self._turns(arm)]
+        return np.add.reduceat(arm.seconds, first_batches, axis=1)
 
-    def speedup(self, lane: Lane, over: Lane | None = None) -> Ratio:
-        """Over the baseline, or over another lane."""
-        return speedup_interval(self.turn_seconds(over or self.lanes[0]), self.turn_seconds(lane))
+    def speedup(self, arm: Arm, over: Arm | None = None) -> Ratio:
+        """Over the baseline, or over another arm."""
+        return speedup_interval(self.turn_seconds(over or self.baseline), self.turn_seconds(arm))
 
     @property
     def margin(self) -> float:
         """The widest interval, as a share of its ratio."""
-        return max((self.speedup(lane).margin for lane in self.running if lane.contends), default=0)
+        return max((self.speedup(arm).margin for arm in self.running if arm.must_be_sure), default=0)
 
     def run_round(self, *, warm_up: bool = False) -> None:
-        """A random order spreads over all lanes both the machine's slow spells and the effect of following another."""
-        started, turns = time.monotonic(), {lane: self._turns(lane) for lane in self.running}
-        seconds: dict[Lane, list[float]] = {lane: [] for lane in turns}
-        for lane in turns:
-            lane.answers.clear()
+        """A random order spreads over all arms both the machine's slow spells and the effect of following another."""
+        started = time.monotonic()
+        turns = {arm: self._turns(arm) for arm in self.running}
+        seconds: dict[Arm, list[float]] = {arm: [] for arm in turns}
+        for arm in turns:
+            arm.answers.clear()
         with undisturbed():
             for number in track(range(self.turns), f"{self.title}, warm-up" if warm_up else self.title):
-                for lane in self.shuffler.sample(self.running, len(self.running)):
+                for arm in self.shuffler.sample(self.running, len(self.running)):
                     try:
-                        for index in turns[lane][number]:
-                            answers, taken = timed(self.device, lane.run, lane.batches[index])
-                            lane.answers.append(answers)
-                            seconds[lane].append(taken)
+                        for index in turns[arm][number]:
+                            answers, taken = timed(self.device, arm.run, arm.batches[index])
+                            arm.answers.append(answers)
+                            seconds[arm].append(taken)
                     except Exception as error:  # one method's fault must not cost the others' results
-                        lane.error = error.with_traceback(None)
-        for lane in () if warm_up else self.running:
-            lane.seconds.append(seconds[lane])
+                        arm.error = error.with_traceback(None)
+        if not warm_up:
+            for arm in self.running:
+                arm.seconds.append(seconds[arm])
         self.round_seconds = time.monotonic() - started
 
 
-def settle(races: Sequence[Race], budget_seconds: float, *, whole_budget: bool = False) -> None:
+def run_rounds(interleavings: Sequence[Interleaving], budget_seconds: float, *, whole_budget: bool = False) -> None:
     """A round untimed, as kernels are built for each shape on first use; two timed; then more while they are needed.
 
-    A race is over when all its intervals are within the tolerance, or its next round would not fit in the budget.
-    With `whole_budget` only the latter ends it, and the races take equal numbers of rounds.
+    An interleaving ends when all its intervals are within the tolerance, or its next round would not fit in the budget.
+    With `whole_budget` only the latter ends it, and all take equal numbers of rounds.
     """
     deadline = time.monotonic() + budget_seconds
-    for race in races:
-        race.run_round(warm_up=True)
+    for interleaving in interleavings:
+        interleaving.run_round(warm_up=True)
         for _ in range(MIN_ROUNDS):
-            race.run_round()
-    while fitting := [race for race in races if time.monotonic() + race.round_seconds < deadline and race.running]:
-        if whole_budget:
-            min(fitting, key=lambda race: len(race.lanes[0].seconds)).run_round()
-        elif (widest := max(fitting, key=lambda race: race.margin)).margin > TOLERANCE:
-            widest.run_round()
-        else:
-            break
-    for race in races:
-        within = f", ratios within {race.margin:.1%}" * (race.margin > 0)
-        log.info("  %s: %d rounds%s", race.title, len(race.lanes[0].seconds), within)
+            interleaving.run_round()
+    while neediest := _neediest(interleavings, deadline, whole_budget):
+        neediest.run_round()
+    for interleaving in interleavings:
+        within = f", ratios within {interleaving.margin:.1%}" if interleaving.margin > 0 else ""
+        log.info("  %s: %d rounds%s", interleaving.title, interleaving.baseline.rounds, within)
+
+
+def _neediest(interleavings: Sequence[Interleaving], deadline: float, whole_budget: bool) -> Interleaving | None:
+    """The one that gets the next round, if any does."""
+    fitting = [one for one in interleavings if time.monotonic() + one.round_seconds < deadline and one.running]
+    if not fitting:
+        return None
+    if whole_budget:
+        return min(fitting, key=lambda one: one.baseline.rounds)
+    widest = max(fitting, key=lambda one: one.margin)
+    return widest if widest.margin > TOLERANCE else None

@@ -13,7 +13,8 @@ from reports.records import Provenance
 def provenance(runtime: Runtime) -> Provenance:
     """The time, the system and the libraries' versions."""
     versions = {"accelbench": version("accelbench"), **libraries(runtime)}
-    versions |= {"cuda": torch.version.cuda} if torch.version.cuda else {}
+    if torch.version.cuda:
+        versions["cuda"] = torch.version.cuda
     return Provenance(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         system=f"{platform.system()} {platform.machine()}",

@@ -69,14 +69,17 @@ def _measure(folder: str, texts: list[list[str]], where: str, precision: str, ru
     # Code that is imported on first use is no part of a model.
     import_module(f"harness.runtime.{runtime}")
     import_module("harness.models.from_transformers")
-    for name in (name.replace("-", "_") for name in FAMILIES):
+    for family in FAMILIES:
+        name = family.replace("-", "_")
         import_module(f"transformers.models.{name}.modeling_{name}")
     installed()  # the methods' own heads
     before = psutil.Process().memory_info().rss
     runner = Runner(load_predictor(Path(folder)), device, runtime)
     gc.collect()
     resident = peak_resident(lambda: runner.run_batch(inputs, np.arange(len(inputs)), None))
-    return torch.cuda.max_memory_allocated(device.where) if device.where.type == "cuda" else resident - before
+    if device.where.type == "cuda":
+        return torch.cuda.max_memory_allocated(device.where)
+    return resident - before
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ def time_and_write(
         log.info("Timing the %s runtime in %s on %s.", settings.runtime, settings.precision, settings.on.hardware)
         for workload in workloads:
             models += time_workload(workload, settings)
-            write_timings(out, timings := timings_of(models, settings, synthetic=synthetic))
+            timings = timings_of(models, settings, synthetic=synthetic)
+            write_timings(out, timings)
     log.info("Written to %s.", out)
     return timings

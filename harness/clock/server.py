@@ -58,14 +58,18 @@ class Server:
 
     @property
     def holds(self) -> bool:
-        return sum(taken > self.p99_limit for taken in self.seconds) <= len(self.traffic.rows) // 100
+        """Whether at most one in a hundred of all the requests has been late."""
+        late = sum(taken > self.p99_limit for taken in self.seconds)
+        return late <= len(self.traffic.rows) // 100
 
     def serve(self, requests: int) -> None:
         """Go on until at least that many have been answered."""
         arrivals = self.traffic.arrivals / self.rate
-        while (start := len(self.seconds)) < min(requests, len(arrivals)):
+        while len(self.seconds) < min(requests, len(arrivals)):
+            start = len(self.seconds)
             self.now = max(self.now, arrivals[start])
-            stop = min(int(arrivals.searchsorted(self.now, "right")), start + self.traffic.max_batch)
+            arrived = int(arrivals.searchsorted(self.now, "right"))
+            stop = min(arrived, start + self.traffic.max_batch)
             self.now += self.run(self.traffic.rows[start:stop])
             self.seconds += (self.now - arrivals[start:stop]).tolist()
             self.batches += 1
@@ -104,9 +108,16 @@ def highest_rates(
     The search stays below the capacity: above it the queue grows for ever, though a trial may end before that shows.
     """
     held, failed = dict.fromkeys(capacity, 0.0), dict(capacity)
-    while keys := [key for key in held if failed[key] > max(RESOLUTION * held[key], LOWEST_LOAD * capacity[key])]:
+
+    def is_open(key: K) -> bool:
+        return failed[key] > RESOLUTION * held[key] and failed[key] > LOWEST_LOAD * capacity[key]
+
+    while keys := list(filter(is_open, capacity)):
         servers = {key: Server(workers[key], traffic, (held[key] + failed[key]) / 2, p99_seconds) for key in keys}
         trial(list(servers.values()), traffic, title)
         for key, server in servers.items():
-            (held if server.holds else failed)[key] = server.rate
+            if server.holds:
+                held[key] = server.rate
+            else:
+                failed[key] = server.rate
     return held

@@ -25,7 +25,7 @@ class ClockSettings(Options):
     """Batch 1 is always timed. The largest is also the most that the server takes at once."""
     rows: PositiveInt = 1024
     seconds: NonNegativeFloat = 300
-    """The budget of one heat. The warm-up and two rounds run whatever it is."""
+    """The budget of each group of models that are timed together. The warm-up and two rounds run whatever it is."""
     rate: PositiveFloat | None = None
     p99_ms: PositiveFloat | None = None
     requests: Annotated[int, Field(ge=100, le=MAX_REQUESTS)] = 256

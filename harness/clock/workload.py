@@ -14,8 +14,8 @@ from reports.metrics import predictions
 
 SAMPLES_TRIED, ROWS_TRIED = 5000, 2**23
 """Large samples are all near the mean, so fewer of them are tried."""
-HEAT_BYTES = 4 * 2**30
-"""The most weights held at once, the baseline's apart. Beyond it, models are timed in several heats."""
+GROUP_BYTES = 4 * 2**30
+"""The most weights held at once, the baseline's apart. Beyond it, models are timed in several groups."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,11 +32,13 @@ class Subject:
     traced_precision: str
     runtime: Runtime | Peer | None = None
     precision: str | None = None
-    """Like `runtime`, where it is not that of the race."""
+    """Like `runtime`, where it is not the one in the clock's settings."""
 
     @cached_property
     def exits(self) -> np.ndarray:
-        return self.trace.exits(self.policy.rule, self.policy.knob) if self.policy else self.trace.exits(None, 0)
+        if self.policy is None:
+            return self.trace.exits(None, 0)
+        return self.trace.exits(self.policy.rule, self.policy.knob)
 
     @cached_property
     def predictions(self) -> np.ndarray:
@@ -71,29 +73,32 @@ def representative_rows(subjects: list[Subject], count: int) -> np.ndarray:
     clock with it. So this is the best of many seeded samples, judged by counted cost alone.
     """
     costs = np.concatenate([subject.costs for subject in subjects])
-    if count >= costs.shape[1]:
-        return np.arange(costs.shape[1])
-    samples = _samples(costs.shape[1], count)
+    total = costs.shape[1]
+    if count >= total:
+        return np.arange(total)
+    samples = _samples(total, count)
     errors = np.abs([cost[samples].mean(axis=1) / cost.mean() - 1 for cost in costs])
-    return np.sort(samples[errors.max(axis=0).argmin()])
+    worst_errors = errors.max(axis=0)
+    return np.sort(samples[worst_errors.argmin()])
 
 
 @lru_cache(maxsize=2)
 def _samples(total: int, count: int) -> np.ndarray:
     """[samples, count]"""
-    draw, tried = np.random.default_rng(0), min(SAMPLES_TRIED, ROWS_TRIED // count + 1)
+    draw = np.random.default_rng(0)
+    tried = min(SAMPLES_TRIED, ROWS_TRIED // count + 1)
     return np.array([draw.choice(total, count, replace=False) for _ in range(tried)])
 
 
-def heats(subjects: list[Subject], bytes_per_weight: int) -> list[list[Subject]]:
+def memory_groups(subjects: list[Subject], bytes_per_weight: int) -> list[list[Subject]]:
     """Groups whose weights fit in memory together, each led by the baseline."""
     baseline, *others = subjects
     groups: list[list[Subject]] = [[]]
     for subject in others:
-        sizes = {
-            (member.folder, member.runtime, member.precision): member.parameters for member in (*groups[-1], subject)
-        }
-        if len(sizes) > 1 and sum(sizes.values()) * bytes_per_weight > HEAT_BYTES:
+        together = [*groups[-1], subject]
+        # Subjects that differ only in their operating point share one loaded model.
+        sizes = {(member.folder, member.runtime, member.precision): member.parameters for member in together}
+        if len(sizes) > 1 and sum(sizes.values()) * bytes_per_weight > GROUP_BYTES:
             groups.append([])
         groups[-1].append(subject)
     return [[baseline, *group] for group in groups]

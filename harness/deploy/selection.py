@@ -129,7 +129,7 @@ class Selection:
         return [*unchanged(self.baseline, self.split.inputs, self.config), *(o for found in knobs for o in found)]
 
     def _time(self, subjects: list[Subject], first: Subject | None = None) -> list[TimedModel]:
-        """Each subject's record from a race against the first, which is by default the baseline."""
+        """Each subject's record from a timing against the first, which is by default the baseline."""
         first = first or self.baseline.subject
         workload = Workload(
             task=self.experiment.data.task.name,
@@ -146,7 +146,7 @@ class Selection:
         return [record for record in records if record.method != "first"]
 
     def _speeds(self, chosen: Option) -> dict[Clock, Speed]:
-        """From a new race, led by the chosen model so that both ratios are paired with it."""
+        """From a new timing, led by the chosen model so that both ratios are paired with it."""
         plain = replace(self.baseline.subject, title="Plain transformers", runtime="transformers", precision="fp32")
         others = self._time([self.baseline.subject] * (chosen is not self.baseline) + [plain], chosen.subject)
         if failed := [record for record in others if record.reason]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.clock.interleave import Lane, Race, settle
+from harness.clock.interleave import Arm, Interleaving, on_steady_paths, run_rounds
 from harness.device import Device
 from harness.digest import digest
 from harness.models.checkpoint import Checkpoint
@@ -17,7 +17,7 @@ from harness.models.int8 import quantise
 from harness.models.predictor import Classifier, Predictor
 from harness.runtime.choice import libraries
 from harness.runtime.exits import Evidence, ExitRule, Knob, Policy
-from harness.runtime.runner import RUNTIME_VERSION, Runner, level
+from harness.runtime.runner import RUNTIME_VERSION, Runner
 from harness.runtime.trace import Trace
 from harness.store import Store
 from harness.sweep.config import Config
@@ -25,7 +25,7 @@ from harness.tasks.task import Inputs
 
 log = logging.getLogger(__name__)
 BUDGET_SHARE = 0.1
-"""Of `timing_seconds`, for each race."""
+"""Of `timing_seconds`, for each measurement."""
 
 
 class AtStage(ExitRule):
@@ -39,7 +39,7 @@ class AtStage(ExitRule):
 
 @dataclass(frozen=True, eq=False)
 class Stopwatch:
-    """Races against the whole backbone on some inputs. Each finding is stored, so a repeated run solves alike."""
+    """Times models against the whole backbone on some inputs. Findings are stored, so a repeated run solves alike."""
 
     backbone: Checkpoint
     inputs: Inputs
@@ -64,7 +64,7 @@ class Stopwatch:
         return self._stored(asdict(shape), measure)
 
     def knob(self, model: object, runner: Callable[[], Runner], trace: Trace, rule: ExitRule, target: float) -> float:
-        """Solved on the time to each stage, and then once more, corrected by a race at that knob.
+        """Solved on the time to each stage, and then once more, corrected by a timing at that knob.
 
         Args:
             model: JSON data that tells the model and its rule from others.
@@ -90,22 +90,23 @@ class Stopwatch:
 
     def _shares(self, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
         """The time under each policy, as a share of the whole backbone's."""
-        return self._race(self._runner(self.backbone.load(2)), runner, policies, title)
+        whole = self._runner(self.backbone.load(2))
+        measure = partial(self._time, whole, runner, policies, title)
+        interleaving = on_steady_paths(measure, [whole], [whole, runner])
+        for arm in interleaving.arms:
+            if arm.error:
+                raise arm.error
+        return [1 / interleaving.speedup(arm).value for arm in interleaving.arms[1:]]
 
-    def _race(self, whole: Runner, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
+    def _time(self, whole: Runner, runner: Runner, policies: Sequence[Policy | None], title: str) -> Interleaving:
         batches = whole.batches(
             self.inputs, self.rows, 1 if self.config.match == "latency" else self.config.eval_batch_size
         )
         runs = [(whole, None), *((runner, policy) for policy in policies)]
-        lanes = [Lane(partial(one.run_batch, self.inputs, policy=policy), batches) for one, policy in runs]
-        level(whole, [runner])
-        paths = whole.gpu_path, runner.gpu_path
-        settle([race := Race(lanes, self.device, f"matching: {title}")], BUDGET_SHARE * self.config.timing_seconds)
-        if paths != (whole.gpu_path, runner.gpu_path):
-            return self._race(whole, runner, policies, title)  # the times were of two paths
-        if errors := [lane.error for lane in lanes if lane.error]:
-            raise errors[0]
-        return [1 / race.speedup(lane).value for lane in lanes[1:]]
+        arms = [Arm(partial(one.run_batch, self.inputs, policy=policy), batches) for one, policy in runs]
+        interleaving = Interleaving(arms, self.device, f"matching: {title}")
+        run_rounds([interleaving], BUDGET_SHARE * self.config.timing_seconds)
+        return interleaving
 
     def _stored(self, what: object, measure: Callable[[], Any]) -> Any:
         config, store = self.config, Store.open(self.config.cache_dir)

@@ -1,6 +1,6 @@
 """What the benchmarks share: BERT-base, MNLI, and the table of figures that they end with.
 
-pytest-benchmark's own table times whole rounds. The figures are ratios between lanes that take turns within them.
+pytest-benchmark's own table times whole rounds. The figures are ratios between arms that take turns within them.
 """
 
 import os

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from onnxruntime.transformers import optimizer
 
 from harness import Inputs, Predictor
-from harness.clock.interleave import Lane, Race
+from harness.clock.interleave import Arm, Interleaving
 from harness.clock.memory import peak_resident
 from harness.runtime.linear import Linear
 from harness.runtime.onnx_graph import Graph
@@ -27,7 +27,7 @@ PEER_SIZES = [32, 64, 128] if torch.cuda.is_available() else [8, 16, 32]
 def session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the next lane
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the next arm
     return onnxruntime.InferenceSession(model, options)
 
 
@@ -45,8 +45,8 @@ def whole_model_session(model, folder):
 
 
 @pytest.fixture(scope="module")
-def field(config, device, data, backbone, tmp_path_factory):
-    """Every contender, as a function from rows to logits. Tokenising is done beforehand for all."""
+def models(config, device, data, backbone, tmp_path_factory):
+    """Every runtime and peer, as a function from rows to logits. Tokenising is done beforehand for all."""
     inputs, ours = data.scored["matched"].inputs, backbone.load(3).eval()
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(
         config.backbone, num_labels=3, use_kernels=False
@@ -76,37 +76,37 @@ def field(config, device, data, backbone, tmp_path_factory):
 
 
 @pytest.fixture
-def compare(benchmark, device, field, figure):
-    """Races our runtimes at one batch size and each peer at each of its own. Gives our best ratio over each peer."""
+def compare(benchmark, device, models, figure):
+    """Times our runtimes at one batch size and each peer at each of its own. Gives our best ratio over each peer."""
 
     def run(title, rows, size, peer_sizes, rounds, extra=()):
         def answer(runner, batch):
-            return runner.run_batch(field.inputs, batch, None).logits
+            return runner.run_batch(models.inputs, batch, None).logits
 
-        lanes = {
-            (name, size): Lane(partial(answer, runner), runner.batches(field.inputs, rows, size))
-            for name, runner in field.runners.items()
+        arms = {
+            (name, size): Arm(partial(answer, runner), runner.batches(models.inputs, rows, size))
+            for name, runner in models.runners.items()
         }
-        for peer in peer_sizes.keys() & field.peers.keys():
-            lanes |= {(peer, n): Lane(field.peers[peer], np.split(rows, len(rows) // n)) for n in peer_sizes[peer]}
-        race = Race([*lanes.values(), *extra], device, title)
-        race.run_round(warm_up=True)
-        benchmark.pedantic(race.run_round, rounds=rounds)
+        for peer in peer_sizes.keys() & models.peers.keys():
+            arms |= {(peer, n): Arm(models.peers[peer], np.split(rows, len(rows) // n)) for n in peer_sizes[peer]}
+        interleaving = Interleaving([*arms.values(), *extra], device, title)
+        interleaving.run_round(warm_up=True)
+        benchmark.pedantic(interleaving.run_round, rounds=rounds)
         logits = {}
-        for (name, n), lane in sorted(lanes.items()):
-            assert lane.error is None
-            figure(f"{title}: {name} at {n}, ms per example", 1000 * lane.seconds_per_example)
-            logits[name, n] = np.concatenate(lane.answers)[np.concatenate(lane.batches).argsort()]
+        for (name, n), arm in sorted(arms.items()):
+            assert arm.error is None
+            figure(f"{title}: {name} at {n}, ms per example", 1000 * arm.seconds_per_example)
+            logits[name, n] = np.concatenate(arm.answers)[np.concatenate(arm.batches).argsort()]
         for values in logits.values():
             np.testing.assert_allclose(values, logits["packed", size], atol=1e-4 if device.precision == "fp32" else 0.1)
         best = {}
-        for peer in sorted(peer_sizes.keys() & field.peers.keys()):
-            rival = min((lanes[peer, n] for n in peer_sizes[peer]), key=lambda lane: lane.seconds_per_example)
-            for name in field.runners:
-                ratio = race.speedup(lanes[name, size], over=rival)
+        for peer in sorted(peer_sizes.keys() & models.peers.keys()):
+            rival = min((arms[peer, n] for n in peer_sizes[peer]), key=lambda arm: arm.seconds_per_example)
+            for name in models.runners:
+                ratio = interleaving.speedup(arms[name, size], over=rival)
                 figure(f"{title}: {name} over {peer}", ratio.value, f"[{ratio.low:.2f}, {ratio.high:.2f}]")
                 best[peer] = max(best.get(peer, 0), ratio.value)
-        return best, {name: lanes[name, size] for name in field.runners}
+        return best, {name: arms[name, size] for name in models.runners}
 
     return run
 
@@ -133,21 +133,21 @@ def matrix_products(device):
             side.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [MATRIX, MATRIX]))
         product = session(graph.model.SerializeToString())
         products.append(lambda _: product.run(None, {"x": values.numpy()})[0][0, 0])
-    return [Lane(product, [np.arange(1)] * 16) for product in products]
+    return [Arm(product, [np.arange(1)] * 16) for product in products]
 
 
-def test_batches_sorted_by_length(compare, field, device, figure):
+def test_batches_sorted_by_length(compare, models, device, figure):
     # Four stretches of the whole sorted dev set, so that the peers pad as little as they would on all of it.
-    order = field.lengths.argsort(kind="stable")
+    order = models.lengths.argsort(kind="stable")
     rows = np.concatenate([quarter[len(quarter) // 2 :][:32] for quarter in np.array_split(order, 4)])
     products, sizes = matrix_products(device), {"transformers": PEER_SIZES, "ONNX Runtime": PEER_SIZES}
     best, ours = compare("sorted", rows, PEER_SIZES[-1], sizes, ROUNDS, products)
-    peak = figure("large product, GFLOP/s", 2e-9 * MATRIX**3 / min(lane.seconds_per_example for lane in products))
+    peak = figure("large product, GFLOP/s", 2e-9 * MATRIX**3 / min(arm.seconds_per_example for arm in products))
     # The top layer is left out, as most of it is skipped.
-    flops = (field.shape.depth - 1) * field.shape.layer_flops(field.lengths[rows]).mean()
+    flops = (models.shape.depth - 1) * models.shape.layer_flops(models.lengths[rows]).mean()
     shares = [
-        figure(f"sorted: {name}, share of that rate", 1e-9 * flops / lane.seconds_per_example / peak)
-        for name, lane in ours.items()
+        figure(f"sorted: {name}, share of that rate", 1e-9 * flops / arm.seconds_per_example / peak)
+        for name, arm in ours.items()
     ]
     assert best["transformers"] >= 1.1
     assert best.get("ONNX Runtime", 1) >= 1
@@ -155,21 +155,21 @@ def test_batches_sorted_by_length(compare, field, device, figure):
 
 
 @pytest.mark.parametrize("runtime", ["packed", "onnx"])
-def test_ten_times_the_examples(benchmark, field, device, figure, runtime):
-    if runtime not in field.runners or device.where.type != "cpu":
+def test_ten_times_the_examples(benchmark, models, device, figure, runtime):
+    if runtime not in models.runners or device.where.type != "cpu":
         pytest.skip("this measures a CPU's memory, and onnx runs in fp32")
-    few = field.inputs.texts[:64]
+    few = models.inputs.texts[:64]
     small, large = Inputs(few), Inputs(few * 10)
     seconds, peaks = {small: [], large: []}, {small: [], large: []}
 
     def run(inputs):
         start = device.clock()
-        peaks[inputs].append(peak_resident(lambda: field.runners[runtime].run(inputs, 32)))
+        peaks[inputs].append(peak_resident(lambda: models.runners[runtime].run(inputs, 32)))
         seconds[inputs].append(device.clock() - start)
 
     # The first large pass meets shapes that are new, and adds their kernels to oneDNN's bounded cache.
     order = [small] * 3 + [large] + [small] * 4 + [large] + [small] * 3
-    field.runners[runtime].run(small, 32)
+    models.runners[runtime].run(small, 32)
     benchmark.pedantic(lambda: list(map(run, order)), rounds=1)
     figure(f"10x examples, {runtime}: MB more at first", (peaks[large][0] - max(peaks[small][:3])) / 1e6)
     growth = figure(f"10x examples, {runtime}: MB more after that", (peaks[large][1] - max(peaks[small][3:7])) / 1e6)

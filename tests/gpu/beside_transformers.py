@@ -1,4 +1,4 @@
-"""The models of `bench time --synthetic` at 3x, in one race with the baseline in transformers, plain and compiled."""
+"""The models of `bench time --synthetic` at 3x, interleaved with the baseline in transformers, plain and compiled."""
 
 from dataclasses import replace
 

@@ -15,7 +15,7 @@ import torch
 import harness
 from harness import Device
 from harness.clock import energy, measure
-from harness.clock.interleave import Lane
+from harness.clock.interleave import Arm
 from harness.errors import NotCapturable
 from harness.runtime import probes
 from harness.runtime.capture import Recorder
@@ -98,18 +98,20 @@ def test_no_method_is_timed_as_graphs_over_an_eager_baseline(cpu_run, monkeypatc
 
 
 @pytest.mark.gpu
-def test_a_race_starts_again_if_the_baseline_loses_its_graphs_on_the_way(cpu_run, monkeypatch):
-    run, race, paths = GraphedStage.run, measure.Measurement._race, []
+def test_a_timing_starts_again_if_the_baseline_loses_its_graphs_on_the_way(cpu_run, monkeypatch):
+    run, time_batches, paths = GraphedStage.run, measure.Measurement._time_batches, []
 
     def failing_in_batches(stage, state, leaving):
         if stage.stage.stop - stage.stage.start == 4 and len(state.lengths) > 4:
             raise NotCapturable("Out of memory.")
         return run(stage, state, leaving)
 
+    def noting_paths(measurement):
+        paths.append([runner.gpu_path for runner in measurement.runners.values()])
+        time_batches(measurement)
+
     monkeypatch.setattr(GraphedStage, "run", failing_in_batches)
-    monkeypatch.setattr(
-        measure.Measurement, "_race", lambda h: paths.append([r.gpu_path for r in h.runners.values()]) or race(h)
-    )
+    monkeypatch.setattr(measure.Measurement, "_time_batches", noting_paths)
     models = harness.time_run(cpu_run, **QUICK | {"batch_sizes": [8], "rows": 8}).models
     assert paths == [["graphs", "graphs"], [model.gpu_path for model in models]] == [["graphs"] * 2, ["eager"] * 2]
 
@@ -146,8 +148,8 @@ def test_energy_is_in_joules_for_1000_texts_where_the_driver_counts_it(cpu_run, 
 def test_a_busy_gpu_draws_between_1_and_2000_watts(real_gpu, monkeypatch):
     monkeypatch.setattr(energy, "SECONDS", 1)
     device, calls = Device.choose("cuda"), []
-    lane = Lane(lambda _: calls.append(device.matmul_rate()), [np.arange(1)])
-    if (joules := energy.joules_per_1000(device, lane)) is None:
+    arm = Arm(lambda _: calls.append(device.matmul_rate()), [np.arange(1)])
+    if (joules := energy.joules_per_1000(device, arm)) is None:
         pytest.skip("this driver gives no energy")
     assert 1 < joules / 1000 * len(calls) < 2000
 

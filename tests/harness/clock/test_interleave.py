@@ -1,4 +1,4 @@
-"""Races and servers on a made-up clock."""
+"""Interleavings and servers on a made-up clock."""
 
 import gc
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.clock import interleave
-from harness.clock.interleave import Lane, Race, settle
+from harness.clock.interleave import Arm, Interleaving, run_rounds
 from harness.clock.server import Server, Traffic, capacities, highest_rates, trial
 
 SINGLES = list(np.arange(16)[:, None])
@@ -17,7 +17,7 @@ SINGLES = list(np.arange(16)[:, None])
 
 @pytest.fixture
 def device(monkeypatch):
-    """Takes what a lane's work returns for the seconds that it took."""
+    """Takes what an arm's work returns for the seconds that it took."""
     clock = SimpleNamespace(now=0.0)
 
     def timed(work, rows):
@@ -31,23 +31,24 @@ def device(monkeypatch):
 
 def noisy(seconds, spread, seed):
     draw = np.random.default_rng(seed)
-    return Lane(lambda rows: seconds * draw.lognormal(0, spread), SINGLES)
+    return Arm(lambda rows: seconds * draw.lognormal(0, spread), SINGLES)
 
 
-def test_lanes_take_short_turns_and_times_are_totals_without_the_warm_up(device):
+def test_arms_take_short_turns_and_times_are_totals_without_the_warm_up(device):
     order = []
 
-    def lane(name, seconds):
+    def arm(name, seconds):
         def run(rows):
             order.append((name, rows[0]))
             return seconds(rows[0]) + 1000 * (order.count(order[-1]) == 1)
 
-        return Lane(run, SINGLES)
+        return Arm(run, SINGLES)
 
-    base, cascade = lane("base", lambda row: 12), lane("cascade", lambda row: 2 if row % 8 else 14)
-    settle([race := Race([base, cascade], device, "test")], 1e9)
+    base, cascade = arm("base", lambda row: 12), arm("cascade", lambda row: 2 if row % 8 else 14)
+    interleaving = Interleaving([base, cascade], device, "test")
+    run_rounds([interleaving], 1e9)
     assert (base.seconds_per_example, cascade.seconds_per_example) == (12, 3.5)
-    assert race.speedup(cascade).value == pytest.approx(12 / 3.5)
+    assert interleaving.speedup(cascade).value == pytest.approx(12 / 3.5)
     assert np.shape(cascade.seconds) == (2, 16)  # unlike examples are no noise, so two rounds settle it
     assert [row // 4 for _, row in order] == np.tile(np.repeat(range(4), 8), 3).tolist()
     assert {name for name, _ in order[::8]} == {"base", "cascade"}
@@ -55,24 +56,26 @@ def test_lanes_take_short_turns_and_times_are_totals_without_the_warm_up(device)
 
 
 def test_rounds_go_on_where_the_interval_is_wide(device):
-    quiet, loud = (Race([noisy(2, spread, 0), noisy(1, spread, 1)], device, "") for spread in (0.001, 0.2))
-    settle([quiet, loud], 1e9)
-    assert len(quiet.lanes[0].seconds) == 2
-    assert len(loud.lanes[0].seconds) > 10
+    quiet, loud = (Interleaving([noisy(2, spread, 0), noisy(1, spread, 1)], device, "") for spread in (0.001, 0.2))
+    run_rounds([quiet, loud], 1e9)
+    assert len(quiet.arms[0].seconds) == 2
+    assert len(loud.arms[0].seconds) > 10
     assert 0.025 < loud.margin <= 0.03
 
 
 def test_rounds_end_with_the_budget(device):
-    settle([race := Race([noisy(2, 0.2, 0), noisy(1, 0.2, 1)], device, "")], 300)
+    interleaving = Interleaving([noisy(2, 0.2, 0), noisy(1, 0.2, 1)], device, "")
+    run_rounds([interleaving], 300)
     assert 240 < device.now < 310
-    assert race.margin > 0.03
+    assert interleaving.margin > 0.03
 
 
-def test_a_lane_against_its_like_holds_one_though_the_race_stops_on_its_own_interval(device):
+def test_an_arm_against_its_like_holds_one_though_the_rounds_stop_on_its_own_interval(device):
     held = 0
     for seed in range(200):
-        settle([race := Race([noisy(1, 0.07, 2 * seed), noisy(1, 0.07, 2 * seed + 1)], device, "")], 1e9)
-        ratio = race.speedup(race.lanes[1])
+        interleaving = Interleaving([noisy(1, 0.07, 2 * seed), noisy(1, 0.07, 2 * seed + 1)], device, "")
+        run_rounds([interleaving], 1e9)
+        ratio = interleaving.speedup(interleaving.arms[1])
         held += ratio.low <= 1 <= ratio.high
     assert 185 <= held < 200
 
@@ -122,8 +125,10 @@ def test_a_lone_model_is_timed_for_the_whole_budget(monkeypatch):
     monkeypatch.setattr(interleave, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
 
     def rounds(**settings):
-        lane = Lane(len, [np.arange(4)])
-        settle([Race([lane], SimpleNamespace(timed=lambda run, rows: (run(rows), 1.0)), "")], 100, **settings)
-        return len(lane.seconds)
+        arm = Arm(len, [np.arange(4)])
+        run_rounds(
+            [Interleaving([arm], SimpleNamespace(timed=lambda run, rows: (run(rows), 1.0)), "")], 100, **settings
+        )
+        return len(arm.seconds)
 
     assert rounds() == 2 < 10 < rounds(whole_budget=True)

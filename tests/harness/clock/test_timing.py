@@ -39,12 +39,12 @@ def test_reported_times_come_from_the_raw_samples(sweep):
 
 
 def test_models_that_do_not_fit_together_are_each_timed_beside_the_baseline(sweep, configure, monkeypatch):
-    monkeypatch.setattr(workload, "HEAT_BYTES", 1)
+    monkeypatch.setattr(workload, "GROUP_BYTES", 1)
     config = configure(methods=["bert-nl", "deebert"], timing=True)
     assert all(row.speedup_latency for row in harness.run(config).rows)
-    heats = [(model.heat, model.method) for model in harness.read_timings(config.out).models]
+    groups = [(model.heat, model.method) for model in harness.read_timings(config.out).models]
     expected = [["baseline", "bert-nl"], ["baseline", "bert-nl"], ["baseline", "deebert", "deebert"]]
-    assert heats == [(heat, method) for heat, methods in enumerate(expected) for method in methods]
+    assert groups == [(heat, method) for heat, methods in enumerate(expected) for method in methods]
 
 
 def test_a_sweep_runs_on_onnx_with_the_same_scores(sweep, configure):
