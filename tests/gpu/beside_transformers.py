@@ -7,7 +7,7 @@ from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
 from harness.commands.time_synthetic import synthetic_workload
 from reports.markup import Group, Table, figure, written
-from reports.timing_tables import ENERGY_NOTE, experiment_notes, joules
+from reports.timing_tables import ENERGY_NOTE, footing_notes, joules
 
 TARGET = 3
 CLOCK = {"device": "cuda", "batch_sizes": (32, 128), "rows": 1024, "seconds": 180, "memory": False}
@@ -36,7 +36,7 @@ def markdown(timed, tests_passed):
         f"In brackets, the speed-up over the baseline with its 95% interval, on {timed.settings['rows']:,} texts "
         "sorted by length. transformers uses SDPA, without cuDNN's kernel, and is compiled with CUDA graphs.",
         ENERGY_NOTE,
-        *experiment_notes(timed),
+        *footing_notes(timed),
     ]
     caption = "BERT-base's shape with random weights, on random texts of MNLI's lengths"
     return written([Table(caption, header, [Group.plain("", map(_cells, models))], notes)], "markdown")
