@@ -10,6 +10,7 @@ import torch
 import transformers
 from huggingface_hub.errors import StrictDataclassError
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+from transformers.initialization import no_init_weights
 from transformers.utils import cached_file
 
 from harness.errors import unavailable
@@ -73,9 +74,10 @@ def classifier(name: str, revision: str) -> Any:
 
 
 def new_model(config: dict[str, Any]) -> Any:
-    """An encoder without pre-trained weights."""
+    """An encoder whose weights are left unset, for stored ones to replace."""
     settings = {name: value for name, value in config.items() if name != "_attn_implementation"} | TORCHS_ATTENTION
-    return AutoModel.from_config(AutoConfig.for_model(**settings), trust_remote_code=False)
+    with no_init_weights():
+        return AutoModel.from_config(AutoConfig.for_model(**settings), trust_remote_code=False)
 
 
 def _described(name: str, commit: str | None, tokenizer: Any) -> str:

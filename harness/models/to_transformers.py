@@ -9,7 +9,7 @@ from transformers.initialization import no_init_weights
 
 from harness.models.heads import Head
 from harness.models.predictor import Predictor
-from harness.models.storage import is_sparse
+from harness.models.weights import is_sparse
 
 
 def is_plain(predictor: Predictor) -> bool:

@@ -1,0 +1,139 @@
+"""The format of `weights.safetensors`: each weight once, in its smallest form.
+
+A weight's tensor has its name. Further tensors, named `name:part`, belong to these forms:
+
+- in int8, it holds the integers. `limit` is each row's, and `input_limit` that of a linear layer's inputs, if fixed.
+- sparse, it holds the entries that are not 0. `places` has a bit for each entry, and `shape` is the matrix's.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from harness.models.int8 import LEVELS, is_int8, quantise, weight_integers
+from harness.models.structure import STRUCTURE_FILE, Structure, damaged
+
+WEIGHTS_FILE = "weights.safetensors"
+SPARSE_BELOW = 0.8
+"""A matrix with a smaller share of entries that are not 0 is stored as sparse."""
+
+
+def is_sparse(weight: Tensor) -> bool:
+    return weight.ndim == 2 and bool(weight.count_nonzero() < SPARSE_BELOW * weight.numel())
+
+
+def shared_names(model: nn.Module) -> dict[str, str]:
+    """For each further name of a weight that has several, its first."""
+    first_names = {weight: name for name, weight in model.named_parameters()}
+    every_name = model.named_parameters(remove_duplicate=False)
+    return {name: first_names[weight] for name, weight in every_name if name != first_names[weight]}
+
+
+def save_weights(model: nn.Module, folder: Path) -> int:
+    """Gives the number of tensors that were written."""
+    tensors: dict[str, Tensor] = {}
+    for name, _ in model.named_parameters():
+        tensors |= _smallest_form(model, name)
+    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, folder / WEIGHTS_FILE)
+    return len(tensors)
+
+
+def _smallest_form(model: nn.Module, name: str) -> dict[str, Tensor]:
+    owner, _, attribute = name.rpartition(".")
+    module, weight = model.get_submodule(owner), model.get_parameter(name).detach().cpu()
+    tensors = {name: weight}
+    if attribute == "weight" and is_int8(module):
+        tensors[name] = weight_integers(module).cpu()
+        tensors[f"{name}:limit"] = module.get_buffer("weight_limit")
+        input_limit = getattr(module, "input_limit", None)
+        if input_limit is not None:
+            tensors[f"{name}:input_limit"] = input_limit
+    if is_sparse(weight):
+        kept = weight != 0
+        tensors[name] = tensors[name][kept]
+        tensors[f"{name}:places"] = torch.from_numpy(np.packbits(kept.numpy(), axis=1))
+        tensors[f"{name}:shape"] = torch.tensor(weight.shape)
+    return tensors
+
+
+def load_weights(model: nn.Module, folder: Path, structure: Structure) -> None:
+    """Give a model that was built from the structure its weights.
+
+    Raises:
+        InputError: Unless the file has every tensor that the model needs, and no other.
+    """
+    names = {name for name, _ in model.named_parameters(remove_duplicate=False)}
+    if unknown := sorted(structure.shared.keys() - names):
+        raise damaged(folder, f"{STRUCTURE_FILE} shares {unknown[0]}, which the model has no place for")
+    file = WeightsFile(folder)
+    _fill(model, file, structure.shared)
+    file.check_all_taken(structure.tensors)
+
+
+def _fill(model: nn.Module, file: "WeightsFile", shared: Mapping[str, str]) -> None:
+    weights: dict[str, nn.Parameter] = {}
+    # Each module once: `load_state_dict` would walk an encoder once for each of its stages.
+    for owner, module in list(model.named_modules()):
+        for attribute, empty in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            name = f"{owner}.{attribute}"
+            stored_as = shared.get(name, name)
+            if stored_as not in weights:
+                weights[stored_as] = nn.Parameter(file.take_weight(stored_as))
+            file.check_shape(name, weights[stored_as], empty)
+            setattr(module, attribute, weights[stored_as])
+    for name, limit in file.limits.items():
+        module = model.get_submodule(name.removesuffix(".weight"))
+        input_limit = file.take_if_there(f"{name}:input_limit") if isinstance(module, nn.Linear) else None
+        quantise(module, limit, input_limit)  # type: ignore[arg-type]
+
+
+class WeightsFile:
+    """Hands out each tensor once, so that those which are left over are known."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self._left = load_file(folder / WEIGHTS_FILE)
+        except SafetensorError as error:
+            raise damaged(folder, f"{WEIGHTS_FILE} can't be read: {error}") from error
+        self._count = len(self._left)
+        self.limits: dict[str, Tensor] = {}
+        """Of the weights in int8 that have been taken."""
+
+    def take(self, name: str) -> Tensor:
+        if name not in self._left:
+            raise damaged(self.folder, f"{WEIGHTS_FILE} lacks {name}")
+        return self._left.pop(name)
+
+    def take_if_there(self, name: str) -> Tensor | None:
+        return self._left.pop(name, None)
+
+    def take_weight(self, name: str) -> Tensor:
+        """Dense, and in floating point."""
+        weight = self.take(name)
+        if f"{name}:places" in self._left or f"{name}:shape" in self._left:
+            places, (_, columns) = self.take(f"{name}:places"), self.take(f"{name}:shape").tolist()
+            kept = torch.from_numpy(np.unpackbits(places.numpy(), axis=1, count=columns)).bool()
+            if kept.sum() != weight.numel():
+                raise damaged(self.folder, f"{name} has {weight.numel()} entries for {int(kept.sum())} places")
+            weight = weight.new_zeros(kept.shape).masked_scatter(kept, weight)
+        if weight.dtype == torch.int8:
+            self.limits[name] = self.take(f"{name}:limit")
+            weight = weight * (self.limits[name] / LEVELS)
+        return weight
+
+    def check_shape(self, name: str, stored: Tensor, expected: Tensor) -> None:
+        if stored.shape != expected.shape:
+            raise damaged(self.folder, f"{name} has the shape {list(stored.shape)}, not {list(expected.shape)}")
+
+    def check_all_taken(self, written: int | None) -> None:
+        """`written` is how many tensors the file was written with, where that is known."""
+        if self._left:
+            raise damaged(self.folder, f"{WEIGHTS_FILE} has {min(self._left)}, which the model has no place for")
+        if written not in (None, self._count):
+            raise damaged(self.folder, f"{WEIGHTS_FILE} has {self._count} tensors, and was written with {written}")
