@@ -1,12 +1,12 @@
 """accelbench's public API. Import from here alone; the modules below it may change.
 
-Each name is loaded on first use, so that `bench --help` and `bench report` never import torch.
+The imports under `TYPE_CHECKING` are the one list of it. Type checkers and editors read them as they stand. Python
+does each on first use, so that `bench --help` and `bench report` never import torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from harness import telemetry
+from harness import lazy_imports, telemetry
 
 telemetry.turn_off()
 
@@ -113,79 +113,8 @@ if TYPE_CHECKING:
     from reports.report import report as report
     from reports.submissions import Submission as Submission
     from reports.timings import Timings as Timings
-
-_MODULES = {
-    "harness.commands.analyze": ["analysis_folder", "analyze"],
-    "harness.commands.check": ["check"],
-    "harness.clock.settings": ["ClockSettings"],
-    "harness.commands.time_run": ["time_run"],
-    "harness.commands.time_synthetic": ["time_synthetic"],
-    "harness.sweep.config": ["Config"],
-    "harness.commands.verify.suite": ["verify_method"],
-    "harness.models.flops": ["Shape"],
-    "harness.device": ["Device"],
-    "harness.errors": ["Declined", "JobFailed", "RuntimeMismatch"],
-    "harness.training.evaluation": ["Evaluation", "Outcome"],
-    "harness.sweep.executor_settings": ["SlurmSettings"],
-    "harness.sweep.executors.status": ["SweepStatus", "cancel", "status"],
-    "harness.runtime.exits": ["Evidence", "ExitRule", "Knob"],
-    "harness.commands.cache": ["Inventory", "list_cache", "prune_cache"],
-    "harness.training.jobs": ["BaselineOutputs", "FineTune"],
-    "harness.sweep.config_layers": ["load_config"],
-    "harness.training.method": [
-        "Context",
-        "EarlyExitMethod",
-        "Job",
-        "Method",
-        "Needs",
-        "Setup",
-        "StaticMethod",
-        "Tensors",
-        "nearest",
-    ],
-    "harness.models.checkpoint": ["Checkpoint"],
-    "harness.models.encoder": ["Encoder", "Walk"],
-    "harness.models.heads": ["CustomHead", "Head", "new_linear"],
-    "harness.models.int8": ["quantise", "rounded"],
-    "harness.models.attention": ["Layout", "attend"],
-    "harness.models.predictor": ["Classifier", "Predictor", "Stage"],
-    "harness.models.tokens": ["Batch", "TrainingBatch"],
-    "harness.options": ["Formerly", "Fraction", "Recipe", "SearchSpace", "Span"],
-    "harness.sweep.plan": ["Plan", "plan"],
-    "harness.training.registry": ["registered_methods"],
-    "harness.deploy.export": ["export"],
-    "harness.deploy.evaluation": ["evaluate_model"],
-    "harness.deploy.predict": ["predict_file"],
-    "harness.deploy.recommend": ["recommend"],
-    "harness.deploy.model": ["Model", "Prediction", "load_model"],
-    "harness.commands.submit": ["submit"],
-    "harness.sweep.run": ["run"],
-    "harness.tasks.catalog": ["TASKS", "load_task"],
-    "harness.tasks.spec": ["DataSpec"],
-    "harness.tasks.summary": ["DataSummary", "describe_data"],
-    "harness.tasks.task": ["Inputs", "Task"],
-    "harness.training.loop": ["task_loss"],
-    "harness.commands.tune": ["Tuning", "tune"],
-    "reports.analyses": ["auroc", "calibration_error", "difficulty_inversion_score", "elue_score"],
-    "reports.analysis_records": ["Analysis"],
-    "reports.analysis_tables": ["render_analysis"],
-    "reports.errors": ["DiskFull", "InputError"],
-    "reports.exported": ["Manifest"],
-    "reports.folder": ["read_analysis", "read_recommendation", "read_results", "read_timings"],
-    "reports.gate": ["Verdict"],
-    "reports.gate_output": ["verdict_junit", "verdict_markdown"],
-    "reports.recommendation": ["Recommendation"],
-    "reports.records": ["Results", "Row"],
-    "reports.render": ["render_timings"],
-    "reports.report": ["report"],
-    "reports.submissions": ["Submission"],
-    "reports.timings": ["Timings"],
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'harness' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+else:  # hidden from type checkers, which would let any misspelt name pass for a `__getattr__`
+    _api = lazy_imports.LazyImports(__name__)
+    __all__ = _api.names
+    __getattr__ = _api.load
+    __dir__ = _api.listing
