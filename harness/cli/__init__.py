@@ -3,6 +3,7 @@
 import typer
 
 from harness.cli import catalog, data, deploy, operations, runs, sweeps
+from harness.cli.flags import with_groups
 
 app = typer.Typer(
     help="Compare ways of speeding up BERT-style classifiers: by score, by counted cost and on the clock.",
@@ -13,4 +14,4 @@ app = typer.Typer(
 )
 for module in (sweeps, deploy, runs, operations, data, catalog):
     for function in module.COMMANDS:
-        app.command()(function)
+        app.command()(with_groups(function))

@@ -7,21 +7,12 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli.common import (
-    FAILED_JOBS,
-    ConfigFile,
-    Options,
-    Plugins,
-    Verbose,
-    assignments,
-    command,
-    option,
-    settings_file,
-)
+from harness.cli.exit_codes import FAILED_JOBS, command
+from harness.cli.flags import ConfigFile, Options, Plugins, Verbose, assignments, settings_file, switch
 
 
 def methods(
-    as_json: Annotated[bool, option("Print JSON, with each option's schema.", None, "--json")] = False,
+    as_json: Annotated[bool, switch("Print JSON, with each option's schema.", "--json")] = False,
     plugins: Plugins = None,
     config: ConfigFile = None,
 ) -> None:
@@ -33,7 +24,7 @@ def methods(
             return
         for method in described:
             defaults = (f"{name}={json.dumps(schema.get('default'))}" for name, schema in method["options"].items())
-            family = f" ({method['family']})" * bool(method["family"])
+            family = f" ({method['family']})" if method["family"] else ""
             typer.echo(f"{method['name']}{family}: {method['summary']}\n    {', '.join(defaults)}")
 
 
@@ -68,7 +59,8 @@ def _plugins(config: Path | None, given: list[Path] | None) -> list[Path]:
     from harness.sweep.config_layers import read_settings
 
     file = settings_file(config)
-    return [*(read_settings(file).get("plugins", ()) if file else ()), *(given or ())]
+    settings = read_settings(file) if file else {}
+    return [*settings.get("plugins", ()), *(given or ())]
 
 
 COMMANDS = methods, verify, tasks

@@ -7,25 +7,25 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli.common import FAILED_JOBS, CacheDir, ConfigFile, command, log, option, settings_file
+from harness.cli.exit_codes import FAILED_JOBS, command, log
+from harness.cli.flags import AsJson, CacheDir, ConfigFile, option, settings_file, switch
 from reports.errors import InputError
-
-AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
 
 
 def status(
     run: Annotated[Path | None, typer.Argument(help="A run folder. Default: the latest.", metavar="[RUN]")] = None,
     job: Annotated[int | None, option("Print the log of the job with this number.", "N", "--log")] = None,
-    cancel: Annotated[bool, option("Stop the sweep. Its work so far is kept.", None, "--cancel")] = False,
+    cancel: Annotated[bool, switch("Stop the sweep. Its work so far is kept.", "--cancel")] = False,
     as_json: AsJson = False,
     cache_dir: CacheDir = None,
     config: ConfigFile = None,
 ) -> None:
     """Show each job's state and log, or cancel a sweep."""
     with command():
-        if cancel + as_json + (job is not None) > 1:
+        if [job is not None, cancel, as_json].count(True) > 1:
             raise InputError("Give only one of --log, --cancel and --json.")
-        store = cache_dir if run and (run / "local.json").exists() else _store(cache_dir, config)
+        run_names_its_store = run is not None and (run / "local.json").exists()
+        store = cache_dir if run_names_its_store else _store(cache_dir, config)
         if cancel:
             log.info("Cancelled the sweep into %s.", harness.cancel(run, cache_dir=store))
             return
@@ -37,15 +37,18 @@ def status(
         elif job is not None:
             typer.echo(sweeps[-1].log_of(job), nl=False)
         else:
-            typer.echo("\n".join([sweeps[-1].describe(), *(sweep.summary for sweep in reversed(sweeps[:-1]))]))
+            *earlier, latest = sweeps
+            typer.echo(latest.describe())
+            for sweep in reversed(earlier):
+                typer.echo(sweep.summary)
 
 
 def cache(
-    verify: Annotated[bool, option("Read every file, and name the damaged ones.", None, "--verify")] = False,
-    prune: Annotated[bool, option("Remove what is unused or damaged.", None, "--prune")] = False,
+    verify: Annotated[bool, switch("Read every file, and name the damaged ones.", "--verify")] = False,
+    prune: Annotated[bool, switch("Remove what is unused or damaged.", "--prune")] = False,
     unused_days: Annotated[float | None, option("For --prune. Default: 30; 0 takes all.", "N")] = None,
     keep: Annotated[list[Path] | None, option("For --prune: leave what this run needs.", "RUN")] = None,
-    dry_run: Annotated[bool, option("For --prune: only list what would go.", None, "--dry-run")] = False,
+    dry_run: Annotated[bool, switch("For --prune: only list what would go.", "--dry-run")] = False,
     as_json: AsJson = False,
     cache_dir: CacheDir = None,
     config: ConfigFile = None,
@@ -67,7 +70,8 @@ def cache(
 
 
 def _store(cache_dir: Path | None, config: Path | None) -> Path | None:
-    if cache_dir or not (file := settings_file(config)):
+    file = settings_file(config)
+    if cache_dir or not file:
         return cache_dir
     from harness.sweep.config_layers import read_settings
 

@@ -1,68 +1,72 @@
 """The commands that work on finished runs."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import harness
-from harness.cli.common import (
-    REGRESSION,
+from harness.cli.exit_codes import REGRESSION, command, exit_if_failed, log
+from harness.cli.flags import (
     ConfigFile,
     Device,
+    FlagGroup,
+    MovedFolders,
     Verbose,
-    command,
-    exit_if_failed,
     listed,
-    log,
     option,
     settings_file,
+    switch,
 )
 from reports.errors import InputError
 from reports.ownership import JUNIT, check_own
 
-MovedStore = Annotated[Path | None, option("The store, if it has moved.", "DIR")]
-MovedData = Annotated[Path | None, option("GLUE's TSV folders, if they have moved.", "DIR")]
+
+@dataclass(frozen=True, kw_only=True)
+class ClockFlags(FlagGroup):
+    """What to measure, and how. The fields are `ClockSettings`'."""
+
+    device: Device = None
+    precision: Annotated[str | None, option("Default: the run's, on a like device.", "auto|fp32|bf16|fp16")] = None
+    runtime: Annotated[str | None, option("Default: the run's.", "packed|reference|onnx")] = None
+    threads: Annotated[int | None, option("CPU threads. Default: torch's choice.", "N")] = None
+    batch_sizes: Annotated[str | None, option("Besides 1. Default: 8,32 and the run's.", "N,...")] = None
+    rows: Annotated[int | None, option("Examples to time, a split. Default: the run's.", "N")] = None
+    seconds: Annotated[float | None, option("The budget for a split's rounds. Default: the run's.", "S")] = None
+    rate: Annotated[float | None, option("Serve this many requests a second.", "R")] = None
+    p99_ms: Annotated[float | None, option("Find the highest rate that holds this p99.", "MS", "--p99-ms")] = None
+    requests: Annotated[int | None, option("In each trial of the server. Default: 256.", "N")] = None
+    memory: Annotated[bool | None, switch("Measure peak memory. Default: yes.", "--memory/--no-memory")] = None
+    energy: Annotated[bool | None, switch("Measure a GPU's energy. Default: yes.", "--energy/--no-energy")] = None
+    control: Annotated[
+        bool | None, switch("Time the baseline against itself. Default: yes.", "--control/--no-control")
+    ] = None
 
 
 def time(
     run: Annotated[Path | None, typer.Argument(help="A run folder.", metavar="[RUN]", show_default=False)] = None,
-    synthetic: Annotated[bool, option("Time random weights of BERT-base's shape.", None, "--synthetic")] = False,
+    *,
+    synthetic: Annotated[bool, switch("Time random weights of BERT-base's shape.", "--synthetic")] = False,
     methods: Annotated[str | None, option("Only these and the baseline.", "NAME,...")] = None,
     task: Annotated[str | None, option("Only these tasks.", "NAME,...")] = None,
     split: Annotated[str | None, option("Only these splits.", "NAME,...")] = None,
     seeds: Annotated[str | None, option("Only these seeds.", "N,...")] = None,
-    device: Device = None,
-    precision: Annotated[str | None, option("Default: the run's, on a like device.", "auto|fp32|bf16|fp16")] = None,
-    runtime: Annotated[str | None, option("Default: the run's.", "packed|reference|onnx")] = None,
-    threads: Annotated[int | None, option("CPU threads. Default: torch's choice.", "N")] = None,
-    batch_sizes: Annotated[str | None, option("Besides 1. Default: 8,32 and the run's.", "N,...")] = None,
-    rows: Annotated[int | None, option("Examples to time, a split. Default: the run's.", "N")] = None,
-    seconds: Annotated[float | None, option("The budget for a split's rounds. Default: the run's.", "S")] = None,
-    rate: Annotated[float | None, option("Serve this many requests a second.", "R")] = None,
-    p99_ms: Annotated[float | None, option("Find the highest rate that holds this p99.", "MS", "--p99-ms")] = None,
-    requests: Annotated[int | None, option("In each trial of the server. Default: 256.", "N")] = None,
-    memory: Annotated[bool | None, option("Measure peak memory. Default: yes.", None, "--memory/--no-memory")] = None,
-    energy: Annotated[
-        bool | None, option("Measure a GPU's energy. Default: yes.", None, "--energy/--no-energy")
-    ] = None,
-    control: Annotated[
-        bool | None, option("Time the baseline against itself. Default: yes.", None, "--control/--no-control")
-    ] = None,
+    clock: ClockFlags,
     out: Annotated[Path | None, option("Default: a new folder in RUN/timed, or runs/synthetic.", "DIR")] = None,
-    cache_dir: MovedStore = None,
-    data_dir: MovedData = None,
+    moved: MovedFolders,
     verbose: Verbose = False,
 ) -> None:
     """Time a run's stored models again: single requests, batches, a server under load, and memory."""
     with command(verbose):
-        settings: dict[str, Any] = {"device": device, "precision": precision, "runtime": runtime, "threads": threads}
-        settings |= {"batch_sizes": listed(batch_sizes), "rows": rows, "seconds": seconds, "out": out}
-        settings |= {"rate": rate, "p99_ms": p99_ms, "requests": requests}
-        settings |= {"memory": memory, "energy": energy, "control": control}
-        of_run: dict[str, Any] = {"methods": methods, "tasks": task, "splits": split, "seeds": seeds}
-        of_run = {name: listed(text) or () for name, text in of_run.items()}
-        of_run |= {"cache_dir": cache_dir, "data_dir": data_dir}
+        settings: dict[str, Any] = clock.given() | {"batch_sizes": listed(clock.batch_sizes), "out": out}
+        of_run: dict[str, Any] = {
+            "methods": listed(methods) or (),
+            "tasks": listed(task) or (),
+            "splits": listed(split) or (),
+            "seeds": listed(seeds) or (),
+            **moved.given(),
+        }
         if synthetic == (run is not None):
             raise InputError("Give either a run folder or --synthetic.")
         if synthetic and any(of_run.values()):
@@ -78,14 +82,16 @@ def report(
     ] = None,
     methods: Annotated[str | None, option("Show only these and the baseline.", "NAME,...")] = None,
     format: Annotated[str, option("Default: markdown.", "markdown|latex|html|csv|terminal")] = "markdown",
-    published: Annotated[bool, option("Add the paper's Table 1, as a block of its own.", None, "--published")] = False,
+    published: Annotated[bool, switch("Add the paper's Table 1, as a block of its own.", "--published")] = False,
     test_scores: Annotated[Path | None, option("Make the table from the GLUE server's scores.", "FILE")] = None,
     out: Annotated[Path | None, option("Write every format and figure there too.", "DIR")] = None,
 ) -> None:
     """Print the tables of one or more runs, merged."""
     with command():
-        more: dict[str, Any] = {"published": published, "test_scores": test_scores, "out": out}
-        typer.echo(harness.report(runs or (), listed(methods) or (), format, **more), nl=False)
+        text = harness.report(
+            runs or (), listed(methods) or (), format, published=published, test_scores=test_scores, out=out
+        )
+        typer.echo(text, nl=False)
 
 
 def check(
@@ -93,9 +99,7 @@ def check(
     current: Annotated[Path, typer.Argument(help="The run to judge.", metavar="CURRENT")],
     config: ConfigFile = None,
     junit: Annotated[Path | None, option("Write JUnit XML there too.", "FILE")] = None,
-    require_timing: Annotated[
-        bool, option("Exit with 2 if clocks can't be compared.", None, "--require-timing")
-    ] = False,
+    require_timing: Annotated[bool, switch("Exit with 2 if clocks can't be compared.", "--require-timing")] = False,
 ) -> None:
     """Compare two runs. Exit with 1 for a regression, and with 2 where nothing can be compared."""
     with command():
@@ -121,26 +125,23 @@ def check(
 
 def submit(
     runs: Annotated[list[Path], typer.Argument(help="Run folders, of different tasks.", metavar="RUN...")],
+    *,
     method: Annotated[str, option("Whose predictions.", "NAME", "--method")],
     target: Annotated[float | None, option("Its target, if it has several.", "X")] = None,
     seed: Annotated[int | None, option("Its seed, if it has several.", "N")] = None,
-    placeholders: Annotated[bool, option("Fill the missing files with a constant.", None, "--placeholders")] = False,
-    cache_dir: MovedStore = None,
-    data_dir: MovedData = None,
+    placeholders: Annotated[bool, switch("Fill the missing files with a constant.", "--placeholders")] = False,
+    moved: MovedFolders,
 ) -> None:
     """Write the GLUE server's zip of test predictions for one method and target."""
     with command():
-        folders: dict[str, Any] = {"cache_dir": cache_dir, "data_dir": data_dir}
-        file, submission = harness.submit(runs, method, target, seed=seed, placeholders=placeholders, **folders)
+        file, submission = harness.submit(runs, method, target, seed=seed, placeholders=placeholders, **moved.given())
         for name, made in submission.files.items():
             speedups = f"{made.speedup_layers:.2f}x in layers, {made.speedup_flops:.2f}x in FLOPs"
             typer.echo(f"{name}.tsv: {made.rows:,} predictions; {speedups}.")
         for name, reason in submission.missing.items():
             typer.echo(f"{name}.tsv: {'PLACEHOLDER, one constant answer' if placeholders else 'missing'}. {reason}")
-        typer.echo(
-            f"Written to {file}."
-            + " The server wants all files: --placeholders fills in the others." * (not placeholders)
-        )
+        advice = "" if placeholders else " The server wants all files: --placeholders fills in the others."
+        typer.echo(f"Written to {file}.{advice}")
 
 
 COMMANDS = time, report, check, submit

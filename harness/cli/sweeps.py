@@ -1,99 +1,124 @@
 """The commands that train, and the flags that they share."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import harness
-from harness.cli import data
-from harness.cli.common import (
+from harness.cli.data import DataFlags, EvalSource
+from harness.cli.exit_codes import command, exit_if_failed, log
+from harness.cli.flags import (
     CacheDir,
     ConfigFile,
     Device,
+    FlagGroup,
     LabelMap,
     Options,
     Overwrite,
     Plugins,
+    RunFolder,
     Verbose,
     assignments,
-    briefly,
-    command,
-    exit_if_failed,
     label_pairs,
     listed,
-    log,
     option,
     settings_file,
+    switch,
 )
 from reports.errors import InputError
 
-Methods = Annotated[str | None, option("all, table1 (the default), families, or names.", "NAME,...")]
-Task = Annotated[str | None, option("glue, demo, or names: see `bench tasks`. With --train, its name.", "NAME,...")]
-Speedups = Annotated[str | None, option("Target speed-ups, each above 1. Default: 2,3.", "X,...")]
-Match = Annotated[str | None, option("The speed-up that targets refer to.", "layers|flops|latency|throughput")]
 Calibrate = Annotated[str | None, option("Whose inputs the knobs are set on.", "scored|holdout")]
-Seeds = Annotated[str | None, option("Training seeds. Default: 0.", "N,...")]
-Preset = Annotated[str | None, option("Default: paper with a GPU, laptop without, smoke for demo.", "NAME")]
-Backbone = Annotated[str | None, option("The pre-trained model.", "NAME|DIR")]
-DataDir = Annotated[Path | None, option("GLUE's TSV folders. Default: $BENCH_DATA_DIR, else the Hub.", "DIR")]
-MaxTrain = Annotated[int | None, option("Train on a sample of this many rows.", "N")]
-MaxEval = Annotated[int | None, option("Score a sample of this many rows a split.", "N")]
-MaxLength = Annotated[int | None, option("Cut inputs at this many tokens. Default: 128.", "N")]
-Baseline = Annotated[str | None, option("A fine-tuned classifier, to be the baseline as it stands.", "NAME|DIR")]
-Train = Annotated[str | None, option("Your own training rows: a file, or hub:NAME.", "FILE")]
-Precision = Annotated[str | None, option("auto takes bf16 where the hardware has it.", "auto|fp32|bf16|fp16")]
-Runtime = Annotated[str | None, option("Default: packed.", "packed|reference|onnx")]
-Devices = Annotated[str | None, option("Default: auto. Several give a worker each.", "auto|cpu|cuda:N,...")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepFlags(FlagGroup):
+    """What to train, and on what. A field reaches `load_config` under its own name, unless `load` says otherwise."""
+
+    methods: Annotated[str | None, option("all, table1 (the default), families, or names.", "NAME,...")] = None
+    plugins: Plugins = None
+    task: Annotated[
+        str | None, option("glue, demo, or names: see `bench tasks`. With --train, its name.", "NAME,...")
+    ] = None
+    train: Annotated[str | None, option("Your own training rows: a file, or hub:NAME.", "FILE")] = None
+    eval: EvalSource = None
+    reading: DataFlags
+    speedups: Annotated[str | None, option("Target speed-ups, each above 1. Default: 2,3.", "X,...")] = None
+    match: Annotated[str | None, option("The speed-up that targets refer to.", "layers|flops|latency|throughput")] = (
+        None
+    )
+    seeds: Annotated[str | None, option("Training seeds. Default: 0.", "N,...")] = None
+    preset: Annotated[str | None, option("Default: paper with a GPU, laptop without, smoke for demo.", "NAME")] = None
+    backbone: Annotated[str | None, option("The pre-trained model.", "NAME|DIR")] = None
+    baseline: Annotated[
+        str | None,
+        option(
+            "A fine-tuned classifier, to be the baseline as it stands. "
+            "Students start from it, unless --backbone names another model.",
+            "NAME|DIR",
+        ),
+    ] = None
+    label_map: LabelMap = None
+    data_dir: Annotated[Path | None, option("GLUE's TSV folders. Default: $BENCH_DATA_DIR, else the Hub.", "DIR")] = (
+        None
+    )
+    max_train: Annotated[int | None, option("Train on a sample of this many rows.", "N")] = None
+    max_eval: Annotated[int | None, option("Score a sample of this many rows a split.", "N")] = None
+    max_length: Annotated[int | None, option("Cut inputs at this many tokens. Default: 128.", "N")] = None
+    options: Options = None
+    precision: Annotated[str | None, option("auto takes bf16 where the hardware has it.", "auto|fp32|bf16|fp16")] = None
+    runtime: Annotated[str | None, option("Default: packed.", "packed|reference|onnx")] = None
+    cache_dir: CacheDir = None
+    config: ConfigFile = None
+
+    def load(self, **more: Any) -> "harness.Config":
+        """The settings: these flags and a command's own (`more`), over the settings file."""
+        values = self.given()
+        file = settings_file(values.pop("config", None))
+        values["tasks"] = listed(values.pop("task", None))
+        values["methods"] = listed(self.methods)
+        values["seeds"] = listed(self.seeds)
+        if self.speedups is not None:
+            values["speedups"] = listed(self.speedups.lower().replace("x", ""))  # 2x is 2
+        values["options"] = assignments(self.options or [])
+        values["training"] = values["options"].pop("training", None)
+        values["label_map"] = label_pairs(self.label_map)
+
+        settings = harness.load_config(file, **values, **more)
+        source = f"Settings from {file}" if file else "No bench.toml"
+        log.info("%s; preset %s; %s on %s.", source, settings.preset, settings.precision, settings.device)
+        return settings
 
 
 def run(
-    methods: Methods = None,
-    plugins: Plugins = None,
-    task: Task = None,
-    train: Train = None,
-    eval: data.EvalSource = None,
-    text: data.Text = None,
-    label: data.Label = None,
-    metric: data.MetricName = None,
-    positive: data.Positive = None,
-    encoding: data.Encoding = None,
-    separator: data.Separator = None,
-    quoting: data.Quoting = None,
-    sheet: data.Sheet = None,
-    speedups: Speedups = None,
-    match: Match = None,
+    flags: SweepFlags,
     calibrate: Calibrate = None,
-    seeds: Seeds = None,
-    preset: Preset = None,
-    backbone: Backbone = None,
-    baseline: Baseline = None,
-    label_map: LabelMap = None,
-    data_dir: DataDir = None,
-    max_train: MaxTrain = None,
-    max_eval: MaxEval = None,
-    max_length: MaxLength = None,
-    options: Options = None,
-    device: Devices = None,
+    device: Annotated[str | None, option("Default: auto. Several give a worker each.", "auto|cpu|cuda:N,...")] = None,
     executor: Annotated[str | None, option("Where the jobs run. Default: local.", "local|slurm")] = None,
-    precision: Precision = None,
-    runtime: Runtime = None,
-    cache_dir: CacheDir = None,
-    config: ConfigFile = None,
     perturb: Annotated[list[str] | None, option("Also score noisy inputs, at the same knobs.", "typos")] = None,
-    timing: Annotated[bool | None, option("Measure the clock. Default: yes.", None, "--timing/--no-timing")] = None,
-    out: Annotated[Path | None, option("The run folder. Default: under ./runs.", "DIR")] = None,
+    timing: Annotated[bool | None, switch("Measure the clock. Default: yes.", "--timing/--no-timing")] = None,
+    out: RunFolder = None,
     overwrite: Overwrite = False,
-    dry_run: Annotated[bool, option("List the jobs, what is stored, and the time.", None, "--dry-run")] = False,
+    dry_run: Annotated[bool, switch("List the jobs, what is stored, and the time.", "--dry-run")] = False,
     verbose: Verbose = False,
 ) -> None:
     """Train the methods, sweep them at each target, and print the tables."""
+
+    def load_settings() -> "harness.Config":
+        return flags.load(
+            calibrate=calibrate, device=device, executor=executor, perturb=perturb or None, timing=timing, out=out
+        )
+
     with command(verbose):
         if dry_run:
-            with briefly():
-                _dry_run(_settings(locals()), overwrite)
+            with _without_garbage_collection():
+                _dry_run(load_settings(), overwrite)
             return
-        settings = _settings(locals())
+        settings = load_settings()
         results = harness.run(settings, overwrite=overwrite)
         typer.echo(harness.report([settings.run_folder], format="terminal"), nl=False)
         log.info("Written to %s.", settings.run_folder)
@@ -101,92 +126,37 @@ def run(
 
 
 def tune(
-    methods: Methods = None,
-    plugins: Plugins = None,
-    task: Task = None,
-    train: Train = None,
-    eval: data.EvalSource = None,
-    text: data.Text = None,
-    label: data.Label = None,
-    metric: data.MetricName = None,
-    positive: data.Positive = None,
-    encoding: data.Encoding = None,
-    separator: data.Separator = None,
-    quoting: data.Quoting = None,
-    sheet: data.Sheet = None,
-    speedups: Speedups = None,
-    match: Match = None,
-    seeds: Seeds = None,
-    preset: Preset = None,
-    backbone: Backbone = None,
-    baseline: Baseline = None,
-    label_map: LabelMap = None,
-    data_dir: DataDir = None,
-    max_train: MaxTrain = None,
-    max_eval: MaxEval = None,
-    max_length: MaxLength = None,
-    options: Options = None,
+    flags: SweepFlags,
     device: Device = None,
-    precision: Precision = None,
-    runtime: Runtime = None,
-    cache_dir: CacheDir = None,
-    config: ConfigFile = None,
     trials: Annotated[int, option("For each method and task. Default: 20.", "N")] = 20,
-    file: Annotated[Path, option("The settings to write. Default: tuned.toml.", "FILE", "--out")] = Path("tuned.toml"),
+    out: Annotated[Path, option("The settings to write. Default: tuned.toml.", "FILE")] = Path("tuned.toml"),
     verbose: Verbose = False,
 ) -> None:
     """Search each method's options on the holdout, with one budget for all, and write them for `bench run`."""
     with command(verbose):
-        tuning = harness.tune(_settings(locals()), trials, file)
+        tuning = harness.tune(flags.load(device=device), trials, out)
         typer.echo(tuning.describe(), nl=False)
-        log.info("Written to %s, for `bench run --config`.", file)
+        log.info("Written to %s, for `bench run --config`.", out)
         exit_if_failed([search.method for search in tuning.failed])
 
 
 def analyze(
-    methods: Methods = None,
-    plugins: Plugins = None,
-    task: Task = None,
-    train: Train = None,
-    eval: data.EvalSource = None,
-    text: data.Text = None,
-    label: data.Label = None,
-    metric: data.MetricName = None,
-    positive: data.Positive = None,
-    encoding: data.Encoding = None,
-    separator: data.Separator = None,
-    quoting: data.Quoting = None,
-    sheet: data.Sheet = None,
-    speedups: Speedups = None,
-    match: Match = None,
+    flags: SweepFlags,
     calibrate: Calibrate = None,
-    seeds: Seeds = None,
-    preset: Preset = None,
-    backbone: Backbone = None,
-    baseline: Baseline = None,
-    label_map: LabelMap = None,
-    data_dir: DataDir = None,
-    max_train: MaxTrain = None,
-    max_eval: MaxEval = None,
-    max_length: MaxLength = None,
-    options: Options = None,
     device: Device = None,
-    precision: Precision = None,
-    runtime: Runtime = None,
-    cache_dir: CacheDir = None,
-    config: ConfigFile = None,
     depths: Annotated[str | None, option("Of Figures 1 and 2. Default: 2,4,6,8.", "N,...")] = None,
-    folder: Annotated[Path | None, option("Default: `analysis` in the run's folder.", "DIR", "--out")] = None,
+    out: Annotated[Path | None, option("Default: `analysis` in the run's folder.", "DIR")] = None,
     verbose: Verbose = False,
 ) -> None:
     """The paper's analyses: score and DIS by depth, the margin loss's effect, and ELUE scores."""
     with command(verbose):
-        settings, numbers = _settings(locals()), listed(depths) or []
+        settings = flags.load(calibrate=calibrate, device=device)
+        numbers = listed(depths) or []
         if not all(number.isdecimal() for number in numbers):
             raise InputError(f"Bad --depths {depths!r}. Give numbers of layers, as in 2,4,6.")
-        analysis = harness.analyze(settings, list(map(int, numbers)), out=folder)
+        analysis = harness.analyze(settings, [int(number) for number in numbers], out=out)
         typer.echo(harness.render_analysis(analysis, "terminal"), nl=False)
-        log.info("Written to %s.", folder or harness.analysis_folder(settings))
+        log.info("Written to %s.", out or harness.analysis_folder(settings))
         exit_if_failed(analysis.failed)
 
 
@@ -203,23 +173,15 @@ def _dry_run(config: "harness.Config", overwrite: bool) -> None:
         log.warning("This run would be refused: %s", refusal)
 
 
-def _settings(flags: dict[str, Any]) -> "harness.Config":
-    """From a command's arguments, which are named as the settings are."""
-    file, options = settings_file(flags["config"]), assignments(flags["options"] or [])
-    known = {*harness.Config.model_fields, *harness.DataSpec.model_fields}
-    values = {name: value for name, value in flags.items() if name in known and value != []} | {
-        "label_map": label_pairs(flags["label_map"]),
-        "methods": listed(flags["methods"]),
-        "tasks": listed(flags["task"]),
-        "speedups": listed(flags["speedups"] and flags["speedups"].lower().replace("x", "")),
-        "seeds": listed(flags["seeds"]),
-        "training": options.pop("training", None),
-        "options": options,
-    }
-    settings = harness.load_config(file, **values)
-    source = f"Settings from {file}" if file else "No bench.toml"
-    log.info("%s; preset %s; %s on %s.", source, settings.preset, settings.precision, settings.device)
-    return settings
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """For a short command, of which the garbage collector would spend a quarter on the libraries' objects."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 COMMANDS = run, tune, analyze

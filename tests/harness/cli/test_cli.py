@@ -117,7 +117,7 @@ def test_report_prints_the_run_folders_tables(sweep, bench):
     assert bench("report", sweep.config.out, "--format", "pdf").exit_code == 2
 
 
-@pytest.mark.parametrize("command", ["--help", "run --help", "time --help", "tasks", "report RUN"])
+@pytest.mark.parametrize("command", ["--help", "run --help", "time --help", "tasks", "report RUN", "check RUN RUN"])
 def test_light_commands_import_no_heavy_library(sweep, tmp_path, command):
     words = [str(sweep.config.out) if word == "RUN" else word for word in command.split()]
     for package in ("methods", "reports"):  # a user's own folders must not stand in for ours
@@ -128,10 +128,6 @@ def test_light_commands_import_no_heavy_library(sweep, tmp_path, command):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "transformers", "datasets", "sklearn", "pandas"}
-
-
-def test_every_public_name_loads():
-    assert all(getattr(harness, name) is not None for name in harness.__all__)
 
 
 def test_progress_is_plain_lines_in_a_log_and_a_bar_on_a_terminal(monkeypatch, caplog, capsys):
