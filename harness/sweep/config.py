@@ -2,7 +2,7 @@
 
 import logging
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from harness.device import Device
-from harness.digest import digest
 from harness.errors import unknown
 from harness.options import Options
 from harness.runtime.choice import Runtime
 from harness.store import Store
+from harness.sweep.default_folder import Request
 from harness.sweep.executor_settings import Executor, SlurmSettings
 from harness.tasks.spec import DataSpec
 from harness.training.method import Method
@@ -119,10 +119,18 @@ class Config(Options):
             "device": self.devices[0],
         }
 
+    @property
+    def preset_settings(self) -> Values:
+        return preset_values(self.preset) if self.preset else {}
+
     def changed_options(self, task: str) -> list[str]:
         """The options for a task that are not the preset's, as `method.option=value`."""
-        preset = dict(_options(preset_values(self.preset or ""), task))
-        return [f"{name}={value}" for name, value in _options(self.public(), task) if preset.get(name) != value]
+        preset = _options(self.preset_settings, task)
+        options = _options(self.public(), task)
+        # An option for all methods also takes the place of the preset's for single ones.
+        displaced = {(name.partition(".")[2], preset[name]) for name in preset if name not in options}
+        overriding = {f"training.{key}" for key, value in displaced if self.training.get(key, value) != value}
+        return [f"{name}={value}" for name, value in options.items() if preset.get(name) != value or name in overriding]
 
     @property
     def store_folder(self) -> Path:
@@ -130,9 +138,16 @@ class Config(Options):
 
     @property
     def run_folder(self) -> Path:
-        """`out`, or a name that no other configuration has."""
-        name = digest(self.public() | {"methods": sorted(self.methods), "data_dir": str(self.data_dir)})[:6]
-        return self.out or Path("runs", "-".join([*self.tasks, self.preset or "", name]))
+        """`out`, or a folder in `runs` that is named for what the user chose."""
+        if self.out:
+            return self.out
+        request = Request(
+            settings=self.public(),
+            defaults=Config(**self.preset_settings).public(),
+            data_dir=self.data_dir,
+            changed_options={task: self.changed_options(task) for task in self.tasks},
+        )
+        return request.folder()
 
 
 def preset_values(name: str) -> Values:
@@ -147,7 +162,8 @@ def merged(lower: Any, upper: Any) -> Any:
     return lower | {key: merged(lower.get(key), value) for key, value in upper.items()}
 
 
-def _options(values: Mapping[str, Any], task: str) -> Iterator[tuple[str, Any]]:
+def _options(values: Mapping[str, Any], task: str) -> Values:
+    """Those that hold for a task, each by its `method.option`."""
     general = {"training": values.get("training", {}), **values.get("options", {})}
-    for name, options in merged(general, values.get("task_options", {}).get(task, {})).items():
-        yield from ((f"{name}.{key}", value) for key, value in options.items())
+    tables = merged(general, values.get("task_options", {}).get(task, {}))
+    return {f"{name}.{key}": value for name, options in tables.items() for key, value in options.items()}

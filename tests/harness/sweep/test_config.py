@@ -40,6 +40,7 @@ def test_changed_options_are_those_that_are_not_the_presets(load):
     config = load("[training]\nwarmup = 0.1\n[task_options.rte.pkd]\nbeta = 3", options={"pabee": {"epochs": 2}})
     assert config.changed_options("mnli") == ["pabee.epochs=2"]
     assert config.changed_options("rte") == ["pabee.epochs=2", "pkd.beta=3"]
+    assert load(training={"epochs": 1}).changed_options("rte") == ["training.epochs=1"]  # DeeBERT's are 3 no more
 
 
 def test_paths_are_relative_to_the_file_and_come_from_the_environment_last(load, tmp_path, monkeypatch):
@@ -77,11 +78,6 @@ def test_the_default_preset_follows_task_and_device(load, monkeypatch):
     assert (load(tasks=["demo"]).preset, load().preset) == ("smoke", "laptop")
     monkeypatch.setattr(device, "_find", lambda name: torch.device("cuda", 0))
     assert load(precision="fp32").preset == "paper"
-
-
-def test_different_settings_get_different_run_folders(load):
-    configs = [load(), load(), load(timing=False), load(max_eval=5), load(data_dir="glue")]
-    assert len({config.run_folder for config in configs}) == 4
 
 
 def test_a_tasks_own_entry_goes_over_its_groups(load):

@@ -1,0 +1,73 @@
+"""The folder of a run that is given no `--out`. It must outlast an upgrade, as it pins the models' commits."""
+
+from dataclasses import dataclass
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+from harness.digest import digest
+from reports.errors import InputError
+from reports.folder import read_local, read_results
+
+RUNS = Path("runs")
+OPTION_TABLES = ("training", "options", "task_options", "recipe_source")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A run's settings, and which of them the user chose."""
+
+    settings: dict[str, Any]
+    defaults: dict[str, Any]
+    """What they would be with the preset alone."""
+    data_dir: Path | None
+    changed_options: dict[str, list[str]]
+    """By task."""
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """A setting that is added, or a preset that is edited, changes nothing here."""
+        settings, defaults = self._comparable(self.settings), self._comparable(self.defaults)
+        return {name: value for name, value in settings.items() if value != defaults[name]}
+
+    def folder(self) -> Path:
+        """Named for what the user chose. An earlier run of the same request keeps its folder, whatever its name."""
+        stem = "-".join([*self.settings["tasks"], self.settings["preset"] or ""])
+        changed = {task: sorted(options) for task, options in self.changed_options.items()}
+        named = RUNS / f"{stem}-{digest([self.chosen, changed, str(self.data_dir)])[:6]}"
+        if named.exists():
+            return named
+        earlier = sorted(RUNS.glob(f"{escape(stem)}-{'[0-9a-f]' * 6}"))
+        return next(filter(self._is_held_by, earlier), named)
+
+    def _is_held_by(self, folder: Path) -> bool:
+        try:
+            local = read_local(folder)
+            return self._has_settings(local.config, local.data_dir) and self._has_options(local.config, folder)
+        except InputError:
+            return False
+
+    def _has_settings(self, earlier: dict[str, Any], data_dir: Path | None) -> bool:
+        """A setting that the earlier run didn't know must be at its default."""
+        if data_dir != (self.data_dir and self.data_dir.resolve()):
+            return False
+        theirs = self._comparable(self.defaults | earlier)
+        return all(value == theirs[name] for name, value in self._comparable(self.settings).items())
+
+    def _has_options(self, earlier: dict[str, Any], folder: Path) -> bool:
+        """The same ones, or the same changes to a preset that has been edited since."""
+        if all(earlier.get(table) == self.settings[table] for table in OPTION_TABLES):
+            return True
+        tasks = read_results(folder).tasks
+        return {name: task.changed_options for name, task in tasks.items()} == self.changed_options
+
+    def _comparable(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Without the options, the order of the methods, and the limits of other runs' tasks."""
+        plain = {name: value for name, value in settings.items() if name not in OPTION_TABLES}
+        limits = [self._train_rows(settings["max_train"], task) for task in self.settings["tasks"]]
+        return plain | {"methods": sorted(settings["methods"]), "max_train": limits}
+
+    def _train_rows(self, limit: dict[str, int] | int | None, task: str) -> int | None:
+        if not isinstance(limit, dict):
+            return limit
+        return limit.get(task, limit.get("own") if task in self.settings["data"] else None)
