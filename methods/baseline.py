@@ -9,6 +9,7 @@ class Baseline(Method):
     name = "baseline"
     title = "Baseline"
     version = 1
+    starts_from = "baseline"
 
     def work(self, setup: Setup) -> float:
         return 0 if setup.given_outputs else super().work(setup)

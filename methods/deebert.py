@@ -52,6 +52,7 @@ class DeeBert(EarlyExitMethod):
     name = "deebert"
     title = "DeeBERT"
     version = 1
+    starts_from = "baseline"
     regression = False
 
     batch_size: PositiveInt = 8
@@ -67,7 +68,7 @@ class DeeBert(EarlyExitMethod):
         baseline = context.classifier("baseline")
         states = context.tensors("outputs")["states"]  # [rows, layers, width]
         # Each side exit has its own copy of the pre-trained pooler, as it was before stage 1.
-        pretrained = context.pretrained().head
+        pretrained = context.setup.baseline.load(context.setup.task.outputs).head
         heads = [deepcopy(pretrained.sibling()) for _ in baseline.encoder.layers[:-1]]
 
         def loss(batch: TrainingBatch) -> Tensor:

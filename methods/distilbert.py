@@ -30,6 +30,7 @@ class DistilBert(StaticMethod):
     title = "DistilBERT-style"
     version = 1
     family = "distillation"
+    starts_from = "baseline"
 
     temperature: PositiveFloat = 2.0
     soft_weight: NonNegativeFloat = 5.0
@@ -40,7 +41,7 @@ class DistilBert(StaticMethod):
         return {"teacher": setup.method("baseline")}
 
     def work(self, setup: Setup) -> float:
-        return super().work(setup) + self.epochs * setup.backbone.shape.token_flops()
+        return super().work(setup) + self.epochs * setup.baseline.shape.token_flops()
 
     def loss(
         self, logits: Tensor, states: Tensor, teacher_logits: Tensor, teacher_states: Tensor, labels: Tensor

@@ -73,6 +73,7 @@ class HeadPruning(Method):
     title = "Head pruning"
     version = 1
     family = "pruning"
+    starts_from = "baseline"
     shortfall = "attention is only about a third of a layer's cost, and without retraining it can't lose all its heads"
 
     heads: PositiveInt | None = None
@@ -85,8 +86,8 @@ class HeadPruning(Method):
     """Of the holdout."""
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        if (shape := setup.backbone.shape).shared:
-            raise Declined("the backbone's layers share their heads")
+        if (shape := setup.baseline.shape).shared:
+            raise Declined("the baseline's layers share their heads")
         counts, size = range(shape.heads, math.ceil(self.least_share * shape.heads) - 1, -1), shape.width // shape.heads
         heads = self.heads or nearest(counts, lambda n: setup.speedup(replace(shape, heads=n, head_size=size)), target)
         return self.model_copy(update={"heads": min(heads, shape.heads)})
@@ -98,10 +99,10 @@ class HeadPruning(Method):
         return {"baseline": setup.method("baseline")}
 
     def work(self, setup: Setup) -> float:
-        return min(self.importance_rows / setup.train_rows, 0.25) / self.step * setup.backbone.shape.token_flops()
+        return min(self.importance_rows / setup.train_rows, 0.25) / self.step * setup.baseline.shape.token_flops()
 
     def train(self, context: Context) -> Predictor:
-        model, shape = context.classifier("baseline").to(context.device.where), context.setup.backbone.shape
+        model, shape = context.classifier("baseline").to(context.device.where), context.setup.baseline.shape
         for count in counts_by_round(shape.depth * shape.heads, shape.depth * (self.heads or 0), self.step):
             of_heads, _ = importance(model, context, self.importance_rows)
             for index, heads in enumerate(survivors(of_heads, count)):

@@ -4,9 +4,11 @@ The paper distils during pre-training, with no labels. Here the task's own loss 
 backbone's first layers, so this is not the released checkpoint.
 """
 
+from typing import Self
+
 from torch import Tensor
 
-from harness import Context, Needs, Predictor, Setup, StaticMethod, TrainingBatch, Walk, task_loss
+from harness import Context, Declined, Needs, Predictor, Setup, StaticMethod, TrainingBatch, Walk, task_loss
 
 MASKED = -1e9
 
@@ -31,11 +33,17 @@ class MiniLm(StaticMethod):
     version = 1
     family = "distillation"
 
+    def for_target(self, setup: Setup, target: float) -> Self:
+        setup.require_same_tokens()
+        if setup.backbone.shape.heads != setup.baseline.shape.heads:
+            raise Declined("each attention head follows one of the baseline's, which has another number")
+        return super().for_target(setup, target)
+
     def needs(self, setup: Setup) -> Needs:
         return {"teacher": setup.method("baseline")}
 
     def work(self, setup: Setup) -> float:
-        return super().work(setup) + self.epochs * setup.backbone.shape.token_flops()
+        return super().work(setup) + self.epochs * setup.baseline.shape.token_flops()
 
     def train(self, context: Context) -> Predictor:
         teacher, student = context.teacher("teacher").encoder, context.pretrained(depth=self.depth)

@@ -13,6 +13,7 @@ from torch.nn import functional
 from harness import (
     BaselineOutputs,
     Context,
+    Declined,
     Fraction,
     Needs,
     Predictor,
@@ -23,14 +24,14 @@ from harness import (
     task_loss,
 )
 
-# (temperature, alpha, beta, normalise) of the authors' best recorded runs with six layers. Other tasks take SST-2's.
+# Of the authors' best recorded runs with six layers. Other tasks take SST-2's.
 AUTHORS = {
-    "mnli": (10.0, 0.5, 100.0, False),
-    "mrpc": (20.0, 0.7, 8.0, True),
-    "qnli": (20.0, 0.5, 100.0, False),
-    "qqp": (20.0, 0.7, 100.0, False),
-    "rte": (10.0, 0.7, 500.0, True),
-    "sst2": (10.0, 0.5, 100.0, True),
+    "mnli": {"temperature": 10.0, "alpha": 0.5, "beta": 100.0, "normalise": False},
+    "mrpc": {"temperature": 20.0, "alpha": 0.7, "beta": 8.0, "normalise": True},
+    "qnli": {"temperature": 20.0, "alpha": 0.5, "beta": 100.0, "normalise": False},
+    "qqp": {"temperature": 20.0, "alpha": 0.7, "beta": 100.0, "normalise": False},
+    "rte": {"temperature": 10.0, "alpha": 0.7, "beta": 500.0, "normalise": True},
+    "sst2": {"temperature": 10.0, "alpha": 0.5, "beta": 100.0, "normalise": True},
 }
 
 
@@ -80,9 +81,12 @@ class Pkd(StaticMethod):
     """Scale the states to unit length before comparing them."""
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        authors = zip(("temperature", "alpha", "beta", "normalise"), AUTHORS.get(setup.task.name, ()), strict=False)
-        unset = {option: value for option, value in authors if option not in self.model_fields_set}
-        return super().for_target(setup, target).model_copy(update=unset)
+        variant, teacher = super().for_target(setup, target), setup.baseline.shape
+        if setup.backbone.shape.width != teacher.width or variant.layers > teacher.depth:
+            raise Declined("a student follows the baseline's states, so it must be as wide, and no deeper")
+        authors = AUTHORS.get(setup.task.name, {})
+        unset = {option: value for option, value in authors.items() if option not in self.model_fields_set}
+        return variant.model_copy(update=unset)
 
     def search_space(self) -> SearchSpace:
         """With the authors' grids."""
@@ -105,7 +109,7 @@ class Pkd(StaticMethod):
     def train(self, context: Context) -> Predictor:
         student = context.pretrained(depth=self.depth)  # from the pre-trained backbone, not from the teacher
         teacher = context.tensors("teacher")
-        followed = [m - 1 for m in teacher_layers(self.layer_map, self.layers, context.setup.backbone.shape.depth)]
+        followed = [m - 1 for m in teacher_layers(self.layer_map, self.layers, context.setup.baseline.shape.depth)]
 
         def loss(batch: TrainingBatch) -> Tensor:
             states = student.encoder(batch).float()

@@ -58,5 +58,5 @@ class Relay(Method):
         return Predictor(context.classifier(f"stage {number}") for number in range(len(self.students) + 1))
 
     def exit_rule(self, setup: Setup) -> ExitRule:
-        later = [*map(setup.checkpoint, self.students[1:]), setup.backbone]
+        later = [*map(setup.checkpoint, self.students[1:]), setup.baseline]
         return NotWorthIt([model.shape for model in later], setup.task.outputs)

@@ -77,7 +77,7 @@ class RightTool(EarlyExitMethod):
 
     def for_target(self, setup: Setup, target: float) -> Self:
         depth = setup.backbone.shape.depth
-        if setup.given_outputs:
+        if setup.given_outputs and setup.baseline_is_backbone:
             raise Declined("its temperatures are fitted on the holdout, which the given baseline may have seen")
         if max(self.exits, default=0) > depth:
             raise Declined(f"the backbone has no layer {max(self.exits)}")

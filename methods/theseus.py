@@ -46,6 +46,7 @@ class Theseus(StaticMethod):
     title = "BERT-of-Theseus"
     version = 1
     family = "distillation"
+    starts_from = "baseline"
 
     epochs: PositiveInt = 15
     keep: Literal["last", "best"] = "best"
@@ -60,8 +61,8 @@ class Theseus(StaticMethod):
         return [depth for depth in range(1, backbone_depth) if backbone_depth % depth == 0]
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        if setup.backbone.shape.shared:
-            raise Declined("the backbone's layers share their weights, so no module can be replaced by itself")
+        if setup.baseline.shape.shared:
+            raise Declined("the baseline's layers share their weights, so no module can be replaced by itself")
         return super().for_target(setup, target)
 
     def search_space(self) -> SearchSpace:

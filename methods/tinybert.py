@@ -6,6 +6,7 @@ part in either mean.
 """
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -16,6 +17,7 @@ from harness import (
     BaselineOutputs,
     Classifier,
     Context,
+    Declined,
     Head,
     Needs,
     Predictor,
@@ -66,23 +68,27 @@ class TinyBert(StaticMethod):
     prediction_learning_rate: PositiveFloat = 3e-5
     prediction_epochs: PositiveInt = 3
 
-    def depths(self, backbone_depth: int) -> Sequence[int]:
-        return [depth for depth in range(1, backbone_depth) if backbone_depth % depth == 0]
+    def feasible_depths(self, setup: Setup) -> Sequence[int]:
+        return [depth for depth in super().feasible_depths(setup) if setup.baseline.shape.depth % depth == 0]
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        setup.require_same_tokens()
+        if setup.backbone.shape.heads != setup.baseline.shape.heads:
+            raise Declined("each attention head follows one of the baseline's, which has another number")
+        return super().for_target(setup, target)
 
     def needs(self, setup: Setup) -> Needs:
         return {"teacher": setup.method("baseline"), "outputs": BaselineOutputs()}
 
     def work(self, setup: Setup) -> float:
-        shape = setup.backbone.shape
-        return (
-            3 * (self.epochs + self.prediction_epochs) * shape.token_flops(self.depth)
-            + self.epochs * shape.token_flops()
-        )
+        student = 3 * (self.epochs + self.prediction_epochs) * setup.backbone.shape.token_flops(self.depth)
+        teacher = self.epochs * setup.baseline.shape.token_flops()
+        return student + teacher
 
     def train(self, context: Context) -> Predictor:
         teacher, start = context.teacher("teacher").encoder, context.pretrained(depth=self.depth)
         student = Classifier(start.encoder, Head(start.head.pooler, context.setup.task.outputs, "tanh+relu"))
-        project = nn.Linear(teacher.shape.width, teacher.shape.width)
+        project = nn.Linear(student.encoder.shape.width, teacher.shape.width)
         nn.init.eye_(project.weight)
         nn.init.zeros_(project.bias)
         context.fit(

@@ -34,6 +34,7 @@ class WidthPruning(Method):
     title = "Head and unit pruning"
     version = 1
     family = "pruning"
+    starts_from = "baseline"
     shortfall = "it keeps every layer, and a head in each"
 
     share: Share | None = None
@@ -44,8 +45,8 @@ class WidthPruning(Method):
     alpha: Fraction = 0.7
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        if (shape := setup.backbone.shape).shared:
-            raise Declined("the backbone's layers share their heads and units")
+        if (shape := setup.baseline.shape).shared:
+            raise Declined("the baseline's layers share their heads and units")
         share = self.share or 1 / target
         if setup.clock and not self.share:
             share = nearest(range(128, 0, -1), lambda n: setup.speedup(shape.narrowed(n / 128)), target) / 128
@@ -56,11 +57,11 @@ class WidthPruning(Method):
 
     def work(self, setup: Setup) -> float:
         ranking = min(self.importance_rows / setup.train_rows, 0.25) / self.step
-        return (ranking + 3 * self.epochs * (self.share or 1)) * setup.backbone.shape.token_flops()
+        return (ranking + 3 * self.epochs * (self.share or 1)) * setup.baseline.shape.token_flops()
 
     def cut(self, model: Classifier, context: Context, share: float) -> None:
         """Down to that share of the heads, and to as many units as then make that share of the FLOPs."""
-        encoder, shape, inputs = model.encoder, context.setup.backbone.shape, context.holdout.inputs
+        encoder, shape, inputs = model.encoder, context.setup.baseline.shape, context.holdout.inputs
         of_heads, of_units = importance(model, context, self.importance_rows)
         for index, heads in enumerate(survivors(of_heads, round(share * shape.depth * shape.heads))):
             encoder.narrow(index, heads, range(len(of_units[index])))

@@ -137,7 +137,7 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
         notes += [f"{row.title} uses {name}{unlike}." for name in others]
         record = merged.tasks[row.task]
         glue = record.source != "generated" and not record.own_data
-        if glue and any(map(SAW_GLUE.search, (record.backbone, *row.checkpoints))):
+        if glue and any(map(SAW_GLUE.search, (record.backbone, record.baseline, *row.checkpoints))):
             notes.append("The MiniLM sentence encoders were trained on NLI and Quora pairs: publish no such score.")
     return notes
 
@@ -214,7 +214,10 @@ def _settings_note(record: TaskRecord) -> str:
     if "train" not in conditions.rows:
         return f"Model {record.backbone}, as it stands; {limits}."
     backbone = record.backbone + ("" if PAPER_BACKBONE.fullmatch(record.backbone) else " (not the paper's)")
-    backbone += ", a fine-tuned classifier that is the baseline as it stands" * record.given_baseline
+    if record.baseline:
+        backbone += f"; baseline {record.baseline}, a fine-tuned classifier as it stands"
+    elif record.given_baseline:
+        backbone += ", a fine-tuned classifier that is the baseline as it stands"
     inputs = "the holdout, beforehand" if conditions.calibrate == "holdout" else "the scored inputs, without labels"
     changed = f"; changed by the user: {', '.join(record.changed_options)}" if record.changed_options else ""
     return (

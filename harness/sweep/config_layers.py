@@ -125,7 +125,9 @@ def _layer(values: Values, kind: str, folder: Path) -> Values:
     layer = Config.parse(values, kind)
     Recipe.parse(layer.training, "training option")
     Tolerances.parse(layer.check, "check key")
-    return {"backbone": layer.baseline} | values if layer.baseline else values
+    if layer.baseline:
+        values.setdefault("backbone", layer.baseline)
+    return values
 
 
 def _with_known_names(values: Values, own: Collection[str], registry: Registry) -> Values:
@@ -159,8 +161,8 @@ def _over(lower: Values, upper: Values) -> Values:
         }
 
     by_task = {task: surviving(table) for task, table in lower.get("task_options", {}).items()}
-    # What was tuned is so no longer, once its options or its backbone are overridden.
-    all_changed = training or upper.get("backbone") not in (None, lower.get("backbone"))
+    # What was tuned is so no longer, once its options or its models are overridden.
+    all_changed = training or any(upper.get(key) not in (None, lower.get(key)) for key in ("backbone", "baseline"))
     tuning = {
         task: {
             name: n for name, n in spent.items() if name not in options | upper.get("task_options", {}).get(task, {})
@@ -181,8 +183,6 @@ def _check_sources(config: Config) -> None:
         if config.label_map:
             raise InputError("--label-map names the outputs of a fine-tuned model. Give that as --baseline.")
         return
-    if config.backbone != config.baseline:
-        raise InputError("--baseline sets the backbone too. Give one of --baseline and --backbone.")
     seen = "The baseline may have seen the training rows, so no knob is set and no score is taken on them."
     if config.calibrate == "holdout":
         raise InputError(f"{seen} Leave out --calibrate holdout: `bench recommend` fixes a knob on unseen rows.")

@@ -82,12 +82,12 @@ class StoredEvaluation(Evaluation):
             return trace.solve(
                 rule, getattr(trace, match), baseline_costs(experiment.setup, inputs)[match], self.target
             )
-        watch = Stopwatch(experiment.setup.backbone, inputs, experiment.device, self.config)
+        watch = Stopwatch(experiment.setup.baseline, experiment.setup.backbone, inputs, experiment.device, self.config)
         options = [node.job.stored_options() for node in self.node.lineage()]
         return watch.knob([self.weights_key, options], self.runner, trace, rule, self.target)
 
 
 def baseline_costs(setup: Setup, inputs: Inputs) -> dict[str, np.ndarray]:
-    """[examples] the `layers` and `flops` of the whole backbone."""
-    shape, lengths = setup.backbone.shape, setup.backbone.tokenizer.encode(inputs).lengths
+    """[examples] the `layers` and `flops` of the baseline."""
+    shape, lengths = setup.baseline.shape, setup.baseline.tokenizer.encode(inputs).lengths
     return {"layers": np.full(len(inputs), shape.depth), "flops": shape.classifier_flops(lengths, setup.task.outputs)}

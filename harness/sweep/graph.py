@@ -98,7 +98,7 @@ class Node:
     def identity(self) -> dict[str, Any]:
         """All that can change the job's result."""
         experiment, data, options = self.experiment, self.experiment.data, self.job.stored_options()
-        return {
+        identity = {
             "job": type(self.job).__name__,
             "source": code_digest(type(self.job)),
             "options": {name: value for name, value in options.items() if name not in self.job.rule_options},
@@ -112,8 +112,13 @@ class Node:
             "seed": experiment.seed,
             "precision": experiment.device.precision,
             "device": experiment.device.where.type,
-            **({"scores": "in standard units"} if experiment.scale else {}),
         }
+        # What is stated only where it applies leaves the keys of all other jobs as they were.
+        if experiment.scale:
+            identity["scores"] = "in standard units"
+        if not experiment.setup.baseline_is_backbone:
+            identity["baseline"] = _pinned(experiment.setup.baseline)
+        return identity
 
     @cached_property
     def key(self) -> str:
@@ -122,6 +127,11 @@ class Node:
     @property
     def title(self) -> str:
         return f"{self.experiment.title}: {self.job.label}"
+
+    @property
+    def pretrained(self) -> list[Checkpoint]:
+        """All that its training may load."""
+        return [self.experiment.setup.backbone, self.experiment.setup.baseline, *self.checkpoints.values()]
 
     def _walk(self) -> Iterator["Node"]:
         for node in self.inputs.values():

@@ -55,12 +55,17 @@ def check_same_run(work: Plan) -> None:
     check_replaceable(folder, without_folders(local.config), local)
     tasks = read_results(folder).tasks
     for experiment in work.entries:
-        data, backbone = experiment.data, experiment.setup.backbone
+        data, setup = experiment.data, experiment.setup
         was = tasks[data.task.name].conditions
         if was.data != {name: split.fingerprint for name, split in data.splits.items()}:
             raise InputError(f"{folder} holds a run on other rows of {data.task.name}. {HOW_TO_REPLACE}")
-        if was.backbone_revision != backbone.revision:
-            raise InputError(f"{folder} holds a run on another revision of {backbone.name}. {HOW_TO_REPLACE}")
+        revisions = {
+            setup.backbone: was.backbone_revision,
+            setup.baseline: was.baseline_revision or was.backbone_revision,
+        }
+        for model, revision in revisions.items():
+            if model.revision != revision:
+                raise InputError(f"{folder} holds a run on another revision of {model.name}. {HOW_TO_REPLACE}")
 
 
 def rows_kept(work: Plan, results: Results, overwrite: bool) -> Results:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
+import numpy as np
 import torch
 from rich.filesize import decimal
 
@@ -113,7 +114,7 @@ class Plan:
 
         A given baseline is loaded in any case, as what is stored of it may be from before it was checked.
         """
-        given = [experiment.setup.backbone for experiment in self.entries if experiment.setup.given_outputs]
+        given = [experiment.setup.baseline for experiment in self.entries if experiment.setup.given_outputs]
         for checkpoint in dict.fromkeys([*given, *checkpoints_of(self._waiting())]):
             checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
 
@@ -172,8 +173,8 @@ class Plan:
         for experiment, entries in self.entries.items():
             setup, timed = experiment.setup, 0.0
             for entry in (entry for entry in entries if entry.node):
-                at_target = setup.backbone.shape.token_flops() / entry.target
-                every_stage = setup.backbone.shape.token_flops() if entry.rule else at_target
+                at_target = setup.baseline.shape.token_flops() / entry.target
+                every_stage = setup.baseline.shape.token_flops() if entry.rule else at_target
                 for split in experiment.data.scored:
                     evaluation = self.evaluation(entry, split)
                     traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
@@ -200,7 +201,7 @@ def plan(config: Config) -> Plan:
     earlier = Ledger.of(Store.open(config.cache_dir), config.run_folder)
     work = Planner(config, earlier.sweep.revisions if earlier.began and config.run_folder.exists() else {}).plan(config)
     for name, experiment in {experiment.data.task.name: experiment for experiment in work.entries}.items():
-        data, cut = experiment.data, rows_cut(experiment.data, experiment.setup.backbone)
+        data, cut = experiment.data, rows_cut(experiment.data, experiment.setup)
         if name in config.data:
             counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
             log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
@@ -228,30 +229,36 @@ class Planner:
         self.recorded = recorded or {}
         self.task = cache(partial(self._task, config))
 
-    def _task(self, config: Config, name: str) -> tuple[TaskData, Checkpoint, tuple[int, ...]]:
+    def _task(self, config: Config, name: str) -> TaskData:
         rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
         own, recorded = config.data.get(name), self.recorded.get(name)
         data = load_task(name, config.data_dir, *rows, own=own, unseen_only=given, recorded=recorded)
-        data = with_typos(data) if config.perturb else data
-        backbone = self.checkpoint(config.backbone, fine_tuned=True) if given else self.checkpoint(config.backbone)
-        return data, backbone, given_outputs(backbone.outputs, data.task, config.label_map) if given else ()
+        return with_typos(data) if config.perturb else data
+
+    def _setup(self, config: Config, task: str) -> Setup:
+        data = self.task(task)
+        baseline = self.checkpoint(config.baseline or config.backbone, fine_tuned=bool(config.baseline))
+        backbone = baseline if config.backbone == baseline.name else self.checkpoint(config.backbone)
+        setup = Setup(
+            task=data.task,
+            train_rows=len(data.train),
+            backbone=backbone,
+            baseline=baseline,
+            checkpoint=self.checkpoint,
+            method=cache(partial(config.method, task=task)),
+            given_outputs=given_outputs(baseline.outputs, data.task, config.label_map) if config.baseline else (),
+            device=self.device.where.type,
+            match=config.match,
+        )
+        if not config.on_the_clock:
+            return setup
+        timed = data.holdout if config.calibrate == "holdout" else data.scored[data.task.splits[0]]
+        return replace(setup, clock=Stopwatch(baseline, backbone, timed.inputs, self.device, config).of_shape)
 
     def plan(self, config: Config) -> Plan:
         entries = {}
         for task in config.tasks:
-            data, backbone, given = self.task(task)
-            timed = data.holdout if config.calibrate == "holdout" else data.scored[data.task.splits[0]]
-            setup = Setup(
-                task=data.task,
-                train_rows=len(data.train),
-                backbone=backbone,
-                baseline=backbone,
-                checkpoint=self.checkpoint,
-                method=cache(partial(config.method, task=task)),
-                given_outputs=given,
-                device=self.device.where.type,
-                clock=Stopwatch(backbone, timed.inputs, self.device, config).of_shape if config.on_the_clock else None,
-            )
+            data, setup = self.task(task), self._setup(config, task)
             # GLUE's one regression keeps its units, which the papers' recipes are for.
             scale = Scale.of(data.train.labels) if data.task.regression and task in config.data else None
             shared = partial(Experiment, setup=setup, data=data, device=self.device, scale=scale)
@@ -266,7 +273,7 @@ class Planner:
 
 
 def checkpoints_of(nodes: Iterable[Node]) -> list[Checkpoint]:
-    used = (model for node in nodes for model in (node.experiment.setup.backbone, *node.checkpoints.values()))
+    used = (model for node in nodes for model in node.pretrained)
     return list(dict.fromkeys(used))
 
 
@@ -289,6 +296,10 @@ def _tokens(backbone: Checkpoint, inputs: Inputs) -> int:
     return int(backbone.tokenizer.encode(inputs).lengths.sum())
 
 
-def rows_cut(data: TaskData, backbone: Checkpoint) -> dict[str, int]:
-    """By split, the rows that are too long for the backbone."""
-    return {name: int(backbone.tokenizer.encode(split.inputs).cut.sum()) for name, split in data.used.items()}
+def rows_cut(data: TaskData, setup: Setup) -> dict[str, int]:
+    """By split, the rows that are too long for the baseline or the backbone."""
+    counts = {}
+    for name, split in data.used.items():
+        cut = [model.tokenizer.encode(split.inputs).cut for model in {setup.baseline, setup.backbone}]
+        counts[name] = int(np.any(cut, axis=0).sum())
+    return counts

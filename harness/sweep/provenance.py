@@ -29,7 +29,7 @@ def results_of(
 
 
 def _task_record(experiment: Experiment, config: Config, hardware: list[str]) -> TaskRecord:
-    data, backbone = experiment.data, experiment.setup.backbone
+    data, setup = experiment.data, experiment.setup
     return TaskRecord(
         title=data.task.title,
         metric=data.task.metric,
@@ -39,15 +39,17 @@ def _task_record(experiment: Experiment, config: Config, hardware: list[str]) ->
         rows_available=data.available,
         recipe_source="tuned, starting from " * bool(config.tuning.get(data.task.name)) + config.recipe_source,
         changed_options=config.changed_options(data.task.name),
-        backbone=backbone.name,
+        backbone=setup.backbone.name,
+        baseline="" if setup.baseline_is_backbone else setup.baseline.name,
         gold={name: pack(split.labels) for name, split in data.scored.items()},
-        rows_cut=rows_cut(data, backbone),
+        rows_cut=rows_cut(data, setup),
         scale=experiment.scale,
         own_data=data.task.name in config.data,
         given_baseline=bool(config.baseline),
         conditions=Conditions(
             preset=config.preset or "",
-            backbone_revision=backbone.revision,
+            backbone_revision=setup.backbone.revision,
+            baseline_revision="" if setup.baseline_is_backbone else setup.baseline.revision,
             rows={name: len(split) for name, split in data.splits.items()},
             data={name: split.fingerprint for name, split in data.splits.items()},
             max_length=config.max_length,

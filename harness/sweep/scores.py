@@ -123,7 +123,7 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
         exit_counts=None if outcome.exits is None else np.bincount(outcome.exits).tolist(),
         parameters=stored["parameters"],
         size_bytes=stored["bytes"],
-        other_width=stored["narrowed"] or set(stored["widths"]) != {experiment.setup.backbone.shape.width},
+        other_width=stored["narrowed"] or set(stored["widths"]) != {experiment.setup.baseline.shape.width},
         model_key=node.key,
         model_checksum=store.content(node.key),
         status="ok",

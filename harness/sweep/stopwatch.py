@@ -39,8 +39,9 @@ class AtStage(ExitRule):
 
 @dataclass(frozen=True, eq=False)
 class Stopwatch:
-    """Times models against the whole backbone on some inputs. Findings are stored, so a repeated run solves alike."""
+    """Times models against the baseline on some inputs. Findings are stored, so a repeated run solves alike."""
 
+    baseline: Checkpoint
     backbone: Checkpoint
     inputs: Inputs
     device: Device
@@ -51,17 +52,21 @@ class Stopwatch:
         return np.sort(np.random.RandomState(0).permutation(len(self.inputs))[: self.config.timed_rows])
 
     def of_shape(self, shape: Shape) -> float:
-        """The speed-up of the backbone cut to a shape. Time doesn't depend on which weights are kept."""
+        """The speed-up of the backbone or the baseline, cut to a shape. Which weights are kept doesn't matter."""
+        source = self.backbone if _can_be_cut(self.backbone.shape, shape) else self.baseline
 
         def measure() -> float:
-            model = self.backbone.load(2, shape.depth)
+            model = source.load(2, shape.depth)
             for index in range(1 if shape.shared else shape.depth):
                 model.encoder.narrow(index, range(shape.heads), range(shape.feed_forward))
             for linear in model.encoder.linears if shape.int8 else ():
                 quantise(linear, linear.weight.abs().max())
             return 1 / self._shares(self._runner(model), [None], f"{shape.depth} layers of {shape.heads} heads")[0]
 
-        return self._stored(asdict(shape), measure)
+        what = asdict(shape)
+        if source != self.baseline:
+            what["cut from"] = source.revision
+        return self._stored(what, measure)
 
     def knob(self, model: object, runner: Callable[[], Runner], trace: Trace, rule: ExitRule, target: float) -> float:
         """Solved on the time to each stage, and then once more, corrected by a timing at that knob.
@@ -70,7 +75,7 @@ class Stopwatch:
             model: JSON data that tells the model and its rule from others.
         """
         stages, examples = range(1, len(trace.logits) + 1), np.arange(len(trace.lengths))
-        whole = self.backbone.shape.classifier_flops(self.backbone.tokenizer.encode(self.inputs).lengths, 2)
+        whole = self.baseline.shape.classifier_flops(self.baseline.tokenizer.encode(self.inputs).lengths, 2)
 
         def to_each_stage() -> list[float]:
             forced = [Policy(AtStage(), last, tuple(float(stage == last) for stage in stages)) for last in stages]
@@ -89,8 +94,8 @@ class Stopwatch:
         return Runner(Predictor([model]), self.device, self.config.runtime)
 
     def _shares(self, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
-        """The time under each policy, as a share of the whole backbone's."""
-        whole = self._runner(self.backbone.load(2))
+        """The time under each policy, as a share of the baseline's."""
+        whole = self._runner(self.baseline.load(2))
         measure = partial(self._time, whole, runner, policies, title)
         interleaving = on_steady_paths(measure, [whole], [whole, runner])
         for arm in interleaving.arms:
@@ -113,8 +118,13 @@ class Stopwatch:
         runtime: list[object] = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
         if self.device.where.type == "cuda":
             runtime.append("graphs")  # no time of the eager path holds for them
-        work = [self.backbone.revision, config.max_length, self.inputs.fingerprint]
+        work = [self.baseline.revision, config.max_length, self.inputs.fingerprint]
         machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]
         key = digest(["stopwatch", what, runtime, work, machine, config.timed_rows, config.timing_seconds])
         store.ensure(key, lambda _: {"title": "a measurement for --match", "value": measure()})
         return store.entry(key)["value"]
+
+
+def _can_be_cut(whole: Shape, part: Shape) -> bool:
+    alike = (whole.width, whole.projected_from, whole.shared) == (part.width, part.projected_from, part.shared)
+    return alike and whole.depth >= part.depth and whole.heads >= part.heads and whole.feed_forward >= part.feed_forward

@@ -54,7 +54,7 @@ class BaselineOutputs(Job):
         return {"baseline": setup.method("baseline")}
 
     def disk_bytes(self, setup: Setup) -> int:
-        return 4 * setup.train_rows * setup.backbone.shape.depth * setup.backbone.shape.width
+        return 4 * setup.train_rows * setup.baseline.shape.depth * setup.baseline.shape.width
 
     @torch.no_grad()
     def train(self, context: Context) -> Tensors:

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -30,9 +30,11 @@ from harness.training.loop import Loss, fit, task_loss
 from harness.training.snapshots import Snapshots
 from harness.training.tensors import load_tensors
 from reports import metrics
-from reports.records import Scale
+from reports.records import Match, Scale
 
 PREDICT_BATCH_SIZE = 64
+USUAL_LENGTH = np.array(32)
+"""In tokens, for what is planned before any text is read."""
 Tensors = dict[str, Tensor]
 T = TypeVar("T")
 
@@ -55,13 +57,26 @@ class Setup:
     """Where the baseline is a classifier that is taken as it stands: its output for each of the task's."""
     device: str = "cpu"
     """`cpu` or `cuda`."""
+    match: Match = "layers"
+    """The speed-up that targets refer to."""
     clock: Callable[[Shape], float] | None = None
-    """Where targets are on the clock: the measured speed-up of the backbone cut to a shape."""
+    """Where targets are on the clock: the measured speed-up of the backbone or the baseline, cut to a shape."""
+
+    @property
+    def baseline_is_backbone(self) -> bool:
+        return self.baseline == self.backbone
+
+    def require_same_tokens(self) -> None:
+        """For a method that compares a student with its teacher token by token. Raises `Declined` if it can't."""
+        if self.baseline.tokenizer.description != self.backbone.tokenizer.description:
+            raise Declined("the baseline and the backbone have different tokenizers, so their tokens don't pair up")
 
     def speedup(self, shape: Shape) -> float:
-        """Of the backbone cut to that shape: on the clock where targets are, and otherwise in FLOPs at 32 tokens."""
-        whole, cut = (one.classifier_flops(np.array(32), self.task.outputs) for one in (self.backbone.shape, shape))
-        return self.clock(shape) if self.clock else float(whole / cut)
+        """Over the baseline, of a model of that shape: on the clock where targets are, and otherwise in FLOPs."""
+        if self.clock:
+            return self.clock(shape)
+        whole = self.baseline.shape.classifier_flops(USUAL_LENGTH, self.task.outputs)
+        return float(whole / shape.classifier_flops(USUAL_LENGTH, self.task.outputs))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +104,7 @@ class Context:
 
     def given(self) -> Classifier:
         """The classifier that `--baseline` names, with its outputs in the task's order and units."""
-        model, order = self.setup.backbone.load_fine_tuned(), list(self.setup.given_outputs)
+        model, order = self.setup.baseline.load_fine_tuned(), list(self.setup.given_outputs)
         for weight in model.head.linear.parameters():
             weight.data = weight.data[order]
         if self.scale:
@@ -154,15 +169,16 @@ class Context:
     def predict(self, model: Callable[[Batch], Tensor], inputs: Inputs, rows: np.ndarray | None = None) -> Tensor:
         """[rows, outputs] the logits of a model that is on the device, brought to the CPU."""
         rows = np.arange(len(inputs)) if rows is None else rows
-        starts = range(0, len(rows), PREDICT_BATCH_SIZE)
+        batches = np.split(rows, range(PREDICT_BATCH_SIZE, len(rows), PREDICT_BATCH_SIZE))
         with torch.no_grad(), self.device.autocast():
-            return torch.cat([model(Batch(inputs, rows[at : at + PREDICT_BATCH_SIZE])) for at in starts]).cpu()
+            return torch.cat([model(Batch(inputs, chosen)) for chosen in batches]).cpu()
 
 
 def nearest(settings: Sequence[T], speedup: Callable[[T], float], target: float) -> T:
     """Of settings that get ever faster, the one nearest the target. Few are asked for their speed-up."""
     above = bisect_left(settings, target, key=speedup)
-    return min(reversed(settings[max(above - 1, 0) : above + 1]), key=lambda setting: abs(speedup(setting) - target))
+    neighbours = settings[max(above - 1, 0) : above + 1]
+    return min(reversed(neighbours), key=lambda setting: abs(speedup(setting) - target))  # a tie goes to the faster
 
 
 class Job(Options, ABC):
@@ -184,7 +200,7 @@ class Job(Options, ABC):
 
     def work(self, setup: Setup) -> float:
         """About how many FLOPs `train` spends per token of the training set. Only the dry run's estimate uses it."""
-        return setup.backbone.shape.token_flops()
+        return setup.baseline.shape.token_flops()
 
     def disk_bytes(self, setup: Setup) -> int:
         """About how large its result is. Only the warning of a disk that is too small uses it."""
@@ -211,6 +227,8 @@ class Method(Job, Recipe):
     """Why it can miss a target by far, for the row and the tables to say."""
     regression: ClassVar[bool] = True
     """Whether it can predict a number. If not, it declines such tasks."""
+    starts_from: ClassVar[Literal["backbone", "baseline"]] = "backbone"
+    """Whose layers it keeps, cuts or puts exits on. Depths and estimates go by that model's shape."""
 
     @classmethod
     def describe(cls) -> dict[str, Any]:
@@ -233,6 +251,10 @@ class Method(Job, Recipe):
         """What a reader of any table of the method, with these options, must know."""
         return ""
 
+    def start_model(self, setup: Setup) -> Checkpoint:
+        """The one that `starts_from` names."""
+        return setup.baseline if self.starts_from == "baseline" else setup.backbone
+
     def search_space(self) -> SearchSpace:
         """The options that `bench tune` searches. By default, the learning rates, within a factor of 4 of these.
 
@@ -250,10 +272,10 @@ class Method(Job, Recipe):
         return self
 
     def work(self, setup: Setup) -> float:
-        return 3 * self.epochs * setup.backbone.shape.token_flops()
+        return 3 * self.epochs * self.start_model(setup).shape.token_flops()
 
     def disk_bytes(self, setup: Setup) -> int:
-        return setup.backbone.weight_bytes()
+        return self.start_model(setup).weight_bytes()
 
     @abstractmethod
     def train(self, context: Context) -> Predictor:
@@ -283,8 +305,8 @@ class EarlyExitMethod(Method):
     family = "early-exit"
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        if setup.backbone.shape.depth == 1:
-            raise Declined("a backbone of one layer has no place for an early exit")
+        if self.start_model(setup).shape.depth == 1:
+            raise Declined(f"a {self.starts_from} of one layer has no place for an early exit")
         return self
 
 
@@ -306,22 +328,35 @@ class StaticMethod(Method):
         return self.depth
 
     def depths(self, backbone_depth: int) -> Sequence[int]:
-        """The feasible depths."""
+        """The depths that it can cut a model of so many layers to."""
         return range(1, backbone_depth)
 
+    def feasible_depths(self, setup: Setup) -> Sequence[int]:
+        """In rising order. A backbone that is not the baseline may be fast enough as a whole."""
+        start = self.start_model(setup)
+        depths = list(self.depths(start.shape.depth))
+        if start != setup.baseline:
+            depths.append(start.shape.depth)
+        return depths
+
     def for_target(self, setup: Setup, target: float) -> Self:
-        shape = setup.backbone.shape
-        feasible = [depth for depth in self.depths(shape.depth) if self.depth in (None, depth)]
+        shape, baseline = self.start_model(setup).shape, setup.baseline.shape
+        feasible = [depth for depth in self.feasible_depths(setup) if self.depth in (None, depth)]
         if not feasible:
-            raise Declined(f"can't make {self.depth or 'fewer'} layers from a backbone of {shape.depth}")
+            raise Declined(f"can't make {self.depth or 'fewer'} layers from a {self.starts_from} of {shape.depth}")
 
         def speedup(depth: int) -> float:
-            return setup.clock(replace(shape, depth=depth)) if setup.clock else shape.depth / depth
+            if setup.clock:
+                return setup.clock(replace(shape, depth=depth))
+            if setup.match == "layers":
+                return baseline.depth / depth
+            for_each_layer = float(baseline.layer_flops(USUAL_LENGTH) / shape.layer_flops(USUAL_LENGTH))
+            return baseline.depth / depth * for_each_layer
 
         return self.model_copy(update={"depth": self.depth or nearest(feasible[::-1], speedup, target)})
 
     def work(self, setup: Setup) -> float:
-        return 3 * self.epochs * setup.backbone.shape.token_flops(self.depth)
+        return 3 * self.epochs * self.start_model(setup).shape.token_flops(self.depth)
 
     def disk_bytes(self, setup: Setup) -> int:
-        return setup.backbone.weight_bytes(self.depth)
+        return self.start_model(setup).weight_bytes(self.depth)

@@ -54,7 +54,6 @@ def test_another_label_map_is_another_baseline(given, fine_tuned):
         (["refunds", "praise"], {"label_map": {"refund": "praise"}}, "Did you mean 'refunds'?"),
         (["refunds", "praise"], {"eval": None}, "Give rows that it has not seen as --eval"),
         (["refunds", "praise"], {"calibrate": "holdout"}, "may have seen the training rows"),
-        (["refunds", "praise"], {"backbone": "another"}, "Give one of --baseline and --backbone"),
     ],
 )
 def test_what_does_not_fit_is_refused(given, fine_tuned, labels, settings, message):
