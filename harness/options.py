@@ -1,12 +1,7 @@
 """Typed settings: their base class, and the recipe of the training loop."""
 
-import ast
-import inspect
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
@@ -44,7 +39,7 @@ class Formerly:
 class Options(BaseModel):
     """Frozen, keyword-only settings that refuse unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], kind: str) -> Self:
@@ -73,27 +68,11 @@ class Options(BaseModel):
 
 
 def option_schemas(kind: type[Options]) -> dict[str, Any]:
-    """Each option's JSON schema, described by the docstring under it.
-
-    pydantic's `use_attribute_docstrings` would read them at every import, which costs a third of a second.
-    """
+    """Each option's JSON schema. One that overrides another without a docstring keeps the other's."""
     bases = [base for base in reversed(kind.__mro__) if issubclass(base, Options)]
-    said = {name: {"description": text} for base in bases for name, text in _docstrings(base).items()}
+    fields = (field for base in bases for field in base.model_fields.items())
+    said = {name: {"description": field.description} for name, field in fields if field.description}
     return {name: said.get(name, {}) | schema for name, schema in kind.model_json_schema()["properties"].items()}
-
-
-@cache
-def _docstrings(kind: type) -> dict[str, str]:
-    try:
-        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0]
-    except (OSError, TypeError, SyntaxError):  # as for a class that was typed at a prompt
-        return {}
-    found = {}
-    for pair in pairwise(definition.body):
-        match pair:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                found[name] = inspect.cleandoc(text)
-    return found
 
 
 class Recipe(Options):

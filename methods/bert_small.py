@@ -28,7 +28,8 @@ class BertSmall(StaticMethod):
         if depth not in self.checkpoints:
             raise Declined(f"no complete {depth}-layer model is set in bert-small.checkpoints")
         name = self.checkpoints[depth]
-        if (actual := setup.checkpoint(name).shape.depth) != depth:
+        actual = setup.checkpoint(name).shape.depth
+        if actual != depth:
             raise InputError(f"bert-small.checkpoints lists {name!r} under {depth} layers. List it under {actual}.")
         # The other depths' checkpoints are dropped, as they have no part in this model's key.
         return self.model_copy(update={"depth": depth, "checkpoints": {depth: name}})

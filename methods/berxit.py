@@ -32,12 +32,16 @@ from methods.deebert import LowEntropy, exits_loss
 class DoubtingHead(CustomHead):
     """The standard head, and from its pooled vector the uncertainty u, by a layer that all exits share."""
 
-    kind, signals, new_parts = "berxit", 1, ("linear", "doubt")
+    kind = "berxit"
+    signals = 1
+    new_parts = ("linear", "doubt")
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__(width=width, outputs=outputs)
-        self.pooler, self.dropout = nn.Linear(width, width), nn.Dropout(0.1)
-        self.linear, self.doubt = new_linear(width, outputs), new_linear(width, 1)
+        self.pooler = nn.Linear(width, width)
+        self.dropout = nn.Dropout(0.1)
+        self.linear = new_linear(width, outputs)
+        self.doubt = new_linear(width, 1)
 
     def forward(self, first: Tensor) -> Tensor:
         pooled = self.dropout(self.pooler(first).tanh())
@@ -49,18 +53,17 @@ class DoubtingHead(CustomHead):
 
 def alternating_loss(logits: Sequence[Tensor], labels: Tensor, step: int, learned: bool) -> Tensor:
     """Even updates train the last exit, and odd ones all of them; with the learned exit, all but the last."""
-    trained = logits[-1:] if step % 2 == 0 else logits[:-1] if learned else logits
-    return exits_loss(trained, labels)
+    if step % 2 == 0:
+        return exits_loss(logits[-1:], labels)
+    return exits_loss(logits[:-1] if learned else logits, labels)
 
 
 def errors(logits: Tensor, labels: Tensor) -> Tensor:
     """[exits, batch] what u should be: 1 for a wrong class and 0 for a right one, or tanh of a number's error."""
     logits = logits.detach()
-    return (
-        (logits[..., 0] - labels).abs().tanh().float()
-        if logits.shape[-1] == 1
-        else (logits.argmax(-1) != labels).float()
-    )
+    if logits.shape[-1] == 1:
+        return (logits[..., 0] - labels).abs().tanh().float()
+    return (logits.argmax(-1) != labels).float()
 
 
 class LowDoubt(ExitRule):
@@ -92,7 +95,8 @@ class Berxit(EarlyExitMethod):
         model, outputs = context.pretrained(), context.setup.task.outputs
         doubting = [DoubtingHead(model.encoder.shape.width, outputs) for _ in model.encoder.layers]
         for head in doubting:
-            head.pooler, head.doubt = deepcopy(model.head.pooler), doubting[0].doubt
+            head.pooler = deepcopy(model.head.pooler)
+            head.doubt = doubting[0].doubt
         heads = doubting if self.learned else [deepcopy(model.head.sibling()) for _ in doubting]
         predictor = Predictor.with_exits(model.encoder, heads)
 
@@ -103,9 +107,9 @@ class Berxit(EarlyExitMethod):
         def loss(batch: TrainingBatch) -> Tensor:
             logits, doubts = said(batch).tensor_split([outputs], dim=-1)
             value = alternating_loss(logits.unbind(), batch.labels, batch.step, self.learned)
-            return (
-                value + nn.functional.mse_loss(doubts[..., 0], errors(logits, batch.labels)) if self.learned else value
-            )
+            if not self.learned:
+                return value
+            return value + nn.functional.mse_loss(doubts[..., 0], errors(logits, batch.labels))
 
         context.fit(predictor, self, loss, predict=lambda batch: said(batch)[-1, :, :outputs])
         return predictor

@@ -27,7 +27,8 @@ class Cascade(Method):
         found = {}
         for number, stage in enumerate(self.stages, 1):
             options = {"method": stage} if isinstance(stage, str) else dict(stage)
-            method, target = setup.method(str(options.pop("method", ""))), options.pop("at", 2)
+            method = setup.method(str(options.pop("method", "")))
+            target = options.pop("at", 2)
             if method.dynamic(setup):
                 raise InputError(
                     f"Stage {number} of {self.name} is {method.name}, which is dynamic. Name a static one."

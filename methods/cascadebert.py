@@ -57,7 +57,8 @@ class Fold(Job, Recipe):
         train = context.train
         # The folds are the same in every repeat; the new weights, dropout and order of rows are not.
         held_out = np.random.RandomState(context.seed).permutation(len(train)) % self.folds == self.fold
-        torch.manual_seed(int(np.random.SeedSequence([context.seed, self.repeat, self.fold]).generate_state(1)[0]))
+        [own_seed] = np.random.SeedSequence([context.seed, self.repeat, self.fold]).generate_state(1)
+        torch.manual_seed(int(own_seed))
         model = context.pretrained("model")
         context.fit(model, self, rows=np.flatnonzero(~held_out))
         predicted = context.predict(model, train.inputs, np.flatnonzero(held_out)).argmax(-1).numpy()
@@ -123,11 +124,13 @@ class CascadeBert(Method):
         return super().search_space() | {"margin": Span(0.1, 0.7), "margin_weight": Span(0.1, 1.0)}
 
     def fold_jobs(self) -> dict[str, Fold]:
+        if not self.margin_weight:
+            return {}
         return {
             f"fold {repeat}.{fold}": Fold(
                 model=self.small_model, folds=self.folds, fold=fold, repeat=repeat, **self.recipe()
             )
-            for repeat in range(self.repeats if self.margin_weight else 0)
+            for repeat in range(self.repeats)
             for fold in range(self.folds)
         }
 

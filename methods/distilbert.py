@@ -61,7 +61,10 @@ class DistilBert(StaticMethod):
             walk = model.encoder.walk(batch)
             return model.head(walk.states[-1][walk.layout.first]), walk.states[-1]
 
-        context.fit(
-            student, self, lambda batch: self.loss(*outputs(student, batch), *outputs(teacher, batch), batch.labels)
-        )
+        def loss(batch: TrainingBatch) -> Tensor:
+            logits, states = outputs(student, batch)
+            teacher_logits, teacher_states = outputs(teacher, batch)
+            return self.loss(logits, states, teacher_logits, teacher_states, batch.labels)
+
+        context.fit(student, self, loss)
         return Predictor([student])

@@ -34,7 +34,8 @@ WIDTH, HEADS = 128, 2
 class AttentionHead(CustomHead):
     """Narrow all tokens, attend, and classify the first."""
 
-    kind, reads = "fastbert", "tokens"
+    kind = "fastbert"
+    reads = "tokens"
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__(width=width, outputs=outputs)
@@ -48,8 +49,10 @@ class AttentionHead(CustomHead):
         return self.linear(self.hidden(self.attended(first)).tanh())
 
     def flops(self, lengths: np.ndarray) -> np.ndarray:
-        for_each_token = self.narrow.weight.numel() + 2 * WIDTH**2 + 2 * WIDTH + 2 * HEADS
-        return 2 * (lengths * for_each_token + 3 * WIDTH**2 + self.linear.weight.numel())
+        projections = lengths * (self.narrow.weight.numel() + 2 * WIDTH**2)  # every token's key and value
+        attention = lengths * (2 * WIDTH + 2 * HEADS)
+        first_token = 3 * WIDTH**2 + self.linear.weight.numel()
+        return 2 * (projections + attention + first_token)
 
 
 def self_distillation_loss(logits: Sequence[Tensor]) -> Tensor:
@@ -87,7 +90,8 @@ class FastBert(EarlyExitMethod):
 
     def train(self, context: Context) -> Predictor:
         encoder = context.pretrained().encoder
-        *exits, last = heads = [AttentionHead(encoder.shape.width, context.setup.task.outputs) for _ in encoder.layers]
+        heads = [AttentionHead(encoder.shape.width, context.setup.task.outputs) for _ in encoder.layers]
+        *exits, last = heads
 
         def answer(batch: Batch) -> Tensor:
             walk = encoder.walk(batch)

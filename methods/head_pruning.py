@@ -34,21 +34,24 @@ BATCH_SIZE = 16
 
 def importance(model: Classifier, context: Context, rows: int) -> tuple[list[Tensor], list[Tensor]]:
     """By layer, each head's and each feed-forward unit's sum over tokens of |o . dLoss/do|, o being its output."""
-    outputs: list[Tensor] = []
+    # The linear layers whose inputs are the heads' outputs and the units', in turn.
     readers = [reader for parts in model.encoder.parts for reader in (parts.attention_output, parts.contract)]
     sizes = [model.encoder.head_size, 1] * len(model.encoder.layers)
-    hooks = [reader.register_forward_pre_hook(lambda _, given: outputs.append(given[0])) for reader in readers]
     totals = [torch.zeros(reader.in_features // size) for reader, size in zip(readers, sizes, strict=True)]
+    outputs: list[Tensor] = []
+    hooks = [reader.register_forward_pre_hook(lambda _, given: outputs.append(given[0])) for reader in readers]
+    # Without training's loss scale, a confident model's gradients would round to 0 in fp16.
+    device = replace(context.device, precision="fp32") if context.device.precision == "fp16" else context.device
     sample = np.random.RandomState(context.seed).permutation(len(context.holdout))[:rows]
     for chosen in np.array_split(sample, math.ceil(len(sample) / BATCH_SIZE)):
         outputs.clear()
-        with context.device.autocast():
+        with device.autocast():
             logits = model(Batch(context.holdout.inputs, chosen))
-        loss = len(chosen) * task_loss(logits, torch.tensor(context.holdout.labels[chosen]).to(logits.device))
-        for total, size, output, gradient in zip(
-            totals, sizes, outputs, torch.autograd.grad(loss, outputs), strict=True
-        ):
-            total += (output.detach() * gradient).float().unflatten(1, (-1, size)).sum(2).abs().sum(0).cpu()
+        labels = torch.tensor(context.holdout.labels[chosen]).to(logits.device)
+        gradients = torch.autograd.grad(len(chosen) * task_loss(logits, labels), outputs)
+        for total, size, output, gradient in zip(totals, sizes, outputs, gradients, strict=True):
+            products = (output.detach() * gradient).float().unflatten(1, (-1, size))  # [tokens, heads or units, size]
+            total += products.sum(2).abs().sum(0).cpu()
     for hook in hooks:
         hook.remove()
     return totals[::2], totals[1::2]
@@ -56,14 +59,17 @@ def importance(model: Classifier, context: Context, rows: int) -> tuple[list[Ten
 
 def survivors(scores: list[Tensor], count: int) -> list[list[int]]:
     """By layer, the `count` best of all layers, once each layer's scores are at unit length. Each keeps its best."""
-    scaled = torch.cat([normalize(one, dim=0).index_fill(0, one.argmax(), math.inf) for one in scores])
-    kept = torch.zeros(len(scaled), dtype=torch.bool).index_fill(0, scaled.topk(max(count, len(scores))).indices, True)
-    return [part.nonzero()[:, 0].tolist() for part in kept.split([len(one) for one in scores])]
+    scaled = torch.cat([normalize(layer, dim=0).index_fill(0, layer.argmax(), math.inf) for layer in scores])
+    kept = torch.zeros(len(scaled), dtype=torch.bool)
+    kept[scaled.topk(max(count, len(scores))).indices] = True
+    by_layer = kept.split([len(layer) for layer in scores])
+    return [layer.nonzero()[:, 0].tolist() for layer in by_layer]
 
 
 def counts_by_round(start: int, end: int, step: float) -> list[int]:
     """What is left after each round, which removes that share of the first number."""
-    return [*range(start, end, -max(round(step * start), 1))[1:], end]
+    removed = max(round(step * start), 1)
+    return [*range(start - removed, end, -removed), end]
 
 
 class HeadPruning(Method):
@@ -86,10 +92,15 @@ class HeadPruning(Method):
     """Of the holdout."""
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        if (shape := setup.baseline.shape).shared:
+        shape = setup.baseline.shape
+        if shape.shared:
             raise Declined("the baseline's layers share their heads")
-        counts, size = range(shape.heads, math.ceil(self.least_share * shape.heads) - 1, -1), shape.width // shape.heads
-        heads = self.heads or nearest(counts, lambda n: setup.speedup(replace(shape, heads=n, head_size=size)), target)
+
+        def speedup(heads: int) -> float:
+            return setup.speedup(replace(shape, heads=heads, head_size=shape.width // shape.heads))
+
+        fewest = math.ceil(self.least_share * shape.heads)
+        heads = self.heads or nearest(range(shape.heads, fewest - 1, -1), speedup, target)
         return self.model_copy(update={"heads": min(heads, shape.heads)})
 
     def search_space(self) -> SearchSpace:

@@ -36,18 +36,21 @@ class Int8(Method):
     """The target that a static one is made for. By default the row's, with int8's gain counted in on the clock."""
 
     def inner(self, setup: Setup, target: float | None = None) -> Method:
+        """The method to quantise, as it is trained for the target."""
         method, clock = setup.method(self.of), setup.clock
         if setup.task.regression and not method.regression:
             raise Declined(f"{self.of} has no form for regression")
         if method.evaluates_itself:
             raise Declined(f"{self.of} evaluates itself, so its stages alone don't give its answers")
-        quantised = replace(setup, clock=clock and (lambda shape: clock(replace(shape, int8=True))))
-        return method.for_target(quantised, self.at or target or 2)
+        if clock:
+            setup = replace(setup, clock=lambda shape: clock(replace(shape, int8=True)))
+        return method.for_target(setup, self.at or target or 2)
 
     def for_target(self, setup: Setup, target: float) -> Self:
         require_cpu(setup)
-        depends = not self.at and not self.inner(setup, target).dynamic(setup)
-        return self.model_copy(update={"at": target}) if depends else self
+        if self.at or self.inner(setup, target).dynamic(setup):
+            return self  # one model serves every target
+        return self.model_copy(update={"at": target})
 
     def search_space(self) -> SearchSpace:
         return {}

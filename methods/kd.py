@@ -57,14 +57,13 @@ class Kd(StaticMethod):
         return super().search_space() | {"temperature": Span(1, 20, log=True), "alpha": Span(0.1, 1)}
 
     def needs(self, setup: Setup) -> Needs:
-        return {"teacher": BaselineOutputs(), **({"model": setup.checkpoint(self.model)} if self.model else {})}
+        if self.model:
+            return {"teacher": BaselineOutputs(), "model": setup.checkpoint(self.model)}
+        return {"teacher": BaselineOutputs()}
 
     def work(self, setup: Setup) -> float:
-        return (
-            3
-            * self.epochs
-            * (setup.checkpoint(self.model) if self.model else setup.backbone).shape.token_flops(self.depth)
-        )
+        student = setup.checkpoint(self.model) if self.model else setup.backbone
+        return 3 * self.epochs * student.shape.token_flops(self.depth)
 
     def loss(self, logits: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
         return (1 - self.alpha) * task_loss(logits, labels) + self.alpha * soft_loss(logits, teacher, self.temperature)
@@ -74,7 +73,8 @@ class Kd(StaticMethod):
         teacher = context.tensors("teacher")["logits"]
 
         def loss(batch: TrainingBatch) -> Tensor:
-            return self.loss(logits := student(batch), teacher[batch.rows].to(logits), batch.labels)
+            logits = student(batch)
+            return self.loss(logits, teacher[batch.rows].to(logits), batch.labels)
 
         context.fit(student, self, loss)
         return Predictor([student])

@@ -33,7 +33,8 @@ def dropped(scheme: Scheme, count: int, depth: int, similarities: Sequence[float
 @torch.no_grad()
 def similarities(encoder: Encoder, context: Context) -> list[float]:
     """For each layer, the mean cosine between a token's state before and after it."""
-    rows, cosines = np.random.RandomState(context.seed).permutation(len(context.train))[:SIMILARITY_ROWS], []
+    rows = np.random.RandomState(context.seed).permutation(len(context.train))[:SIMILARITY_ROWS]
+    cosines = []
     encoder.to(context.device.where).eval()
     for start in range(0, len(rows), BATCH_SIZE):
         with context.device.autocast():
@@ -54,7 +55,9 @@ class LayerDropping(StaticMethod):
     """Which layers go. `top` is BERT-nL; `odd` and `even` drop every other one from the top, and so half at most."""
 
     def depths(self, backbone_depth: int) -> Sequence[int]:
-        return range(backbone_depth - backbone_depth // 2 if self.scheme in ("odd", "even") else 1, backbone_depth)
+        if self.scheme in ("odd", "even"):
+            return range(backbone_depth - backbone_depth // 2, backbone_depth)
+        return super().depths(backbone_depth)
 
     def train(self, context: Context) -> Predictor:
         whole, depth = context.pretrained(), context.setup.backbone.shape.depth

@@ -38,7 +38,9 @@ class Skipping(Job, Recipe):
 
         def loss(batch: TrainingBatch) -> Tensor:
             layers = [layer for layer in model.encoder.layers if torch.rand(()) >= self.rate]
-            return task_loss(model.head(model.encoder(batch, layers)[-1]), batch.labels) if layers else torch.zeros(())
+            if not layers:
+                return torch.zeros(())
+            return task_loss(model.head(model.encoder(batch, layers)[-1]), batch.labels)
 
         context.fit(model, self, loss)
         return Predictor([model])

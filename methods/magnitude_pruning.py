@@ -74,7 +74,8 @@ class MagnitudePruning(Method):
                 masked.mask = largest(weight, share)
 
         def loss(batch: TrainingBatch) -> Tensor:
-            if batch.step % self.mask_every == 0 and (share := self.kept(batch.step / batch.steps)) < 1:
+            share = self.kept(batch.step / batch.steps)
+            if batch.step % self.mask_every == 0 and share < 1:
                 choose(share)
             return task_loss(model(batch), batch.labels)
 

@@ -33,8 +33,10 @@ class Patience(ExitRule):
             agrees = np.abs(np.diff(seen.logits[..., 0], axis=0)) < self.tolerance
         else:
             agrees = np.diff(seen.logits.argmax(-1), axis=0) == 0
-        # The counter is the length of the latest unbroken run of agreements.
-        return agrees[::-1].cumprod(axis=0).sum(axis=0)
+        counter = np.zeros(agrees.shape[1], int)  # the paper's cnt
+        for agreed in agrees:
+            counter = np.where(agreed, counter + 1, 0)
+        return counter
 
     def exits(self, seen: Evidence, knob: float) -> np.ndarray:
         return super().exits(seen, knob) & (knob > 0)
@@ -69,7 +71,7 @@ class Pabee(EarlyExitMethod):
 
     @property
     def note(self) -> str:
-        return "Two neighbouring patiences are mixed, which is accelbench's extension of the paper." * self.mix
+        return "Two neighbouring patiences are mixed, which is accelbench's extension of the paper." if self.mix else ""
 
     def needs(self, setup: Setup) -> Needs:
         return {"model": setup.checkpoint(self.model)} if self.model else {}
@@ -97,4 +99,5 @@ class Pabee(EarlyExitMethod):
         return predictor
 
     def exit_rule(self, setup: Setup) -> ExitRule:
-        return (MixedPatience if self.mix else Patience)(self.shape(setup).depth, self.tolerance)
+        rule = MixedPatience if self.mix else Patience
+        return rule(self.shape(setup).depth, self.tolerance)

@@ -37,7 +37,9 @@ AUTHORS = {
 
 def teacher_layers(layer_map: str, depth: int, teacher_depth: int) -> list[int]:
     """The teacher's layer for each of the student's layers 1 to n - 1. Skip rounds down where n doesn't divide L."""
-    return [i * teacher_depth // depth if layer_map == "skip" else teacher_depth - depth + i for i in range(1, depth)]
+    if layer_map == "skip":
+        return [i * teacher_depth // depth for i in range(1, depth)]
+    return [teacher_depth - depth + i for i in range(1, depth)]
 
 
 def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:

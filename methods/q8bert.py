@@ -32,7 +32,10 @@ class RoundedInput(nn.Module):
 
     def forward(self, linear: nn.Module, given: tuple[Tensor]) -> tuple[Tensor]:
         largest = given[0].detach().abs().max().float()
-        self.limit = largest if self.limit is None else self.limit.lerp(largest, (1 - self.decay) * linear.training)
+        if self.limit is None:
+            self.limit = largest
+        elif linear.training:
+            self.limit = self.limit.lerp(largest, 1 - self.decay)
         return (rounded(given[0], self.limit),)
 
 

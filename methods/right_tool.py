@@ -32,21 +32,24 @@ from methods.deebert import exits_loss
 class MixingHead(CustomHead):
     """A linear layer on sum_j w_j dropout(pool(h_j)), with w at unit length."""
 
-    kind, reads, new_parts = "right-tool", "layers", ("linear", "mix")
+    kind = "right-tool"
+    reads = "layers"
+    new_parts = ("linear", "mix")
 
     def __init__(self, width: int, outputs: int, layers: int) -> None:
         super().__init__(width=width, outputs=outputs, layers=layers)
-        self.pooler, self.dropout = nn.Linear(width, width), nn.Dropout(0.1)
-        self.mix, self.linear = nn.Parameter(torch.randn(layers)), new_linear(width, outputs)
+        self.pooler = nn.Linear(width, width)
+        self.dropout = nn.Dropout(0.1)
+        self.mix = nn.Parameter(torch.randn(layers))
+        self.linear = new_linear(width, outputs)
 
     def forward(self, states: Tensor) -> Tensor:
         pooled = self.dropout(self.pooler(states).tanh())
         return self.linear(torch.einsum("l,lbd->bd", self.mix / self.mix.norm(), pooled))
 
     def flops(self, lengths: np.ndarray) -> int:
-        return 2 * (
-            len(self.mix) * (self.pooler.weight.numel() + self.pooler.out_features) + self.linear.weight.numel()
-        )
+        pooling_and_mixing = len(self.mix) * (self.pooler.weight.numel() + self.pooler.out_features)
+        return 2 * (pooling_and_mixing + self.linear.weight.numel())
 
 
 def temperature(logits: Tensor, labels: Tensor) -> float:
@@ -90,7 +93,8 @@ class RightTool(EarlyExitMethod):
         for head in heads:
             head.pooler = model.head.pooler
         starts = (0, *self.exits[:-1])
-        predictor = Predictor(Stage(model.encoder, *stage) for stage in zip(heads, starts, self.exits, strict=True))
+        spans = zip(heads, starts, self.exits, strict=True)
+        predictor = Predictor(Stage(model.encoder, head, start, stop) for head, start, stop in spans)
 
         def logits(batch: Batch) -> list[Tensor]:
             states = model.encoder(batch)

@@ -47,11 +47,9 @@ def layers_loss(student: Walk, teacher: Walk, project: nn.Module) -> Tensor:
 
 def prediction_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
     """Stage 2: the soft cross-entropy, averaged over the batch and the classes. Regression takes the gold labels."""
-    return (
-        task_loss(student, labels)
-        if student.shape[-1] == 1
-        else -(teacher.softmax(-1) * student.log_softmax(-1)).mean()
-    )
+    if student.shape[-1] == 1:
+        return task_loss(student, labels)
+    return -(teacher.softmax(-1) * student.log_softmax(-1)).mean()
 
 
 class TinyBert(StaticMethod):
@@ -99,7 +97,8 @@ class TinyBert(StaticMethod):
         teacher_logits = context.tensors("outputs")["logits"]
 
         def loss(batch: TrainingBatch) -> Tensor:
-            return prediction_loss(logits := student(batch), teacher_logits[batch.rows].to(logits), batch.labels)
+            logits = student(batch)
+            return prediction_loss(logits, teacher_logits[batch.rows].to(logits), batch.labels)
 
         stage2 = {"learning_rate": self.prediction_learning_rate, "epochs": self.prediction_epochs, "rate_falls": True}
         context.fit(student, self.model_copy(update=stage2), loss)

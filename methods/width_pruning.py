@@ -26,6 +26,9 @@ from harness import (
 from methods.head_pruning import Share, importance, survivors
 from methods.kd import Kd
 
+SHARES = [count / 128 for count in range(128, 0, -1)]
+"""Those among which a target on the clock is sought."""
+
 
 class WidthPruning(Method):
     """The baseline with fewer heads and feed-forward units in each layer, trained again."""
@@ -45,11 +48,12 @@ class WidthPruning(Method):
     alpha: Fraction = 0.7
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        if (shape := setup.baseline.shape).shared:
+        shape = setup.baseline.shape
+        if shape.shared:
             raise Declined("the baseline's layers share their heads and units")
         share = self.share or 1 / target
         if setup.clock and not self.share:
-            share = nearest(range(128, 0, -1), lambda n: setup.speedup(shape.narrowed(n / 128)), target) / 128
+            share = nearest(SHARES, lambda kept: setup.speedup(shape.narrowed(kept)), target)
         return self.model_copy(update={"share": share})
 
     def needs(self, setup: Setup) -> Needs:
@@ -66,13 +70,16 @@ class WidthPruning(Method):
         for index, heads in enumerate(survivors(of_heads, round(share * shape.depth * shape.heads))):
             encoder.narrow(index, heads, range(len(of_units[index])))
         lengths = encoder.tokenizer.encode(inputs).lengths
-        surplus = model.flops(inputs).sum() - share * shape.classifier_flops(lengths, context.setup.task.outputs).sum()
-        fewer = max(round(surplus / (4 * shape.width * lengths.sum())), 0)
+        allowed = share * shape.classifier_flops(lengths, context.setup.task.outputs).sum()
+        surplus = model.flops(inputs).sum() - allowed
+        for_each_unit = 4 * shape.width * lengths.sum()
+        fewer = max(round(surplus / for_each_unit), 0)
         for index, units in enumerate(survivors(of_units, sum(map(len, of_units)) - fewer)):
             encoder.narrow(index, range(encoder.layer_shapes[index].heads), units)
 
     def train(self, context: Context) -> Predictor:
-        model, teacher = context.classifier("baseline").to(context.device.where), context.tensors("teacher")["logits"]
+        model = context.classifier("baseline").to(context.device.where)
+        teacher = context.tensors("teacher")["logits"]
         end = self.share or 1
         for share in (*np.arange(1 - self.step, end + 1e-9, -self.step), end):
             self.cut(model, context, float(share))
@@ -80,7 +87,8 @@ class WidthPruning(Method):
         kd = Kd(temperature=self.temperature, alpha=self.alpha)
 
         def loss(batch: TrainingBatch) -> Tensor:
-            return kd.loss(logits := model(batch), teacher[batch.rows].to(logits), batch.labels)
+            logits = model(batch)
+            return kd.loss(logits, teacher[batch.rows].to(logits), batch.labels)
 
         context.fit(model, self, loss)
         return Predictor([model])

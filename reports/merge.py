@@ -54,10 +54,8 @@ def merge(runs: Mapping[str, Results], methods: Sequence[str] = ()) -> Merged:
     _check_columns(list(rows.values()))
     curves = {(c.task, c.split, c.method, c.seed): c for results in runs.values() for c in results.curves}
     for place in curves.copy():  # a curve is of one model and rule
-        if (
-            len({repr(row.options) for row in rows.values() if (row.task, row.split, row.method, row.seed) == place})
-            != 1
-        ):
+        options = {repr(row.options) for row in rows.values() if (row.task, row.split, row.method, row.seed) == place}
+        if len(options) != 1:
             del curves[place]
     records = {task: record for task, (_, record) in tasks.items()}
     figures = any(results.config.get("figures", True) for results in runs.values())
@@ -75,7 +73,8 @@ def _without_unused_compositions(record: TaskRecord, results: Results, kept: Seq
 def _same_task(first_name: str, first: TaskRecord, name: str, record: TaskRecord) -> tuple[str, TaskRecord]:
     ours, theirs = (dict(task.conditions, metric=task.metric, labels=task.labels) for task in (first, record))
     for condition, one in ours.items():
-        if one != (other := theirs[condition]):
+        other = theirs[condition]
+        if one != other:
             raise InputError(
                 f"{first_name} and {name} can't share {record.title}'s column: they differ in {condition} "
                 f"({one} against {other}). {WAY_OUT}"
@@ -111,7 +110,8 @@ def _check_columns(rows: list[Row]) -> None:
 
 def _check_options(first: Row, second: Row) -> None:
     for option in first.options | second.options:
-        if (value := first.options.get(option)) != (other := second.options.get(option)):
+        value, other = first.options.get(option), second.options.get(option)
+        if value != other:
             raise InputError(
                 f"These runs of {first.task} differ in {first.method}.{option} ({value} against {other}). {WAY_OUT}"
             )

@@ -76,11 +76,14 @@ def cost_notes(merged: Merged) -> list[str]:
 def mark_notes(rows: list[Row]) -> list[str]:
     misses = [row for row in rows if row.status == "missed"]
     limits = (TOLERANCE if row.match in CLOCKS else TARGET_TOLERANCE for row in misses)
-    missed = [f"{MISSED_MARK} More than {limit:.0%} from the target." for limit in limits]
-    missed += [f"{MISSED_MARK} {row.title}: {why}." for row in misses if (why := row.reason.partition("; ")[2])]
-    missed = list(dict.fromkeys(missed))
-    collapsed = "Collapsed: one class takes at least 98% of the predictions. Such a score is not ranked."
-    return missed + [collapsed] * any(row.collapsed for row in rows)
+    notes = [f"{MISSED_MARK} More than {limit:.0%} from the target." for limit in limits]
+    for row in misses:
+        _, _, why = row.reason.partition("; ")
+        if why:
+            notes.append(f"{MISSED_MARK} {row.title}: {why}.")
+    if any(row.collapsed for row in rows):
+        notes.append("Collapsed: one class takes at least 98% of the predictions. Such a score is not ranked.")
+    return list(dict.fromkeys(notes))
 
 
 def metric_label(metric: str) -> str:
@@ -131,9 +134,10 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
     notes += _per_task(merged, {task: _settings_note(record) for task, record in merged.tasks.items()})
     notes += _per_task(merged, {task: _tuning_note(merged, task) for task in merged.tasks})
     for row in merged.rows:
-        notes += [f"{row.title}: {row.note}"] * bool(row.note)
+        if row.note:
+            notes.append(f"{row.title}: {row.note}")
         others = [name for name in row.checkpoints if not PAPER_CHECKPOINT.fullmatch(name)]
-        unlike = ", which is not the paper's checkpoint" * (row.method in TABLE1)
+        unlike = ", which is not the paper's checkpoint" if row.method in TABLE1 else ""
         notes += [f"{row.title} uses {name}{unlike}." for name in others]
         record = merged.tasks[row.task]
         glue = record.source != "generated" and not record.own_data
@@ -196,7 +200,8 @@ def _task_note(record: TaskRecord, rows: list[Row], dev: bool) -> str:
     metric = METRICS[record.metric] + (f" of {record.labels[1]!r}" if record.own_data and record.metric == "f1" else "")
     cut = " and ".join(f"{count:,} {split}" for split, count in record.rows_cut.items() if count)
     cut = cut and f"; {cut} rows were cut at {record.conditions.max_length} tokens"
-    return f"{record.title}: {metric}{how}{cut}.{_constant_note(record) * dev} {record.note}".strip()
+    constant = _constant_note(record) if dev else ""
+    return f"{record.title}: {metric}{how}{cut}.{constant} {record.note}".strip()
 
 
 def _constant_note(record: TaskRecord) -> str:
@@ -239,7 +244,7 @@ def _clock_note(merged: Merged, task: str) -> str:
         f"Timed on the {conditions.runtime} runtime, on {counts} examples a split, in turns with the baseline, without "
         f"tokenising. Latency is the mean at batch 1; examples per second are in batches of {batch:.0f} on average. "
         f"± is the 95% interval of a measured speed-up, the widest of any seed. "
-        f"{noise_note(max(row.clock_noise or 0 for row in rows))}{unsettled * (widest > TOLERANCE)}"
+        f"{noise_note(max(row.clock_noise or 0 for row in rows))}{unsettled if widest > TOLERANCE else ''}"
     )
 
 

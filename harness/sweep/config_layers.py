@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from harness.device import Device
 from harness.errors import describe
 from harness.models.checkpoint import Checkpoint
 from harness.options import Recipe
@@ -33,38 +34,54 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
     Raises:
         InputError: For an unknown key, method, task, preset or device, or a bad value.
     """
-    lower = read_settings(Path(file)) if file else {}
-    upper = _layer(_with_own_task({k: v for k, v in settings.items() if v is not None}, lower), "setting", Path())
-    asked = Config.parse(merged(lower, upper), "setting")
-    plugins = list(dict.fromkeys([*lower.get("plugins", ()), *asked.plugins]))
-    registry = Registry(plugins, asked.compose)
-    if not (tasks := task_names(asked.tasks or ["own"], asked.data)):
-        raise InputError(f"No task given. Pass --train with a file, or --task with some of: glue, {', '.join(TASKS)}.")
-    slurm = asked.slurm if asked.executor == "slurm" else None
-    device, *more = devices_for(asked.device, asked.precision, asked.runtime, slurm)
-    preset = asked.preset or ("smoke" if tasks == ["demo"] else "paper" if device.where.type == "cuda" else "laptop")
-    values = {key: os.environ.get(f"BENCH_{key.upper()}") or None for key in ("data_dir", "cache_dir")}
-    for layer in (preset_values(preset), lower, upper):
-        values = _over(values, _with_known_names(layer, asked.data, registry))
-    methods = asked.methods
-    if "methods" not in values:
-        methods += tuple(name for plugin in plugins for name in from_file(plugin).methods) + tuple(asked.compose)
-    resolved: Values = {key: Path(path).expanduser() for key in PATHS if (path := values.get(key))}
-    resolved |= {"preset": preset, "tasks": tasks, "methods": registry.expanded(methods), "plugins": plugins}
-    resolved |= {"device": ",".join(str(one.where) for one in (device, *more)), "precision": device.precision}
-    config = Config.parse(values | resolved, "setting")
+    from_toml = read_settings(Path(file)) if file else {}
+    given = {name: value for name, value in settings.items() if value is not None}
+    from_flags = _layer(_with_own_task(given, from_toml), "setting", Path())
+
+    resolved = _resolved(from_toml, from_flags)
+    asked = Config.parse(merged(from_toml, from_flags) | resolved, "setting")
+    values: Values = {key: os.environ.get(f"BENCH_{key.upper()}") or None for key in ("data_dir", "cache_dir")}
+    for layer in (preset_values(resolved["preset"]), from_toml, from_flags):
+        values = _over(values, _with_known_names(layer, asked.data, asked.registry))
+    paths = {key: Path(values[key]).expanduser() for key in PATHS if values.get(key)}
+    config = Config.parse(values | paths | resolved, "setting")
+
     _check_sources(config)
-    if config.on_the_clock and not config.timing:
-        raise InputError(f"--match {config.match} needs the clock. Leave out --no-timing, or match by flops.")
-    if config.on_the_clock and (slurm or len(set(config.devices)) < len(config.devices)):
-        raise InputError(
-            f"--match {config.match} times models as it plans, which needs a device of this machine to itself. "
-            "Give --executor local and each device once, or match by flops."
-        )
+    _check_clock(config)
     if config.baseline and "max_length" not in values:
         longest = Checkpoint.find(config.baseline, fine_tuned=True).tokenizer.max_length
         return config.model_copy(update={"max_length": longest})
     return config
+
+
+def _resolved(from_toml: Values, from_flags: Values) -> Values:
+    """The settings that no preset has a say in, with groups of names spelt out, and with nothing left at `auto`."""
+    values = merged(from_toml, from_flags)
+    asked = Config.parse(values, "setting")
+    tasks = task_names(asked.tasks or ["own"], asked.data)
+    if not tasks:
+        raise InputError(f"No task given. Pass --train with a file, or --task with some of: glue, {', '.join(TASKS)}.")
+    slurm = asked.slurm if asked.executor == "slurm" else None
+    devices = devices_for(asked.device, asked.precision, asked.runtime, slurm)
+    plugins = list(dict.fromkeys([*from_toml.get("plugins", ()), *asked.plugins]))
+    methods = list(asked.methods)
+    if "methods" not in values:
+        methods += [name for plugin in plugins for name in from_file(plugin).methods]
+        methods += asked.compose
+    return {
+        "tasks": tasks,
+        "preset": asked.preset or _default_preset(tasks, devices[0]),
+        "device": ",".join(str(device.where) for device in devices),
+        "precision": devices[0].precision,
+        "plugins": plugins,
+        "methods": Registry(plugins, asked.compose).expanded(methods),
+    }
+
+
+def _default_preset(tasks: list[str], device: Device) -> str:
+    if tasks == ["demo"]:
+        return "smoke"
+    return "paper" if device.where.type == "cuda" else "laptop"
 
 
 def read_settings(file: Path) -> Values:
@@ -79,7 +96,8 @@ def read_settings(file: Path) -> Values:
 
 def _with_own_task(settings: Values, lower: Values) -> Values:
     """`train` makes a task, named by `tasks` or for its file. Its fellows alone change the one that there is."""
-    if not (spec := {key: value for key, value in settings.items() if key in DataSpec.model_fields}):
+    spec = {key: value for key, value in settings.items() if key in DataSpec.model_fields}
+    if not spec:
         return settings
     own, asked = merged(lower.get("data", {}), settings.get("data", {})), settings.get("tasks")
     if "train" in spec:
@@ -95,31 +113,16 @@ def _with_own_task(settings: Values, lower: Values) -> Values:
 
 def _layer(values: Values, kind: str, folder: Path) -> Values:
     """With every value checked, and with files and models' folders found from `folder`."""
-
-    def found(path: object) -> object:
-        is_file = isinstance(path, Path) or (isinstance(path, str) and path and not path.startswith(HUB_PREFIX))
-        return os.path.abspath(folder / Path(str(path)).expanduser()) if is_file else path  # noqa: PTH100
-
     values = dict(values)
     if isinstance(values.get("plugins"), list | tuple):
-        values["plugins"] = list(map(found, values["plugins"]))
-    if isinstance(data := values.get("data"), dict) and all(isinstance(spec, dict) for spec in data.values()):
-        values["data"] = {}
-        for name, spec in data.items():
-            check_own_name(name.lower())
-            values["data"][name.lower()] = spec | {key: found(spec[key]) for key in ("train", "eval") if key in spec}
-            DataSpec.parse(values["data"][name.lower()], f"data.{name} key")
-    if isinstance(compose := values.get("compose"), dict) and all(isinstance(one, dict) for one in compose.values()):
-        own = Composed.model_fields
-        options = {name: {k: v for k, v in table.items() if k not in own} for name, table in compose.items()}
-        values["options"] = merged({name: table for name, table in options.items() if table}, values.get("options", {}))
-        values["compose"] = {name: {k: v for k, v in table.items() if k in own} for name, table in compose.items()}
-        for name, table in values["compose"].items():
-            if "method" not in table:
-                raise InputError(f'[compose.{name}] must say which method it is made of, as in method = "int8".')
+        values["plugins"] = [_found(plugin, folder) for plugin in values["plugins"]]
+    if _is_tables(values.get("data")):
+        values["data"] = {name.lower(): _data_table(name, table, folder) for name, table in values["data"].items()}
+    if _is_tables(values.get("compose")):
+        values |= _compose_and_options(values["compose"], values.get("options", {}))
     for key in ("backbone", "baseline"):
         if values.get(key) and (folder / Path(str(values[key])).expanduser()).is_dir():
-            values[key] = found(values[key])
+            values[key] = _found(values[key], folder)
     if isinstance(values.get("slurm"), dict):
         SlurmSettings.parse(values["slurm"], "slurm key")
     layer = Config.parse(values, kind)
@@ -128,6 +131,35 @@ def _layer(values: Values, kind: str, folder: Path) -> Values:
     if layer.baseline:
         values.setdefault("backbone", layer.baseline)
     return values
+
+
+def _is_tables(value: object) -> bool:
+    """Anything else is left for `Config` to refuse."""
+    return isinstance(value, dict) and all(isinstance(table, dict) for table in value.values())
+
+
+def _found(path: object, folder: Path) -> object:
+    is_file = isinstance(path, Path) or (isinstance(path, str) and path and not path.startswith(HUB_PREFIX))
+    return os.path.abspath(folder / Path(str(path)).expanduser()) if is_file else path  # noqa: PTH100
+
+
+def _data_table(name: str, table: Values, folder: Path) -> Values:
+    check_own_name(name.lower())
+    table = table | {key: _found(table[key], folder) for key in ("train", "eval") if key in table}
+    DataSpec.parse(table, f"data.{name} key")
+    return table
+
+
+def _compose_and_options(tables: dict[str, Values], options: Values) -> Values:
+    """The options that stand in a `[compose.NAME]` table join the others."""
+    compose, theirs = {}, {}
+    for name, table in tables.items():
+        if "method" not in table:
+            raise InputError(f'[compose.{name}] must say which method it is made of, as in method = "int8".')
+        compose[name] = {key: value for key, value in table.items() if key in Composed.model_fields}
+        if len(table) > len(compose[name]):
+            theirs[name] = {key: value for key, value in table.items() if key not in Composed.model_fields}
+    return {"compose": compose, "options": merged(theirs, options)}
 
 
 def _with_known_names(values: Values, own: Collection[str], registry: Registry) -> Values:
@@ -172,6 +204,18 @@ def _over(lower: Values, upper: Values) -> Values:
     }
     kept = {"options": surviving(lower.get("options", {})), "task_options": by_task, "tuning": tuning}
     return merged(lower | kept, upper)
+
+
+def _check_clock(config: Config) -> None:
+    if not config.on_the_clock:
+        return
+    if not config.timing:
+        raise InputError(f"--match {config.match} needs the clock. Leave out --no-timing, or match by flops.")
+    if config.executor == "slurm" or len(set(config.devices)) < len(config.devices):
+        raise InputError(
+            f"--match {config.match} times models as it plans, which needs a device of this machine to itself. "
+            "Give --executor local and each device once, or match by flops."
+        )
 
 
 def _check_sources(config: Config) -> None:

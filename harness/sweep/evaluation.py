@@ -44,8 +44,9 @@ class StoredEvaluation(Evaluation):
     @property
     def calibration_inputs(self) -> Inputs:
         """The inputs on which the knob is matched to the target."""
-        held_out = self.rule is not None and self.config.calibrate == "holdout"
-        return self.node.experiment.data.holdout.inputs if held_out else self.clean or self.inputs
+        if self.rule is not None and self.config.calibrate == "holdout":
+            return self.node.experiment.data.holdout.inputs
+        return self.clean or self.inputs
 
     @property
     def weights_key(self) -> str:
@@ -60,7 +61,8 @@ class StoredEvaluation(Evaluation):
         return digest([self.node.key, inputs.fingerprint, runtime, libraries(self.config.runtime)])
 
     def trace(self, inputs: Inputs | None = None) -> Trace:
-        traced, title = self.inputs if inputs is None else inputs, f"{self.node.title}, trace"
+        traced = self.inputs if inputs is None else inputs
+        title = f"{self.node.title}, trace"
 
         def make(folder: Path) -> dict[str, Any]:
             trace = Trace.record(self.predictor(), self.runner(), traced, self.config.eval_batch_size, title)
@@ -70,7 +72,8 @@ class StoredEvaluation(Evaluation):
         return Trace.load(self.store.ensure(self.trace_key(traced), make) / TRACE_FILE)
 
     def at_target(self) -> Outcome:
-        trace, knob = self.trace(), self._knob(self.rule) if self.rule else None
+        trace = self.trace()
+        knob = self._knob(self.rule) if self.rule else None
         exits = trace.exits(self.rule, knob or 0.0)
         at = exits, np.arange(len(exits))
         return Outcome(logits=trace.logits[at], layers=trace.layers[at], flops=trace.flops[at], knob=knob, exits=exits)

@@ -56,8 +56,10 @@ class Entry:
 
     def raise_problem(self, failures: dict[str, Exception]) -> None:
         """Its own, or that of its training."""
-        if problem := self.problem or (self.node and failures.get(self.node.key)):
-            raise problem
+        if self.problem:
+            raise self.problem
+        if self.node and self.node.key in failures:
+            raise failures[self.node.key]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +118,10 @@ class Plan:
         """
         given = [experiment.setup.baseline for experiment in self.entries if experiment.setup.given_outputs]
         for checkpoint in dict.fromkeys([*given, *checkpoints_of(self._waiting())]):
-            checkpoint.load_fine_tuned() if checkpoint.outputs else checkpoint.load(outputs=1)
+            if checkpoint.outputs:
+                checkpoint.load_fine_tuned()
+            else:
+                checkpoint.load(outputs=1)
 
     def disk_bytes(self) -> int:
         """Roughly what the store has yet to take: the results, and the checkpoints of the jobs that run at once."""
@@ -127,7 +132,9 @@ class Plan:
 
     def disk_warning(self) -> str:
         needed, free = self.disk_bytes(), self.store.free_bytes
-        return (needed > free) * (
+        if needed <= free:
+            return ""
+        return (
             f"This sweep needs roughly {decimal(needed)}, and the disk of {self.store.root} has {decimal(free)} free. "
             "Make room with `bench cache --prune`, or give another --cache-dir."
         )

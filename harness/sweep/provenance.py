@@ -30,6 +30,7 @@ def results_of(
 
 def _task_record(experiment: Experiment, config: Config, hardware: list[str]) -> TaskRecord:
     data, setup = experiment.data, experiment.setup
+    tuned = bool(config.tuning.get(data.task.name))
     return TaskRecord(
         title=data.task.title,
         metric=data.task.metric,
@@ -37,7 +38,7 @@ def _task_record(experiment: Experiment, config: Config, hardware: list[str]) ->
         note=_note(data),
         source=data.source,
         rows_available=data.available,
-        recipe_source="tuned, starting from " * bool(config.tuning.get(data.task.name)) + config.recipe_source,
+        recipe_source=f"tuned, starting from {config.recipe_source}" if tuned else config.recipe_source,
         changed_options=config.changed_options(data.task.name),
         backbone=setup.backbone.name,
         baseline="" if setup.baseline_is_backbone else setup.baseline.name,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,13 +44,17 @@ class Point:
     def judge(self) -> None:
         """Mark a missed target. A wide interval is no excuse: it is the measured speed-up that must be near it."""
         row = self.row
-        if (reached := getattr(row, f"speedup_{row.match}")) is None:
+        reached = getattr(row, f"speedup_{row.match}")
+        if reached is None:
             self.row = without_result(row, "declined", f"it was not timed, so it can't be matched by {row.match}")
             return
-        if abs(reached / row.target - 1) > (TOLERANCE if row.match in CLOCKS else metrics.TARGET_TOLERANCE):
-            far = reached < max(FAR_SHORT * row.target, 1 + TOLERANCE)
-            why = f"; {self.shortfall}" * bool(self.shortfall and far)
-            self.update(status="missed", reason=f"reached {reached:.3f}x in {row.match}{why}")
+        tolerance = TOLERANCE if row.match in CLOCKS else metrics.TARGET_TOLERANCE
+        if abs(reached / row.target - 1) <= tolerance:
+            return
+        reason = f"reached {reached:.3f}x in {row.match}"
+        if self.shortfall and reached < max(FAR_SHORT * row.target, 1 + TOLERANCE):
+            reason += f"; {self.shortfall}"
+        self.update(status="missed", reason=reason)
 
     def update(self, **values: object) -> None:
         self.row = self.row.model_copy(update=values)
@@ -85,14 +89,16 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         tuning_trials=spent.get(method.name, 0) + spent.get(base, 0),
         note=" ".join(dict.fromkeys(job.note for job in (*parts, method) if isinstance(job, Method) and job.note)),
         family=method.family,
-        kind="baseline"
-        if method.name == "baseline"
-        else "dynamic"
-        if method.dynamic(entry.experiment.setup)
-        else "static",
+        kind=_kind(entry),
         options=method.stored_options(),
         checkpoints={model.name: model.revision for node in lineage for model in node.checkpoints.values()},
     )
+
+
+def _kind(entry: Entry) -> Literal["baseline", "static", "dynamic"]:
+    if entry.method.name == "baseline":
+        return "baseline"
+    return "dynamic" if entry.method.dynamic(entry.experiment.setup) else "static"
 
 
 def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: Split) -> Point:

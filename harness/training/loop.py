@@ -68,15 +68,19 @@ class Loop:
     def __init__(
         self, model: nn.Module, loss: Loss, recipe: Recipe, *, split: Split, rows: np.ndarray, device: Device
     ) -> None:
-        self.model, self.loss, self.recipe, self.device = model.to(device.where), loss, recipe, device
-        self.inputs, self.labels, self.rows = split.inputs, torch.tensor(split.labels), torch.tensor(rows)
+        self.model = model.to(device.where)
+        self.loss, self.recipe, self.device = loss, recipe, device
+        self.inputs, self.labels = split.inputs, torch.tensor(split.labels)
+        self.rows = torch.tensor(rows)
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.AdamW(_groups(model, self.weights, recipe), betas=BETAS, eps=EPSILON, fused=True)
         self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
         self.buffers = {weight: torch.empty_like(weight) for weight in self.weights if weight.is_cpu}
         self.per_epoch = math.ceil(len(rows) / recipe.batch_size)
-        self.done, self.steps = 0, self.per_epoch * recipe.epochs
-        self.order, self.best_score = self.rows, -math.inf
+        self.steps = self.per_epoch * recipe.epochs
+        self.done = 0
+        self.order = self.rows
+        self.best_score = -math.inf
         self.best: list[Tensor] = []
 
     def update(self, step: int) -> None:
@@ -84,7 +88,8 @@ class Loop:
         if step % self.per_epoch == 0:
             self.model.train()
             self.order = self.rows[torch.randperm(len(self.rows))]
-        chosen = self.order[step % self.per_epoch * self.recipe.batch_size :][: self.recipe.batch_size]
+        start = step % self.per_epoch * self.recipe.batch_size
+        chosen = self.order[start : start + self.recipe.batch_size]
         labels = self.labels[chosen].to(self.device.where, non_blocking=True)
         with self.device.autocast(), _sparse_gradients(self.model):
             value = self.loss(TrainingBatch(self.inputs, chosen.numpy(), labels, step, self.steps))
@@ -105,10 +110,16 @@ class Loop:
         # In fp16 the scaler skips an update that is not finite, and halves its scale.
         if self.scaler.get_scale() < 1 or not all(weight.isfinite().all() for weight in self.weights):
             raise FloatingPointError("Training diverged: its numbers are not finite. Lower learning_rate.")
-        if self.recipe.keep == "best" and self.recipe.epochs > 1 and (score := judge()) >= self.best_score:
-            self.best_score, self.best = score, [weight.detach().to("cpu", copy=True) for weight in self.weights]
-        for weight, best in zip(self.weights, self.best if self.done == self.steps else (), strict=False):
-            weight.data.copy_(best)
+        if self.recipe.keep == "best" and self.recipe.epochs > 1:
+            self._keep_if_best(judge())
+        if self.done == self.steps and self.best:
+            for weight, best in zip(self.weights, self.best, strict=True):
+                weight.data.copy_(best)
+
+    def _keep_if_best(self, score: float) -> None:
+        if score >= self.best_score:
+            self.best_score = score
+            self.best = [weight.detach().to("cpu", copy=True) for weight in self.weights]
 
     def state(self) -> State:
         """All that the rest of the job depends on. The schedule is a function of the step."""
@@ -123,7 +134,8 @@ class Loop:
 
     def restore(self, state: State) -> bool:
         """Go on from a state, unless its weights are not of this model's shapes."""
-        (tensors, values), weights = state, dict(self.model.named_parameters())
+        tensors, values = state
+        weights = dict(self.model.named_parameters())
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             kind, _, name = key.partition(":")
@@ -140,7 +152,8 @@ class Loop:
         moments = {int(kind.split()[1]): part for kind, part in parts.items() if kind.startswith("adam")}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.scaler.load_state_dict(values["scaler"])
-        self.done, self.best_score, self.order = values["done"], values["best_score"], parts["order"].get("", self.rows)
+        self.done, self.best_score = values["done"], values["best_score"]
+        self.order = parts["order"].get("", self.rows)
         self.best = [parts["best"][str(index)] for index in range(len(parts["best"]))]
         self.model.train(self.done < self.steps)
         return True
@@ -189,16 +202,20 @@ def _sparse_gradients(model: nn.Module) -> Iterator[None]:
 def rate_factor(step: int, steps: int, warmup: float) -> float:
     """The share of the peak rate at an update: up in a line over the warm-up, then down in a line to 0."""
     rising = math.ceil(warmup * steps)
-    return (step + 1) / (rising + 1) if step < rising else (steps - step) / (steps - rising)
+    if step < rising:
+        return (step + 1) / (rising + 1)
+    return (steps - step) / (steps - rising)
 
 
 def _groups(model: nn.Module, weights: list[nn.Parameter], recipe: Recipe) -> list[dict[str, Any]]:
     heads = (module for module in model.modules() if isinstance(module, Head | CustomHead))
     new = {weight for head in heads for name, weight in head.named_parameters() if name.split(".")[0] in head.new_parts}
+    head_rate = recipe.head_learning_rate or recipe.learning_rate
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for weight in weights:
-        rate = (recipe.head_learning_rate if weight in new else None) or recipe.learning_rate
-        groups.setdefault((rate, recipe.weight_decay * (weight.ndim > 1)), []).append(weight)
+        rate = head_rate if weight in new else recipe.learning_rate
+        decay = recipe.weight_decay if weight.ndim > 1 else 0.0
+        groups.setdefault((rate, decay), []).append(weight)
     return [{"params": members, "peak": rate, "decay": decay} for (rate, decay), members in groups.items()]
 
 

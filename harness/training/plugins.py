@@ -42,14 +42,13 @@ class Loaded:
     def add(self, kind: type[Method]) -> None:
         if not (isinstance(kind, type) and issubclass(kind, Method)):
             raise TypeError(f"{kind!r} is not a subclass of harness.Method")
-        if lacking := [
-            *sorted(kind.__abstractmethods__),
-            *(key for key in ("name", "title") if not hasattr(kind, key)),
-        ]:
+        lacking = sorted(kind.__abstractmethods__) + [key for key in ("name", "title") if not hasattr(kind, key)]
+        if lacking:
             raise TypeError(f"{kind.__name__} must define {' and '.join(lacking)}")
         if not NAME.fullmatch(kind.name):
             raise ValueError(f"{kind.name!r} is no name for a method: use lower-case letters, digits, - and _")
-        if (first := self.methods.setdefault(kind.name, kind)) is not kind:
+        first = self.methods.setdefault(kind.name, kind)
+        if first is not kind:
             raise ValueError(f"the name {kind.name!r} is taken by {first.__name__} of {origin(first) or 'accelbench'}")
 
 
@@ -59,7 +58,8 @@ def installed() -> Loaded:
     loaded = Loaded()
     for point in sorted(entry_points(group=GROUP), key=lambda p: (not p.value.startswith(f"{BUILT_IN}."), p.value)):
         with loaded.trying(f"{point.name!r} ({point.value})"):
-            if getattr(kind := point.load(), "name", point.name) != point.name:
+            kind = point.load()
+            if getattr(kind, "name", point.name) != point.name:
                 raise ValueError(f"its entry point must have the method's name, {kind.name!r}")
             loaded.add(kind)
     return loaded
@@ -68,7 +68,8 @@ def installed() -> Loaded:
 def from_file(file: Path | str) -> Loaded:
     """The named methods that a file defines. It is run again only once it has changed."""
     try:
-        return _run(path := Path(file).resolve(), path.read_bytes())
+        path = Path(file).resolve()
+        return _run(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"Can't read the plugin {file} ({describe(error)}). --plugin takes a Python file.") from error
 
@@ -76,13 +77,15 @@ def from_file(file: Path | str) -> Loaded:
 @cache
 def _run(file: Path, source: bytes) -> Loaded:
     loaded, module = Loaded(), ModuleType(FILE_MODULE + digest(source.hex()))
-    module.__file__, sys.modules[module.__name__] = str(file), module
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
     linecache.checkcache(str(file))
     with loaded.trying(str(file)):
         # An import could take stale bytecode for a file that was edited within the second.
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
         own = [kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__]
-        if not (named := [kind for kind in own if issubclass(kind, Method) and "name" in vars(kind)]):
+        named = [kind for kind in own if issubclass(kind, Method) and "name" in vars(kind)]
+        if not named:
             raise TypeError("it defines no subclass of harness.Method with a `name` of its own")
         for kind in named:
             loaded.add(kind)

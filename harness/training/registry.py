@@ -60,7 +60,8 @@ class Registry:
         return [plugin for loaded in (installed(), *map(from_file, self.plugins)) for plugin in loaded.broken]
 
     def named(self, name: str) -> type[Method]:
-        if name not in (known := self.methods):
+        known = self.methods
+        if name not in known:
             raise self._unknown(name, known)
         return known[name]
 

@@ -62,7 +62,8 @@ class Snapshots:
 
     def save(self, step: int, state: State) -> None:
         """The one before stays until this one is whole. Without room for it, training goes on."""
-        (tensors, values), seconds, earlier = state, self.seconds, self._keys()
+        tensors, values = state
+        seconds, earlier = self.seconds, self._keys()
 
         def write(folder: Path) -> dict[str, Any]:
             save_file({name: one.detach().cpu().contiguous() for name, one in tensors.items()}, folder / STATE_FILE)
