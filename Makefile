@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test simulate test-real test-wheel gate gate-baseline pins benchmark gpu-check lint install
+.PHONY: demo test simulate test-real test-wheel gate gate-baseline pins docs benchmark gpu-check lint install
 
 demo: install
 	$(BIN)/bench run --methods table1 --task demo
@@ -31,6 +31,9 @@ gate-baseline: install
 
 pins: install
 	$(BIN)/python tests/support/pins.py
+
+docs: install
+	$(BIN)/python docs/make_reference.py
 
 benchmark: install
 	$(BIN)/pytest --confcutdir tests/benchmarks tests/benchmarks

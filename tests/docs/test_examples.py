@@ -23,20 +23,36 @@ def blocks(page, language):
 
 
 def follow(bench, page):
+    return run_each(bench, "".join(blocks(page, "sh")))
+
+
+def run_each(bench, script):
     """Runs each command, and gives the results."""
     results = {}
-    for line in "".join(blocks(page, "sh")).splitlines():
+    for line in script.splitlines():
         results[line] = result = bench(*shlex.split(line.replace("-seconds 60", "-seconds 0"))[1:])
         assert result.exit_code == 0, (line, result.stderr, result.stdout)
     return results
 
 
-@pytest.mark.parametrize("page", ["running.md", "timing.md"])
-def test_the_python_examples(sweep, configure, monkeypatch, tmp_path, capsys, page):
+def test_the_python_example(sweep, configure, monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(harness, "load_config", partial(harness.load_config, configure.file))
-    exec(blocks(page, "python")[0], {})
+    exec(blocks("paper.md", "python")[0], {})
     assert "| DeeBERT" in capsys.readouterr().out
+
+
+def test_a_papers_table(bench, sweep, models, tickets):
+    """The demo stands in for MNLI, and a file for SST-2. The later steps are too long for this test."""
+    own = {"train": str(tickets.train), "text": "body", "label": "queue"}
+    settings = models.settings() | {"cache_dir": str(sweep.config.cache_dir), "data": {"tickets": own}}
+    Path("bench.toml").write_text(tomli_w.dumps(settings))
+    script = "".join(blocks("paper.md", "sh")[:2]).replace("--task mnli", "--task demo")
+    script = script.replace("table1 --task sst2", "baseline --task tickets --max-train 16 --max-eval 16")
+    *_, latex, published = run_each(bench, script).values()
+    assert re.search(r"Method +& Demo.* & tickets", latex.stdout)
+    assert "Li et al." in published.stdout
+    assert Path("paper/table.tex").exists()
 
 
 def test_your_own_data(bench, models, tickets, fine_tuned, capsys):
@@ -72,12 +88,13 @@ def test_your_own_data(bench, models, tickets, fine_tuned, capsys):
 
 def test_add_a_method(bench, sweep, models):
     Path("margin.py").write_text(blocks("plugins.md", "python")[0])
+    Path("mimic.py").write_text(blocks("plugins.md", "python")[1])
     Path("texts.csv").write_text("text\nthe film was great\n")
     settings = models.settings() | {"cache_dir": str(sweep.config.cache_dir), "timing": True}
     Path("bench.toml").write_text(tomli_w.dumps(settings))
-    listed, verified, run, _, predicted = follow(bench, "plugins.md").values()
+    listed, verified, run, _, predicted, trained = follow(bench, "plugins.md").values()
     assert "margin: Early exit when the best class" in listed.stdout
-    assert verified.stdout.count("ok  ") == 8
+    assert verified.stdout.count("ok  ") == trained.stdout.count("ok  ") == 8
     assert ": deebert\n" not in run.stderr
     rows = [row for row in harness.read_results("runs/margin").rows if row.method == "margin"]
     assert [row.speedup_layers for row in rows] == pytest.approx([2, 3], rel=0.01)
@@ -93,18 +110,10 @@ def test_the_composed_methods_are_planned(bench, models):
     assert "failed" not in planned
 
 
-def test_the_slurm_settings_are_planned_without_a_gpu_and_all_are_listed(bench, models):
+def test_the_slurm_settings_are_planned_without_a_gpu(bench, models):
     settings = {key: value for key, value in models.settings().items() if key not in ("device", "precision")}
     Path("bench.toml").write_text(tomli_w.dumps(settings | tomllib.loads(blocks("scaling.md", "toml")[0])))
     assert "bf16 on cuda:0" in bench("run", "--task", "demo", "--dry-run", "--cache-dir", "store").stderr
-    assert all(f"`{key}`" in (DOCS / "scaling.md").read_text("utf-8") for key in harness.SlurmSettings.model_fields)
-
-
-def test_the_manual_lists_every_key_and_option():
-    running, methods = ((DOCS / name).read_text("utf-8") for name in ("running.md", "methods.md"))
-    assert [key for key in harness.Config.model_fields if f"`{key}`" not in running] == []
-    options = {option for kind in harness.registered_methods().values() for option in kind.model_fields}
-    assert [option for option in options if f"`{option}`" not in methods] == []
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint")
