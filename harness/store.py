@@ -17,18 +17,20 @@ from platformdirs import user_cache_path
 
 from harness.digest import digest
 from reports.errors import InputError, needing_room
-from reports.files import read_record, write_file
-from reports.records import Record
+from reports.files import is_outdated, read_record, write_file
+from reports.records import Versioned
 
 log = logging.getLogger(__name__)
-STORE_VERSION = 1
 FORMAT_FILE, ENTRY_FILE = "store.json", "entry.json"
 
 
-class Format(Record):
-    """What `store.json` holds."""
+class StoreFormat(Versioned):
+    """What `store.json` holds. Its version stands for the files in the entries, and for the sweeps' ledgers.
 
-    format_version: int = STORE_VERSION
+    An entry is never rewritten, so a store also holds entries of every earlier version.
+    """
+
+    format_version: int = 2
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,25 @@ class Store:
     @classmethod
     def open(cls, root: Path | str | None = None) -> "Store":
         """By default, that of BENCH_CACHE_DIR or the user's own. One in a newer format is refused."""
-        store = cls(Path(root or os.environ.get("BENCH_CACHE_DIR") or user_cache_path("accelbench")).expanduser())
+        root = root or os.environ.get("BENCH_CACHE_DIR") or user_cache_path("accelbench")
+        store = cls(Path(root).expanduser())
         if (store.root / FORMAT_FILE).exists():
-            read_record(Format, store.root / FORMAT_FILE, STORE_VERSION)
+            read_record(StoreFormat, store.root / FORMAT_FILE)
         return store
 
     def create(self) -> None:
-        if not (self.root / FORMAT_FILE).exists():
+        """Before anything is written. An older store takes today's version, as an older reader must now keep off."""
+        file = self.root / FORMAT_FILE
+        if not file.exists() or is_outdated(StoreFormat, file):
             with needing_room(self.root):
                 (self.root / "entries").mkdir(parents=True, exist_ok=True)
-            write_file(self.root / FORMAT_FILE, Format().model_dump_json())
+            write_file(file, StoreFormat().model_dump_json())
 
     @property
     def free_bytes(self) -> int:
-        return shutil.disk_usage(next(at for at in (self.root, *self.root.absolute().parents) if at.exists())).free
+        folders = (self.root, *self.root.absolute().parents)
+        nearest = next(folder for folder in folders if folder.exists())
+        return shutil.disk_usage(nearest).free
 
     def folder(self, key: str) -> Path:
         return self.root / "entries" / key
@@ -88,11 +95,12 @@ class Store:
         if key not in self:
             return ""
         entry, folder = self.entry(key), self.folder(key)
-        files = (name for name, known in entry.get("files", {}).items() if _checksum(folder / name) != known)
-        wrong = next(files, "") if entry else ENTRY_FILE
+        wrong = [ENTRY_FILE]
+        if entry:
+            wrong = [name for name, known in entry["files"].items() if _checksum(folder / name) != known]
         if not wrong or key not in self:  # a training removes its older checkpoint while it is being read
             return ""
-        return f"The stored entry {entry.get('title', key)!r} is damaged: {folder / wrong} fails its checksum."
+        return f"The stored entry {entry.get('title', key)!r} is damaged: {folder / wrong[0]} fails its checksum."
 
     def sound_folder(self, key: str) -> Path:
         """Of an entry that must be there."""
@@ -108,11 +116,13 @@ class Store:
             os.utime(self.folder(key))
 
     def discard_damaged(self, key: str) -> None:
-        if self.damage(key):
-            with self._held(key):
-                if damage := self.damage(key):  # unless another run has made it again meanwhile
-                    log.warning("%s It is removed, to be made again.", damage)
-                    self._delete(key)
+        if not self.damage(key):
+            return
+        with self._held(key):
+            damage = self.damage(key)  # another run may have made it again meanwhile
+            if damage:
+                log.warning("%s It is removed, to be made again.", damage)
+                self._delete(key)
 
     def remove(self, key: str) -> None:
         with self._held(key):

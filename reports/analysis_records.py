@@ -1,6 +1,6 @@
 """What `analysis.json` holds."""
 
-from reports.records import FORMAT_VERSION, Record, Results, Row
+from reports.records import Record, Results, Row, Versioned
 
 FAMILIES = {"BERT-Complete": "bert-small", "BERT-nL": "bert-nl", "DeeBERT": "deebert"}
 """The models of the paper's Figures 1 and 2, and the methods that train them."""
@@ -28,10 +28,10 @@ class Probe(Record):
     """In points."""
 
 
-class Analysis(Record):
+class Analysis(Versioned):
     """What `bench analyze` measured."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     results: Results
     """The configured methods at their targets, untimed."""
     probes: list[Probe]

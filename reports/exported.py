@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from reports.markup import Group, Table, escape_markdown, written
 from reports.metrics import Metric
-from reports.records import FORMAT_VERSION, Provenance, Record, Scale
+from reports.records import Provenance, Record, Scale, Versioned
 
 MANIFEST_FILE, CARD_FILE = "accelbench.json", "README.md"
 
@@ -23,16 +23,17 @@ class Rule(Record):
     """For each composed method, the one that it is made of."""
     signals: int
     train_rows: int
+    given_outputs: tuple[int, ...] = ()
     shapes: dict[str, dict[str, Any]]
     """Of the pre-trained models that it was made from, by name."""
     probe: list[float]
     """The rule's measures and exits on fixed, made-up logits."""
 
 
-class Manifest(Record):
+class Manifest(Versioned):
     """What `accelbench.json` holds."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     method: str
     title: str
     plugin: str
@@ -48,6 +49,9 @@ class Manifest(Record):
     max_length: int
     backbone: str
     backbone_revision: str
+    baseline: str
+    """What its speed-ups refer to, and any teacher was made of. As a rule, the backbone."""
+    baseline_revision: str
     layout: Literal["transformers", "stages"]
     rule: Rule | None
     runtime: Literal["packed", "reference", "onnx"]
@@ -60,33 +64,56 @@ class Manifest(Record):
 
 def model_card(manifest: Manifest, figures: Sequence[Table]) -> str:
     """In Markdown."""
-    rule = manifest.rule
-    facts = {
-        "Made from": f"{manifest.backbone} (revision {manifest.backbone_revision[:12]})",
+    facts = Table("The model", ["", ""], [Group.plain("", _facts(manifest).items())], _notes(manifest))
+    title = f"# {escape_markdown(manifest.title)} for {escape_markdown(manifest.task)}\n"
+    return "\n".join([title, *_usage(manifest), written([facts, *figures], "markdown")])
+
+
+def _usage(manifest: Manifest) -> list[str]:
+    flag = argument = ""
+    if manifest.layout == "stages" and manifest.plugin.endswith(".py"):
+        flag, argument = " --plugin PLUGIN.py", ', plugins=["PLUGIN.py"]'
+    example = '"a text"' if len(manifest.text_columns) == 1 else '("a text", "another")'
+    lines = [
+        f"```sh\nbench predict FOLDER texts.csv{flag}\n```\n",
+        f'```python\nimport harness\n\nmodel = harness.load_model("FOLDER"{argument})',
+        f"print(list(model.predict([{example}])))\n```\n",
+    ]
+    if manifest.layout == "transformers":
+        lines.append(
+            "It also loads with transformers' `AutoModelForSequenceClassification`. Tokenise with `truncation=True`.\n"
+        )
+    return lines
+
+
+def _facts(manifest: Manifest) -> dict[str, str]:
+    rule, needs = manifest.rule, "accelbench"
+    if manifest.plugin and manifest.layout == "stages":
+        needs += f" and the plugin {manifest.plugin}"
+    return {
+        **_sources(manifest),
         "Input": f"{' and '.join(manifest.text_columns)}, cut at {manifest.max_length} tokens",
         "Output": ", ".join(f'"{label}"' for label in manifest.labels) or f"a number: {manifest.label_column}",
         "Exit rule": f"{rule.knob_name} {rule.knob:.6g}, over {len(rule.leaving)} stages" if rule else "none",
         "Runs on": f"the {manifest.runtime} runtime, with floating point in {manifest.precision}",
-        "Needs": "accelbench"
-        + f" and the plugin {manifest.plugin}" * bool(manifest.plugin and manifest.layout == "stages"),
+        "Needs": needs,
     }
-    notes = [
-        "The figures hold for texts like the scored ones." + " Harder texts exit later, and take longer." * bool(rule),
-        "The terms of the model that it was made from, and of its training data, apply to it.",
-    ]
-    if scale := manifest.scale:
-        notes.append(f"accelbench gives {scale.offset!r} + {scale.spread!r} times what the last layer does.")
-    from_file = manifest.layout == "stages" and manifest.plugin.endswith(".py")
-    flag, argument = (" --plugin PLUGIN.py", ', plugins=["PLUGIN.py"]') if from_file else ("", "")
-    example = '"a text"' if len(manifest.text_columns) == 1 else '("a text", "another")'
-    plain = "It also loads with transformers' `AutoModelForSequenceClassification`. Tokenise with `truncation=True`.\n"
-    return "\n".join(
-        [
-            f"# {escape_markdown(manifest.title)} for {escape_markdown(manifest.task)}\n",
-            f"```sh\nbench predict FOLDER texts.csv{flag}\n```\n",
-            f'```python\nimport harness\n\nmodel = harness.load_model("FOLDER"{argument})',
-            f"print(list(model.predict([{example}])))\n```\n",
-            *[plain] * (manifest.layout == "transformers"),
-            written([Table("The model", ["", ""], [Group.plain("", facts.items())], notes), *figures], "markdown"),
-        ]
-    )
+
+
+def _sources(manifest: Manifest) -> dict[str, str]:
+    backbone = f"{manifest.backbone} (revision {manifest.backbone_revision[:12]})"
+    baseline = f"{manifest.baseline} (revision {manifest.baseline_revision[:12]})"
+    if manifest.method == "baseline" or baseline == backbone:
+        return {"Made from": baseline}
+    return {"Backbone": backbone, "Baseline, and any teacher": baseline}
+
+
+def _notes(manifest: Manifest) -> list[str]:
+    scope = "The figures hold for texts like the scored ones."
+    if manifest.rule:
+        scope += " Harder texts exit later, and take longer."
+    notes = [scope, "The terms of the models that it was made from, and of its training data, apply to it."]
+    if manifest.scale:
+        offset, spread = manifest.scale.offset, manifest.scale.spread
+        notes.append(f"accelbench gives {offset!r} + {spread!r} times what the last layer does.")
+    return notes

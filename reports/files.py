@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from reports.errors import InputError, needing_room
 from reports.ownership import check_own
-from reports.records import FORMAT_VERSION, Record
+from reports.records import Versioned
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=Versioned)
 
 
 def check_writable(folder: Path, flag: str) -> None:
@@ -53,14 +53,30 @@ def writing(file: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def read_record(kind: type[R], file: Path, version: int = FORMAT_VERSION) -> R:
-    """A JSON file that states its `format_version`."""
-    values = _json(file)
-    if (found := values.get("format_version") if isinstance(values, dict) else None) != version:
-        newer = isinstance(found, int) and found > version
-        way_out = "A newer one wrote it: upgrade accelbench." if newer else "Give a folder that accelbench wrote."
-        raise InputError(f"{file} has format version {found}, and this accelbench reads {version}. {way_out}")
-    return _validated(kind, values, file)
+def read_record(kind: type[R], file: Path) -> R:
+    """A JSON file of today's `format_version` or an earlier one."""
+    return record_from(kind, _json(file), file)
+
+
+def record_from(kind: type[R], values: Any, file: Path) -> R:
+    """From the JSON values that were found in a file."""
+    found = _version(values)
+    if kind.reads(found):
+        return _validated(kind, values, file)
+    latest = kind.latest_version()
+    newer = isinstance(found, int) and found > latest
+    way_out = "A newer one wrote it: upgrade accelbench." if newer else "Give a folder that accelbench wrote."
+    raise InputError(f"{file} has format version {found}, and this accelbench reads up to {latest}. {way_out}")
+
+
+def is_outdated(kind: type[Versioned], file: Path) -> bool:
+    """Whether the file states an earlier version than today's."""
+    found = _version(_json(file))
+    return kind.reads(found) and found != kind.latest_version()
+
+
+def _version(values: Any) -> object:
+    return values.get("format_version") if isinstance(values, dict) else None
 
 
 def _json(file: Path) -> Any:

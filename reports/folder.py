@@ -20,7 +20,7 @@ from reports.merge import Merged, merge
 from reports.ownership import check_own, is_own
 from reports.page import SETTINGS_FILE, page, settings_text
 from reports.recommendation import Recommendation
-from reports.records import Local, Record, Results, Row
+from reports.records import Local, Results, Row, Versioned
 from reports.render import render, render_timings
 from reports.submissions import Submission
 from reports.timings import Timings
@@ -35,7 +35,7 @@ RUN_FILES = ("results.json", SETTINGS_FILE, "timings.json", *FILES)
 SETTINGS_HEADER = "# The settings of this folder's results. accelbench replaces this file: edit a copy.\n"
 SUBMISSIONS = "submissions"
 TIMING_FILES = {"timings.md": "markdown", "timings.tex": "latex"}
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=Versioned)
 
 
 def figure_files(columns: Iterable[tuple[str, str]], kinds: Sequence[str] = RUN_FIGURES) -> list[str]:
@@ -65,7 +65,8 @@ def write_run(
         if local:
             write_local(draft, local)
         write_report(draft, merge({folder.name: results}))
-        made = sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name == "results.json")
+        made = [file for file in draft.rglob("*") if file.is_file()]
+        made.sort(key=lambda file: file.name == "results.json")  # last, as it marks the folder as a finished run
         places = {file: folder / file.relative_to(draft) for file in made}
         check_own(places.values())
         _remove_outdated(folder, results.rows)
@@ -84,7 +85,8 @@ def _remove_outdated(folder: Path, rows: Sequence[Row]) -> None:
     with suppress(InputError):  # there may be none, or a damaged one
         both += read_results(folder).rows
     figures = figure_files((row.task, row.split) for row in both)
-    traces = {row.trace_file for row in both} - {row.trace_file for row in rows if row.score is not None}
+    still_scored = {row.trace_file for row in rows if row.score is not None}
+    traces = {row.trace_file for row in both} - still_scored
     for name in ("timings.json", *RECOMMENDATION_FILES, *figures, *traces):
         file = folder / name
         if file.resolve().is_relative_to(folder.resolve()) and is_own(file):
@@ -101,17 +103,32 @@ def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | 
     if not (folder / "results.json").exists():
         return
     try:
-        earlier = (results := read_results(folder)).config
+        results = read_results(folder)
+        earlier = results.config
         if local and (folder / "local.json").exists():
-            earlier, settings = (one.config | {"data_dir": str(one.data_dir)} for one in (read_local(folder), local))
+            earlier, settings = _with_paths(read_local(folder)), _with_paths(local)
     except InputError as error:
         raise InputError(f"{error} {HOW_TO_REPLACE}") from error
     # A run states every setting that its release has, and an `eval` only those that were given.
-    for key in (*earlier, *(settings if results.command == "eval" else ())):
+    keys = [*earlier, *settings] if results.command == "eval" else list(earlier)
+    for key in keys:
         was, now = earlier.get(key), settings.get(key)
-        same = sorted(was or ()) == sorted(now or ()) if key == "methods" else was == now
-        if not (same or key in ("figures", "recipe_source") or (key == "timing" and not was)):
+        if _changes_results(key, was, now):
             raise InputError(f"{folder} holds a run with {key} = {was!r}, not {now!r}. {HOW_TO_REPLACE}")
+
+
+def _with_paths(local: Local) -> dict[str, Any]:
+    return local.config | {"data_dir": str(local.data_dir)}
+
+
+def _changes_results(key: str, was: Any, now: Any) -> bool:
+    if key in ("figures", "recipe_source"):
+        return False
+    if key == "timing":
+        return bool(was) and not now
+    if key == "methods":
+        return sorted(was or ()) != sorted(now or ())
+    return was != now
 
 
 def write_report(
@@ -144,8 +161,11 @@ def check_recommendation(folder: Path) -> None:
 
 
 def write_recommendation(folder: Path, recommendation: Recommendation) -> None:
-    texts = recommendation.model_dump_json(indent=1) + "\n", recommendation.describe("markdown")
-    write_own(folder, dict(zip(RECOMMENDATION_FILES, texts, strict=True)), flag="run folder")
+    texts = {
+        "recommendation.json": recommendation.model_dump_json(indent=1) + "\n",
+        "recommendation.md": recommendation.describe("markdown"),
+    }
+    write_own(folder, texts, flag="run folder")
 
 
 def write_submission(folder: Path, submission: Submission, archive: bytes) -> None:
@@ -164,31 +184,31 @@ def _images(pictures: Sequence[Picture]) -> dict[str, bytes]:
 
 def read_results(run: Path | str) -> Results:
     """The results of a run, given its folder or its `results.json`."""
-    return _read_versioned(Results, Path(run), "results.json")
+    return _read_file_or_folder(Results, Path(run), "results.json")
 
 
 def read_timings(folder: Path | str) -> Timings:
     """What `bench time` or `bench run` measured, given its folder or its `timings.json`."""
-    return _read_versioned(Timings, Path(folder), "timings.json")
+    return _read_file_or_folder(Timings, Path(folder), "timings.json")
 
 
 def read_analysis(folder: Path | str) -> Analysis:
     """What `bench analyze` measured, given its folder or its `analysis.json`."""
-    return _read_versioned(Analysis, Path(folder), "analysis.json")
+    return _read_file_or_folder(Analysis, Path(folder), "analysis.json")
 
 
 def read_recommendation(run: Path | str) -> Recommendation:
     """What `bench recommend` last found, given the run's folder or its `recommendation.json`."""
-    return _read_versioned(Recommendation, Path(run), "recommendation.json")
+    return _read_file_or_folder(Recommendation, Path(run), "recommendation.json")
 
 
 def read_manifest(folder: Path) -> Manifest:
-    return _read_versioned(Manifest, folder, MANIFEST_FILE)
+    return _read_file_or_folder(Manifest, folder, MANIFEST_FILE)
 
 
 def read_submissions(runs: Sequence[Path | str]) -> list[Submission]:
     folders = dict.fromkeys(run_folder(run).resolve() / SUBMISSIONS for run in runs)
-    return [_read_versioned(Submission, file, file.name) for at in folders for file in sorted(at.glob("*.json"))]
+    return [read_record(Submission, file) for folder in folders for file in sorted(folder.glob("*.json"))]
 
 
 def run_folder(run: Path | str) -> Path:
@@ -206,5 +226,5 @@ def read_local(folder: Path) -> Local:
     return read_record(Local, file)
 
 
-def _read_versioned(kind: type[R], path: Path, name: str) -> R:
+def _read_file_or_folder(kind: type[R], path: Path, name: str) -> R:
     return read_record(kind, path / name if path.is_dir() else path)

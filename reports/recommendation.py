@@ -6,7 +6,7 @@ from reports.bounds import Drop
 from reports.markup import ABSENT, Group, Table, figure, shown, written
 from reports.metrics import Metric
 from reports.notes import METRICS
-from reports.records import FORMAT_VERSION, Provenance, Ratio, Record
+from reports.records import Provenance, Ratio, Record, Versioned
 
 Clock = Literal["latency", "throughput"]
 CLOCKS = {"latency": "at batch 1", "throughput": "in batches"}
@@ -25,7 +25,7 @@ class Candidate(Record):
     precision: str
     speedup_flops: float
     speedup: Ratio | None = None
-    """On the clock that was asked for, in the race of all candidates."""
+    """On the clock that was asked for, in the timing of all candidates."""
     choosing_drop: float | None = None
     drop: Drop | None = None
     """On the certifying rows, if it was tested there."""
@@ -41,7 +41,7 @@ class Candidate(Record):
 
 
 class Speed(Record):
-    """The chosen model on one clock, in a race of its own."""
+    """The chosen model on one clock, in a timing of its own."""
 
     milliseconds: float
     """Per example."""
@@ -57,11 +57,15 @@ class ClassDrop(Record):
     baseline: float
     chosen: float
 
+    @property
+    def drop(self) -> float:
+        return self.baseline - self.chosen
 
-class Recommendation(Record):
+
+class Recommendation(Versioned):
     """The model to deploy, and the evidence."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     task: str
     split: str
     seed: int
@@ -93,35 +97,45 @@ class Recommendation(Record):
         return written([self.answer(), *self.by_class(), self._candidates()], form)
 
     def answer(self) -> Table:
-        drop, asked = self.chosen.drop, []
-        asked += [f"a drop of at most {self.max_drop:g} in {METRICS[self.metric]}"] if self.max_drop is not None else []
-        asked += [f"a speed-up of at least {self.min_speedup:g}x"] if self.min_speedup else []
-        # The tests in turn protect the limit. The last passer's own bound was picked by looking, and is a little low.
-        bound = drop.bound if drop and self.max_drop is None else self.max_drop
         lines = [
             [f"Score, {METRICS[self.metric]} in %", f"{self.score:.2f}; the baseline has {self.baseline_score:.2f}"],
-            [
-                "Drop, in points",
-                f"{drop.value:z.2f}; at most {bound:z.2f} at 95% confidence"
-                if drop
-                else "none: the model is unchanged",
-            ],
+            ["Drop, in points", self._drop()],
         ]
         for clock, speed in self.speeds.items():
             gains = f"{_times(speed.over_baseline)} the run's baseline"
             gains += f", {_times(speed.over_transformers)} that in plain transformers"
             lines.append([f"Speed {CLOCKS[clock]}", f"{figure(speed.milliseconds)} ms an example; {gains}"])
         verdict = "Recommended:" if self.met else "Keep the baseline, as nothing faster is shown to meet the request:"
-        request = f"The request was {' and '.join(asked)}, by the clock {CLOCKS[self.clock]}."
-        return Table(f"{verdict} {self.chosen.name}", ["", self.task], [Group.plain("", lines)], [request, *self.notes])
+        notes = [self._request(), *self.notes]
+        return Table(f"{verdict} {self.chosen.name}", ["", self.task], [Group.plain("", lines)], notes)
+
+    def _drop(self) -> str:
+        drop = self.chosen.drop
+        if drop is None:
+            return "none: the model is unchanged"
+        # The tests in turn protect the limit. The last passer's own bound was picked by looking, and is a little low.
+        bound = drop.bound if self.max_drop is None else self.max_drop
+        return f"{drop.value:z.2f}; at most {bound:z.2f} at 95% confidence"
+
+    def _request(self) -> str:
+        asked = []
+        if self.max_drop is not None:
+            asked.append(f"a drop of at most {self.max_drop:g} in {METRICS[self.metric]}")
+        if self.min_speedup:
+            asked.append(f"a speed-up of at least {self.min_speedup:g}x")
+        return f"The request was {' and '.join(asked)}, by the clock {CLOCKS[self.clock]}."
 
     def by_class(self) -> list[Table]:
+        """One table; for regression, none."""
+        if not self.classes:
+            return []
         lines = [
-            [c.label, f"{c.rows:,}", f"{c.baseline:.1f}", f"{c.chosen:.1f}", f"{c.baseline - c.chosen:z.1f}"]
-            for c in sorted(self.classes, key=lambda c: c.chosen - c.baseline)
+            [one.label, f"{one.rows:,}", f"{one.baseline:.1f}", f"{one.chosen:.1f}", f"{one.drop:z.1f}"]
+            for one in sorted(self.classes, key=lambda one: -one.drop)
         ]
-        header, note = ["Class", "Rows", "Baseline", "Recommended", "Drop"], "The bound is not on any one class."
-        return [Table("Recall by class, in percent", header, [Group.plain("", lines)], [note])] * bool(lines)
+        header = ["Class", "Rows", "Baseline", "Recommended", "Drop"]
+        note = "The bound is not on any one class."
+        return [Table("Recall by class, in percent", header, [Group.plain("", lines)], [note])]
 
     def _candidates(self) -> Table:
         lines = [
@@ -145,7 +159,7 @@ class Recommendation(Record):
         ]
         note = (
             "Drops and bounds are in points. The best of many figures flatters. So the first table's speed-ups are "
-            "from a new race, and after several tests it is the limit that is certified, not the last bound."
+            "from a new timing, and after several tests it is the limit that is certified, not the last bound."
         )
         return Table("Candidates", header, [Group.plain("", lines)], [note])
 

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from reports.metrics import Metric
+from reports.migrations import migrated
 
-FORMAT_VERSION = 1
 TABLE1 = ("baseline", "bert-nl", "bert-small", "pkd", "theseus", "deebert", "pabee", "cascadebert")
 """The methods of the paper's Table 1, in its order."""
 Match = Literal["layers", "flops", "latency", "throughput"]
@@ -19,6 +19,31 @@ GpuPath = Literal["graphs", "eager"]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+
+
+class Versioned(Record):
+    """A record that is stored by itself. Each kind has its own version, and reads every earlier one."""
+
+    format_version: int
+    """A subclass gives today's as the default. `reports.migrations` says when to raise it."""
+
+    @classmethod
+    def latest_version(cls) -> int:
+        return cls.model_fields["format_version"].default
+
+    @classmethod
+    def reads(cls, version: object) -> bool:
+        return type(version) is int and 1 <= version <= cls.latest_version()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _up_to_date(cls, values: Any) -> Any:
+        """Here, and not where files are read, so that a record within another is migrated too."""
+        if not isinstance(values, dict) or "format_version" not in values:
+            return values
+        if not cls.reads(values["format_version"]):
+            raise ValueError(f"this accelbench reads no format version {values['format_version']}")
+        return migrated(cls.__name__, values, cls.latest_version())
 
 
 class Ratio(Record):
@@ -55,7 +80,9 @@ class Scale(Record):
 
 def in_own_units(outputs: np.ndarray, scale: Scale | None) -> np.ndarray:
     """Without a scale, they are so already, or are of classes."""
-    return scale.offset + scale.spread * outputs.astype(float) if scale else outputs
+    if scale is None:
+        return outputs
+    return scale.offset + scale.spread * outputs.astype(float)
 
 
 class Row(Record):
@@ -138,7 +165,8 @@ class Row(Record):
 
 def without_result(row: Row, status: str, reason: str) -> Row:
     """The row of a method that declined or failed, with the reason and no figures."""
-    known = row.model_dump(include={name for name, field in Row.model_fields.items() if field.is_required()})
+    required = {name for name, field in Row.model_fields.items() if field.is_required()}
+    known = row.model_dump(include=required)
     return Row(**known | {"status": status, "reason": reason})
 
 
@@ -157,7 +185,7 @@ class Curve(Record):
 
 
 class Conditions(Record):
-    """The footing that all rows of a column share."""
+    """What all rows of a column share."""
 
     preset: str
     backbone_revision: str
@@ -208,10 +236,10 @@ class Provenance(Record):
     versions: dict[str, str]
 
 
-class Results(Record):
+class Results(Versioned):
     """A run."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     command: Literal["run", "eval"] = "run"
     config: dict[str, Any]
     provenance: Provenance
@@ -231,10 +259,10 @@ class Results(Record):
         return [row for row in self.rows if row.status == "failed"]
 
 
-class Local(Record):
+class Local(Versioned):
     """What `local.json` holds: this machine's paths, and the settings with theirs in full."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     store: Path
     data_dir: Path | None
     working_folder: Path

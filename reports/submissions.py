@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from reports.records import FORMAT_VERSION, Record
+from reports.records import Record, Versioned
 
 TEST_ROWS = {
     "MNLI-m": 9_796,
@@ -34,10 +34,10 @@ class SubmittedFile(Record):
     model_key: str
 
 
-class Submission(Record):
+class Submission(Versioned):
     """One method at one target and seed. Files go by their names without `.tsv`."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     method: str
     title: str
     kind: Literal["baseline", "static", "dynamic"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reports.records import FORMAT_VERSION, GpuPath, Provenance, Ratio, Record
+from reports.records import GpuPath, Provenance, Ratio, Record, Versioned
 
 TOLERANCE = 0.03
 """A ratio is settled when its 95% interval is this near it."""
@@ -59,7 +59,7 @@ class TimedModel(Record):
     split: str
     seed: int
     heat: int
-    """The models of one heat ran in turns with one pass of the baseline."""
+    """The number of its group. The models of one group ran in turns with one pass of the baseline."""
     method: str
     title: str
     target: float
@@ -85,10 +85,10 @@ class TimedModel(Record):
     peak_memory_bytes: int | None = None
 
 
-class Timings(Record):
+class Timings(Versioned):
     """Models timed on one machine."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     synthetic: bool = False
     hardware: str
     host: str

@@ -17,9 +17,13 @@ def pack(values: np.ndarray) -> str:
     exact = np.asarray(values, DOUBLE)
     single = exact.astype(SINGLE)
     has_range = len(exact) > 0 and np.isfinite(exact).all()
-    too_coarse = has_range and np.abs(single - exact).max() > RESOLUTION * np.ptp(exact)
-    mark, kept = (DOUBLE_MARK, exact) if too_coarse else ("", single)
-    return mark + base64.urlsafe_b64encode(zlib.compress(kept.tobytes())).decode()
+    if has_range and np.abs(single - exact).max() > RESOLUTION * np.ptp(exact):
+        return DOUBLE_MARK + _text(exact)
+    return _text(single)
+
+
+def _text(values: np.ndarray) -> str:
+    return base64.urlsafe_b64encode(zlib.compress(values.tobytes())).decode()
 
 
 def unpack(text: str, count: int) -> np.ndarray:

@@ -3,16 +3,19 @@
 import io
 import logging
 import zipfile
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from harness.device import Device
-from harness.sweep.evaluation import baseline_costs
+from harness.sweep.evaluation import StoredEvaluation, baseline_costs
+from harness.sweep.graph import Experiment, Node
 from harness.sweep.stored_run import StoredRun, narrowed
 from harness.tasks import glue
+from harness.tasks.task import Inputs
+from harness.training.method import Method
+from harness.training.versions import code_digest
 from reports import metrics
 from reports.errors import InputError
 from reports.files import check_writable
@@ -25,6 +28,16 @@ from reports.submissions import TEST_ROWS, Submission, SubmittedFile
 log = logging.getLogger(__name__)
 PLACEHOLDERS = dict.fromkeys(TEST_ROWS, "0") | dict.fromkeys(("MNLI-m", "MNLI-mm", "QNLI", "RTE", "AX"), "entailment")
 SIMILARITY_RANGE = 0, 5
+
+
+@dataclass
+class Found:
+    """By the names of the server's files."""
+
+    answers: dict[str, list[str]] = field(default_factory=dict)
+    files: dict[str, SubmittedFile] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    """Why a test split could not be read."""
 
 
 def submit(
@@ -56,20 +69,17 @@ def submit(
     file = folder / f"{submission.stem}.zip"
     check_own([file, file.with_suffix(".json")], flag="run folder")
     check_writable(folder, "run folder")
-    answers, files, unread = {}, {}, {}
+    found = Found()
     for run, row in chosen:
-        for name, made in _predict(run, row):
-            if isinstance(made, InputError):
-                unread[name] = str(made)
-            else:
-                answers[name], files[name] = made
-    if not files:
-        raise InputError(f"No test split could be read. {next(iter(unread.values()))}")
-    why = without_folders(unread) | {"WNLI": "accelbench has no such task."}
-    missing = {name: why.get(name, "These runs have no model for it.") for name in TEST_ROWS if name not in files}
-    submission = submission.model_copy(update={"files": files, "missing": missing})
-    answers |= {name: [PLACEHOLDERS[name]] * TEST_ROWS[name] for name in missing if placeholders}
-    write_submission(folder, submission, _zipped(answers))
+        _predict(run, row, found)
+    if not found.files:
+        raise InputError(f"No test split could be read. {next(iter(found.unread.values()))}")
+    why = without_folders(found.unread) | {"WNLI": "accelbench has no such task."}
+    missing = {name: why.get(name, "These runs have no model for it.") for name in TEST_ROWS if name not in found.files}
+    submission = submission.model_copy(update={"files": found.files, "missing": missing})
+    if placeholders:
+        found.answers |= {name: [PLACEHOLDERS[name]] * TEST_ROWS[name] for name in missing}
+    write_submission(folder, submission, _zipped(found.answers))
     return file, submission
 
 
@@ -98,37 +108,62 @@ def _chosen(runs: list[StoredRun], method: str, target: float | None, seed: int 
     return list(by_task.values())
 
 
-def _predict(run: StoredRun, row: Row) -> Iterator[tuple[str, tuple[list[str], SubmittedFile] | InputError]]:
+def _predict(run: StoredRun, row: Row, found: Found) -> None:
     """Each of the task's files. The knob is set as it was for the scores: on these inputs, or on the holdout."""
     run.config.require_counted_match("submit")
-    Device.choose(run.config.device, run.config.precision)  # refuses a device that this machine lacks
-    work = run.plan([row])
-    [(experiment, entries)] = work.entries.items()
-    entry = next(entry for entry in entries if entry.target == row.target)
-    task = experiment.data.task
-    changed = InputError(f"{row.title}'s code, data or checkpoints have changed since this run. Repeat `bench run`.")
-    if not (entry.node and row.model_key and isinstance(task, glue.GlueTask)):
-        raise changed
-    if entry.node.key != row.model_key:  # as after an upgrade: the stored model serves while its answers hold
-        holdout = run.results.tasks[row.task].conditions.data["holdout"]
-        if row.exit_counts is None or experiment.data.holdout.fingerprint != holdout:
-            raise changed
-        run.subject(row, entry)  # refuses an exit rule that is not the scored one
-        entry = replace(entry, node=replace(entry.node, stored_as=row.model_key))
+    task = next(task for task in glue.TASKS if task.name == row.task)
+    method = run.method(row)
+    _check_as_scored(run, row, method)
+    experiment = _experiment(run, row)
+    node = Node(job=method, experiment=experiment, inputs={}, checkpoints={}, stored_as=row.model_key or "")
+    rule = run.rule(row)
+
+    def predict(inputs: Inputs) -> tuple[list[str], SubmittedFile]:
+        outcome = method.evaluate(
+            StoredEvaluation(node=node, rule=rule, target=row.target, inputs=inputs, config=run.config, store=run.store)
+        )
+        costs = baseline_costs(experiment.setup, inputs)
+        record = SubmittedFile(
+            **row.model_dump(include={"task", "match", "options", "model_key"}),
+            rows=len(inputs),
+            calibrate=run.config.calibrate,
+            speedup_layers=metrics.speedup(costs["layers"], outcome.layers),
+            speedup_flops=metrics.speedup(costs["flops"], outcome.flops),
+            knob=outcome.knob,
+        )
+        return _written(task, outcome.logits), record
+
     for name in glue.test_files(task):
         try:
             inputs = glue.read_test(task, name, run.config.data_dir)
         except InputError as error:
-            yield name, error
+            found.unread[name] = str(error)
             continue
         if len(inputs) != TEST_ROWS[name]:
             log.warning("%s has %d test rows here. The server expects %d.", name, len(inputs), TEST_ROWS[name])
-        outcome = entry.method.evaluate(replace(work.evaluation(entry, row.split), inputs=inputs))
-        costs = baseline_costs(experiment.setup, inputs)
-        speedups = {f"speedup_{cost}": metrics.speedup(costs[cost], getattr(outcome, cost)) for cost in costs}
-        known = row.model_dump(include={"task", "match", "options", "model_key"}) | speedups
-        known["calibrate"] = run.config.calibrate
-        yield name, (_written(task, outcome.logits), SubmittedFile(rows=len(inputs), knob=outcome.knob, **known))
+        found.answers[name], found.files[name] = predict(inputs)
+
+
+def _check_as_scored(run: StoredRun, row: Row, method: Method) -> None:
+    """A method's stages and rule are held to its trace. One that evaluates itself has none, so its code must stand."""
+    if row.exit_counts:
+        run.subject(row)
+    elif code_digest(type(method)) != run.store.entry(row.model_key or "")["identity"]["source"]:
+        raise InputError(f"{row.title}'s code has changed since this run. Repeat `bench run`.")
+
+
+def _experiment(run: StoredRun, row: Row) -> Experiment:
+    """The row's, with no scored rows. The baseline's costs are counted from its stored model."""
+    record, data = run.results.tasks[row.task], run.data(row.task)
+    if data.holdout.fingerprint != record.conditions.data["holdout"]:
+        raise InputError("The training rows have changed since this run. Put them back, or repeat `bench run`.")
+    [baseline] = run.encoders(run.baseline_of(row))
+    setup = replace(run.setup(row), baseline=baseline)
+    if not record.baseline:
+        setup = replace(setup, backbone=baseline)
+    return Experiment(
+        setup=setup, data=data, seed=row.seed, device=run.device(), checkpoint_seconds=0, scale=None
+    ).blind
 
 
 def _written(task: glue.GlueTask, logits: np.ndarray) -> list[str]:

@@ -18,6 +18,8 @@ from reports.records import Results, Row
 from reports.timings import Timings
 
 log = logging.getLogger(__name__)
+Column = tuple[str, str, int]
+"""A task, a split and a seed."""
 
 
 def time_run(
@@ -77,10 +79,11 @@ def _in_the_runs_precision(clock: ClockSettings, config: Config) -> ClockSetting
 def _chosen_rows(
     results: Results, methods: Sequence[str], tasks: Sequence[str], splits: Sequence[str], seeds: Sequence[int]
 ) -> list[Row]:
+    """Those that were asked for and can be timed. Each of the others is named in a warning."""
     rows = results.rows
     names = chosen_methods(methods, rows)
     filters: dict[str, Sequence[object]] = {
-        "method": names and ["baseline", *names],
+        "method": ["baseline", *names] if names else [],
         "task": task_names(tasks, results.tasks),
         "split": [split.lower() for split in splits],
         "seed": seeds,
@@ -90,29 +93,40 @@ def _chosen_rows(
         for value in map(str, wanted):
             if value not in present:
                 raise unknown(f"{field} for this run:", value, present)
-        rows = [row for row in rows if not wanted or str(getattr(row, field)) in map(str, wanted)]
-    baselines = {(row.task, row.split, row.seed) for row in rows if row.kind == "baseline" and row.exit_counts}
+        if wanted:
+            rows = [row for row in rows if str(getattr(row, field)) in map(str, wanted)]
+    baselines = {_column(row) for row in rows if row.kind == "baseline" and row.exit_counts}
     chosen = []
     for row in rows:
-        if (place := (row.task, row.split, row.seed)) in baselines and row.exit_counts:
-            chosen.append(row)
+        obstacle = _obstacle(row, baselines)
+        if obstacle:
+            log.warning("Not timed: %s at %gx, %s %s, seed %d (%s).", row.title, row.target, *_column(row), obstacle)
         else:
-            why = "its baseline failed" if row.exit_counts else row.status if row.score is None else "it has no stages"
-            log.warning("Not timed: %s at %gx, %s %s, seed %d (%s).", row.title, row.target, *place, why)
+            chosen.append(row)
     if not chosen:
         raise InputError("This run has no baseline to time against: it failed. Repeat `bench run` first.")
     return chosen
 
 
+def _column(row: Row) -> Column:
+    return row.task, row.split, row.seed
+
+
+def _obstacle(row: Row, baselines: set[Column]) -> str:
+    if row.score is None:
+        return row.status
+    if not row.exit_counts:
+        return "it has no stages"
+    if _column(row) not in baselines:
+        return "its baseline failed"
+    return ""
+
+
 def _workloads(run: StoredRun, rows: list[Row]) -> Iterator[Workload]:
-    for experiment, entries in run.plan(rows).entries.items():
-        task = experiment.data.task.name
-        by_line = {(entry.method.name, entry.target): entry for entry in entries}
-        for name, split in experiment.data.scored.items():
-            members = [row for row in rows if (row.task, row.split, row.seed) == (task, name, experiment.seed)]
-            if not members:
-                continue
-            subjects = [run.subject(row, by_line.get((row.method, row.target))) for row in members]
-            yield Workload(
-                task=task, split=name, seed=experiment.seed, inputs=split.inputs, ids=split.ids, subjects=subjects
-            )
+    columns: dict[Column, list[Row]] = {}
+    for row in rows:
+        columns.setdefault(_column(row), []).append(row)
+    for (task, name, seed), members in columns.items():
+        split = run.data(task).scored[name]
+        subjects = [run.subject(row) for row in members]
+        yield Workload(task=task, split=name, seed=seed, inputs=split.inputs, ids=split.ids, subjects=subjects)

@@ -12,10 +12,10 @@ from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
 from harness.runtime.trace import Trace
 from harness.sweep.config import Config
-from harness.sweep.plan import Entry
 from harness.tasks.task import Inputs
 from reports import metrics
 from reports.recommendation import Candidate
+from reports.records import Row
 
 SLOWEST, KNOBS_TRIED, KNOBS_TIMED = 1.1, 24, 6
 AROUND_SPEEDUP = (0.95, 1.05, 1.15, 1.3, 1.5, 2)
@@ -27,7 +27,8 @@ AROUND_SPEEDUP_IN_INT8 = (0.3, 0.4, 0.5, 0.65, 0.85, 1.1)
 class Option:
     """A candidate, with what it takes to time and export it."""
 
-    entry: Entry
+    row: Row
+    """The run's row that has the model."""
     subject: Subject
     exact: bool = False
     """Whether it computes what the baseline does, to within float32's rounding, and so needs no certificate."""
@@ -35,6 +36,11 @@ class Option:
     @property
     def predictions(self) -> np.ndarray:
         return self.subject.predictions
+
+    @property
+    def flops(self) -> np.ndarray:
+        """[examples]"""
+        return self.subject.costs[1]
 
     def record(self, baseline: "Option", config: Config) -> Candidate:
         subject, policy = self.subject, self.subject.policy
@@ -46,49 +52,57 @@ class Option:
             knob=policy.knob if policy else None,
             runtime=subject.runtime or config.runtime,
             precision=subject.precision or config.precision,
-            speedup_flops=metrics.speedup(baseline.subject.costs[1], subject.costs[1]),
+            speedup_flops=metrics.speedup(baseline.flops, self.flops),
         )
 
 
-def unchanged(baseline: Option, inputs: Inputs, config: Config) -> Iterator[Option]:
+def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) -> Iterator[Option]:
     """The baseline on each other tuned runtime and precision that this machine has, but in no higher precision."""
-    where = baseline.entry.experiment.device.where
-    ways: dict[tuple[Runtime, str], bool] = {
-        ("packed", "fp32"): config.precision == "fp32",
-        ("onnx", "fp32"): config.precision == "fp32" and where.type == "cpu" and has_onnx(),
-        ("packed", "bf16"): has_bf16(where),
-        ("packed", "fp16"): where.type == "cuda",
-    }
-    for runtime, precision in (
-        way for way, there in ways.items() if there and way != (config.runtime, config.precision)
-    ):
+    for runtime, precision in _ways_to_run(device):
+        if (runtime, precision) == (config.runtime, config.precision):
+            continue
         subject = replace(baseline.subject, runtime=runtime, precision=precision)
         if precision != "fp32":
-            predictor, title = load_predictor(subject.folder), f"the baseline in {precision}"
-            runner = Runner(predictor, Device(where, precision), runtime)
+            predictor = load_predictor(subject.folder)
+            runner = Runner(predictor, Device(device.where, precision), runtime)
             try:
-                trace = Trace.record(predictor, runner, inputs, config.eval_batch_size, title)
+                trace = Trace.record(predictor, runner, inputs, config.eval_batch_size, f"the baseline in {precision}")
             except FloatingPointError:
                 continue
             subject = replace(subject, trace=trace, traced_precision=precision)
-        yield Option(baseline.entry, subject, exact=precision == "fp32")
+        yield Option(baseline.row, subject, exact=precision == "fp32")
+
+
+def _ways_to_run(device: Device) -> Iterator[tuple[Runtime, str]]:
+    if device.precision == "fp32":
+        yield "packed", "fp32"
+        if device.where.type == "cpu" and has_onnx():
+            yield "onnx", "fp32"
+    if has_bf16(device.where):
+        yield "packed", "bf16"
+    if device.where.type == "cuda":
+        yield "packed", "fp16"
 
 
 def along_knob(
     option: Option, baseline: Option, rows: np.ndarray, min_speedup: float | None, hopeful: Callable[[Option], bool]
 ) -> list[Option]:
     """A dynamic method at the few knobs that are worth timing. They are set on `rows` alone."""
-    policy, whole = option.subject.policy, option.subject.trace
-    if policy is None:
+    if option.subject.policy is None:
         return [option]
-    rule, trace, costs = policy.rule, whole.take(rows), baseline.subject.costs[1, rows]
-    most = max(metrics.speedup(costs, trace.flops[0]), SLOWEST)
-    targets = np.geomspace(SLOWEST, most, KNOBS_TRIED)
+    rule, whole = option.subject.policy.rule, option.subject.trace
+    trace, baseline_flops = whole.take(rows), baseline.flops[rows]
+    fastest = max(metrics.speedup(baseline_flops, trace.flops[0]), SLOWEST)
     if min_speedup:
-        targets = np.append(min_speedup * np.array(AROUND_SPEEDUP_IN_INT8 if trace.int8 else AROUND_SPEEDUP), most)
-    knobs = dict.fromkeys(trace.solve(rule, trace.flops, costs, target) for target in targets)
-    found = [replace(option, subject=replace(option.subject, policy=whole.policy(rule, knob))) for knob in knobs]
+        multiples = AROUND_SPEEDUP_IN_INT8 if trace.int8 else AROUND_SPEEDUP
+        targets = np.append(min_speedup * np.array(multiples), fastest)
+    else:
+        targets = np.geomspace(SLOWEST, fastest, KNOBS_TRIED)
+    knobs = dict.fromkeys(trace.solve(rule, trace.flops, baseline_flops, target) for target in targets)
+    subjects = [replace(option.subject, policy=whole.policy(rule, knob)) for knob in knobs]
+    found = [replace(option, subject=subject) for subject in subjects]
     if min_speedup:
         return found
-    last = max((index for index, member in enumerate(found) if hopeful(member)), default=0)
-    return [found[index] for index in np.unique(np.linspace(0, last, KNOBS_TIMED).round().astype(int))]
+    last_hopeful = max((index for index, member in enumerate(found) if hopeful(member)), default=0)
+    evenly_spaced = np.linspace(0, last_hopeful, KNOBS_TIMED).round().astype(int)
+    return [found[index] for index in np.unique(evenly_spaced)]

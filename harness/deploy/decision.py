@@ -45,7 +45,9 @@ class Judge:
         seen = self.compare(predictions, self.choosing)
         if metrics.collapsed(seen.labels, seen.candidate):
             return "collapsed"
-        return "loses too much" if max_drop is not None and seen.shown_worse_than(max_drop) else ""
+        if max_drop is not None and seen.shown_worse_than(max_drop):
+            return "loses too much"
+        return ""
 
     def decide(
         self,
@@ -55,26 +57,34 @@ class Judge:
         min_speedup: float | None,
     ) -> Decision[K]:
         """`predictions` is None for a candidate that computes just what the baseline does."""
-        decision, speed = Decision[K](), {key: ratio.value for key, ratio in speeds.items()}
+        speed = {key: ratio.value for key, ratio in speeds.items()}
         fast = [key for key in speeds if speeds[key].low >= (min_speedup or 1)]
-        decision.verdicts = {key: "a safer one is faster" if key in fast else TOO_SLOW for key in speeds}
-        decision.chosen = max((key for key in fast if predictions[key] is None), key=speed.__getitem__, default=None)
-        floor = 0 if decision.chosen is None else speed[decision.chosen]
-        said = {key: answers for key in fast if (answers := predictions[key]) is not None and speed[key] > floor}
-        first, second = ({k: self.compare(said[k], rows) for k in said} for rows in (self.choosing, self.certifying))
+        exact = [key for key in fast if predictions[key] is None]
+        decision = Decision[K](chosen=max(exact, key=lambda key: speed[key], default=None))
+        decision.verdicts = dict.fromkeys(speeds, TOO_SLOW)
+        speed_to_beat = 0 if decision.chosen is None else speed[decision.chosen]
+        choosing, certifying = {}, {}
+        for key in fast:
+            answers = predictions[key]
+            if answers is not None and speed[key] > speed_to_beat:
+                choosing[key] = self.compare(answers, self.choosing)
+                certifying[key] = self.compare(answers, self.certifying)
         if max_drop is None:
             decision.verdicts |= dict.fromkeys(fast, "another looks better")
-            if said and decision.chosen is None:
-                decision.chosen = best = min(said, key=lambda key: (round(first[key].value, 9), -speed[key]))
-                decision.drops = {best: second[best].drop}
+            if choosing and not exact:
+                best = min(choosing, key=lambda key: (round(choosing[key].value, 9), -speed[key]))
+                decision.chosen, decision.drops = best, {best: certifying[best].drop}
         else:
-            order = safest_first(first, speed)
+            order = safest_first(choosing, speed)
+            decision.verdicts |= dict.fromkeys(fast, "a safer one is faster")
+            decision.verdicts |= dict.fromkeys(exact, "exact")
             decision.verdicts |= dict.fromkeys(order, "not tested: a safer one failed")
-            decision.drops = in_turn(second, order, max_drop)
+            decision.drops = in_turn(certifying, order, max_drop)
             for key, drop in decision.drops.items():
-                decision.verdicts[key] = "certified" if drop.bound <= max_drop else "not certified"
-                decision.chosen = key if drop.bound <= max_drop else decision.chosen
-            decision.verdicts |= {key: "exact" for key in fast if predictions[key] is None}
+                if drop.bound <= max_drop:
+                    decision.chosen, decision.verdicts[key] = key, "certified"
+                else:
+                    decision.verdicts[key] = "not certified"
         if decision.chosen is not None:
             decision.verdicts[decision.chosen] = "recommended"
         return decision
@@ -86,8 +96,14 @@ class Judge:
         """
         seen = self.compare(predictions, self.rows[self.distinct[self.rows]])
         supposed = seen.value if 0 < seen.value < max_drop else 0.0
-        if (certifying := seen.rows_needed(max_drop - supposed)) is None:
+        certifying = seen.rows_needed(max_drop - supposed)
+        if certifying is None:
             return None, supposed
-        total = max(certifying / (1 - CHOOSING_SHARE), len(seen.labels) + 1) * len(self.distinct) / len(seen.labels)
-        step = 10 ** (int(math.log10(total)) - 1)
-        return int(math.ceil(total / step) * step), supposed
+        usable_now, scored_now = len(seen.labels), len(self.distinct)
+        usable = max(certifying / (1 - CHOOSING_SHARE), usable_now + 1)
+        return _up_to_two_digits(usable * scored_now / usable_now), supposed
+
+
+def _up_to_two_digits(number: float) -> int:
+    step = 10 ** (int(math.log10(number)) - 1)
+    return int(math.ceil(number / step) * step)

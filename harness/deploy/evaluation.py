@@ -31,13 +31,14 @@ from reports.files import check_writable
 from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, read_results, write_run
 from reports.ownership import check_own
 from reports.privacy import publishable, without_folders
-from reports.records import Conditions, Results, Row, TaskRecord, in_own_units
+from reports.records import Conditions, Match, Results, Row, TaskRecord, in_own_units
 from reports.timings import TimedModel
 from reports.vectors import pack
 
 log = logging.getLogger(__name__)
 TASK, SPLIT, METHOD = "eval", "dev", "model"
 """The same for every model, so that the gate holds a new one to the one that it replaces."""
+MATCH: Match = "flops"
 
 
 class EvalSettings(Options):
@@ -63,24 +64,15 @@ def evaluate_model(
         settings: `EvalSettings`' and `DataSpec`'s fields. An export knows its columns and its metric.
     """
     given = {key: value for key, value in settings.items() if value not in (None, [], {})}
-    asked = EvalSettings.parse({key: given[key] for key in given if key not in DataSpec.model_fields}, "setting")
-    spec = _spec(model, {key: given[key] for key in given if key in DataSpec.model_fields})
+    of_the_file = {key: value for key, value in given.items() if key in DataSpec.model_fields}
+    asked = EvalSettings.parse({key: value for key, value in given.items() if key not in of_the_file}, "setting")
+    spec = _spec(model, of_the_file)
     rows = read_labelled(str(eval), spec)
     model.checked(rows.texts[0])
     outputs = output_labels(model.labels, sorted(set(rows.labels)), asked.label_map) if model.labels else ()
     classes = class_names(rows, spec, sorted(outputs))
     split = sample(split_of(rows, classes), asked.max_eval)
-    clock = ClockSettings(
-        device=str(model.device.where),
-        precision=model.device.precision,
-        runtime=model.runtime,
-        batch_sizes=(model.batch_size,),
-        rows=asked.timed_rows,
-        seconds=asked.timing_seconds,
-        memory=False,
-        energy=False,
-        control=False,
-    )
+    clock = _clock_settings(model, asked)
     tokenizer = model.predictor.encoders[-1].tokenizer
     measured = clock.model_dump(exclude={"energy"})
     identity = [model.revision, tokenizer.fingerprint, split.fingerprint, outputs, spec.metric, measured]
@@ -90,7 +82,8 @@ def evaluate_model(
     if out and not overwrite:
         check_replaceable(folder, without_folders(config))
         _check_same_evaluation(folder, model, split)
-    row, timed = _measure(model, split, spec, np.array([*map(classes.index, outputs)]), clock if asked.timing else None)
+    class_of_output = np.array([classes.index(label) for label in outputs])
+    row, timed = _measure(model, split, spec, class_of_output, clock if asked.timing else None)
     record = TaskRecord(
         title=own_name(str(eval)),
         metric=row.metric,
@@ -104,19 +97,7 @@ def evaluate_model(
         gold={SPLIT: pack(split.labels)},
         rows_cut={SPLIT: int(tokenizer.encode(split.inputs).cut.sum())},
         own_data=True,
-        conditions=Conditions(
-            preset="",
-            backbone_revision=model.revision,
-            rows={SPLIT: len(split)},
-            data={SPLIT: split.fingerprint},
-            max_length=tokenizer.max_length,
-            match=row.match,
-            calibrate="frozen",
-            precision=model.device.precision,
-            runtime=model.runtime,
-            batch_size=model.batch_size,
-            hardware=model.device.hardware,
-        ),
+        conditions=_conditions(model, split),
     )
     results = Results(
         command="eval",
@@ -131,15 +112,46 @@ def evaluate_model(
     return results
 
 
+def _clock_settings(model: Model, asked: EvalSettings) -> ClockSettings:
+    return ClockSettings(
+        device=str(model.device.where),
+        precision=model.device.precision,
+        runtime=model.runtime,
+        batch_sizes=(model.batch_size,),
+        rows=asked.timed_rows,
+        seconds=asked.timing_seconds,
+        memory=False,
+        energy=False,
+        control=False,
+    )
+
+
+def _conditions(model: Model, split: Split) -> Conditions:
+    return Conditions(
+        preset="",
+        backbone_revision=model.revision,
+        rows={SPLIT: len(split)},
+        data={SPLIT: split.fingerprint},
+        max_length=model.predictor.encoders[-1].tokenizer.max_length,
+        match=MATCH,
+        calibrate="frozen",
+        precision=model.device.precision,
+        runtime=model.runtime,
+        batch_size=model.batch_size,
+        hardware=model.device.hardware,
+    )
+
+
 def _spec(model: Model, given: dict[str, Any]) -> DataSpec:
     usual: dict[str, Any] = {"metric": "accuracy" if model.labels else "spearman"}
-    if manifest := model.manifest:
+    manifest = model.manifest
+    if manifest:
         usual = {"text": manifest.text_columns, "label": manifest.label_column, "metric": manifest.metric}
     spec = DataSpec.parse(usual | given, "setting")
-    if spec.regression == bool(model.labels):
-        raise InputError(
-            f"The model gives {'a class' if model.labels else 'a number'}, which {spec.metric} can't score."
-        )
+    if model.labels and spec.regression:
+        raise InputError(f"The model gives a class, which {spec.metric} can't score.")
+    if not model.labels and not spec.regression:
+        raise InputError(f"The model gives a number, which {spec.metric} can't score.")
     if manifest and manifest.metric == spec.metric == "f1" and not spec.positive:
         return spec.model_copy(update={"positive": manifest.labels[1]})
     return spec
@@ -194,12 +206,13 @@ def _measure(
             if timed[0].reason:
                 raise RuntimeMismatch(timed[0].reason)
     predicted = class_of_output[subject.predictions] if model.labels else in_own_units(subject.predictions, model.scale)
+    layers, flops = subject.costs
     row = Row(
         task=TASK,
         split=SPLIT,
         method=METHOD,
         target=1,
-        match="flops",
+        match=MATCH,
         seed=0,
         status="ok",
         metric=metric,
@@ -208,8 +221,8 @@ def _measure(
         collapsed=metrics.collapsed(split.labels, predicted),
         speedup_layers=1,
         speedup_flops=1,
-        mean_layers=subject.costs[0].mean(),
-        mean_flops=subject.costs[1].mean(),
+        mean_layers=layers.mean(),
+        mean_flops=flops.mean(),
         knob_name=policy.rule.knob.name if policy else None,
         knob=policy.knob if policy else None,
         exit_counts=np.bincount(subject.exits).tolist(),

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from harness.clock.machine import provenance
@@ -10,14 +10,11 @@ from harness.clock.workload import Subject
 from harness.deploy.rules import rule_record
 from harness.models.heads import Head
 from harness.models.predictor import Predictor
-from harness.models.storage import load_predictor, save_predictor
+from harness.models.storage import save_predictor
 from harness.models.to_transformers import is_plain, save_plain
 from harness.runtime.choice import require_onnx
 from harness.sweep.config import Config
-from harness.sweep.plan import Entry
 from harness.sweep.stored_run import StoredRun, narrowed
-from harness.training.method import Method
-from harness.training.plugins import origin
 from reports.errors import InputError, needing_room
 from reports.exported import CARD_FILE, MANIFEST_FILE, Manifest, model_card
 from reports.files import check_writable, write_file
@@ -30,8 +27,8 @@ from reports.tables import cost_table, interval_table
 
 PLAIN_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 MODEL_FILES = (CARD_FILE, *PLAIN_FILES, "predictor.json", "weights.safetensors", "tokenizer-[0-9]*.json")
-ONNX_FILES = ("model.onnx", "stage-[0-9]*.onnx")
 """What an export may write, whichever model it turns out to be of."""
+ONNX_FILES = ("model.onnx", "stage-[0-9]*.onnx")
 FOLDED_OFFSET = 100
 
 
@@ -50,6 +47,8 @@ def export(
 ) -> Manifest:
     """Do what `bench export` does: write one row's model, at that row's knob, into `out`.
 
+    It reads the run's folder and the store, and needs neither the data nor the pre-trained models.
+
     Args:
         method, target, task: Whose model. The last two may be left out where there is only one.
         split, seed: By default the run's first.
@@ -62,107 +61,140 @@ def export(
     if not row.exit_counts:
         raise InputError(f"{row.title} evaluates itself, so it has no stages and rule to export.")
     check_destination(Path(out), onnx, stored.config)
-    if onnx and (why := onnx_obstacle(stored, row)):
-        raise InputError(f"{row.title} can't be written as ONNX: {why}. Export it without --onnx.")
-    entry = stored.entries([row])[row.method, row.target]
+    predictor = stored.predictor(row)
+    obstacle = onnx_obstacle(predictor) if onnx else ""
+    if obstacle:
+        raise InputError(f"{row.title} can't be written as ONNX: {obstacle}. Export it without --onnx.")
     shown = [other for other in column if other is row or other.kind == "baseline"]
-    merged = merge(
-        {"run": stored.results.model_copy(update={"rows": shown, "tasks": {row.task: stored.results.tasks[row.task]}})}
-    )
+    tasks = {row.task: stored.results.tasks[row.task]}
+    merged = merge({"run": stored.results.model_copy(update={"rows": shown, "tasks": tasks})})
     figures = [interval_table(merged), cost_table(merged)]
-    return write_export(Path(out), entry, stored.subject(row, entry), stored, figures, onnx)
+    return write_export(Path(out), stored, row, stored.subject(row), predictor, figures, onnx=onnx)
 
 
-def onnx_obstacle(stored: StoredRun, row: Row) -> str:
-    """Why a row's model can't be written as ONNX files, if it can't."""
-    from harness.runtime.onnx_graph import obstacle_to_export
+def onnx_obstacle(predictor: Predictor) -> str:
+    """Why a model can't be written as ONNX files, if it can't."""
+    from harness.runtime.onnx_graph import obstacle_to_export  # onnx is an extra
 
-    return obstacle_to_export(load_predictor(stored.model_folder(row)))
+    return obstacle_to_export(predictor)
 
 
 def check_destination(folder: Path, onnx: bool, config: Config) -> None:
     """Fail now, rather than after the work."""
-    if folder.resolve() == Path(config.backbone).resolve():
+    if folder.resolve() in [Path(model).resolve() for model in (config.backbone, config.baseline) if model]:
         raise InputError(f"{folder} is the model that this run started from. Export to another folder.")
     if onnx:
         require_onnx()
-    if (folder / MANIFEST_FILE).exists():
-        earlier, patterns = read_manifest(folder).files, MODEL_FILES + ONNX_FILES if onnx else MODEL_FILES
-        if theirs := [file for pattern in patterns for file in folder.glob(pattern) if file.name not in earlier]:
-            raise InputError(f"{theirs[0]} is not the earlier export's, and would be replaced. Move it.")
-    elif folder.is_dir() and any(folder.iterdir()):
+    if not (folder / MANIFEST_FILE).exists() and folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} holds files, and is no export. Give a new or empty folder.")
+    _replaceable_files(folder, MODEL_FILES + ONNX_FILES if onnx else MODEL_FILES)
     check_writable(folder, "folder")
 
 
-def _folded(scale: Scale | None, predictor: Predictor) -> Scale | None:
-    """Put the scale into the head, so that any program gets scores in their own units; or give it back.
-
-    An exit rule reads standard units, and float32 can't hold an offset that dwarfs the spread.
-    """
-    [stage, *later] = predictor.stages
-    if not scale or later or not isinstance(stage.head, Head) or abs(scale.offset) > FOLDED_OFFSET * scale.spread:
-        return scale
-    stage.head.rescale(scale.offset, scale.spread)
-    return None
-
-
 def write_export(
-    folder: Path, entry: Entry, subject: Subject, stored: StoredRun, figures: Sequence[Table], onnx: bool
+    folder: Path,
+    stored: StoredRun,
+    row: Row,
+    subject: Subject,
+    predictor: Predictor,
+    figures: Sequence[Table],
+    *,
+    onnx: bool,
 ) -> Manifest:
-    """An earlier export's own files are replaced, once the new ones are whole. Other files stay."""
-    predictor, setup, config = load_predictor(subject.folder), entry.experiment.setup, stored.config
-    scale = _folded(stored.results.tasks[setup.task.name].scale, predictor)
+    """An earlier export's own files are replaced, once the new ones are whole. Other files stay.
+
+    Args:
+        subject: The knob, runtime and precision, which need not be the row's.
+        predictor: A copy of the row's model, which may be changed.
+    """
+    task = stored.results.tasks[row.task]
+    scale = _folded(task.scale, predictor)
     plain = is_plain(predictor) and not scale
-    runtime = None if subject.runtime == "transformers" or subject.runtime == "compiled" else subject.runtime
-    signals = max(stage.head.signals for stage in predictor.stages)
-    rule = (
-        rule_record(entry.node, subject.policy, config, signals)
-        if entry.node and subject.policy and not plain
-        else None
-    )
-    jobs = (node.job for node in (entry.node.lineage() if entry.node else ()))
-    plugins = dict.fromkeys(origin(type(job)) for job in jobs if isinstance(job, Method))
     with needing_room(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch)
         if plain:
-            save_plain(predictor, setup.task.labels, draft)
+            save_plain(predictor, task.labels, draft)
         else:
             save_predictor(predictor, draft)
         if onnx:
             from harness.runtime.onnx_export import save_onnx
 
             save_onnx(predictor, draft)
-        manifest = Manifest(
-            method=entry.method.name,
-            title=entry.method.title,
-            plugin=" and ".join(filter(None, plugins)),
-            task=setup.task.name,
-            metric=setup.task.metric,
-            labels=setup.task.labels,
-            scale=scale,
-            text_columns=setup.task.text_columns,
-            label_column=setup.task.label_column,
-            max_length=config.max_length,
-            backbone=setup.backbone.name,
-            backbone_revision=setup.backbone.revision,
-            layout="transformers" if plain else "stages",
-            rule=rule,
-            runtime=runtime or config.runtime,
-            precision=subject.precision or config.precision,
-            batch_size=config.eval_batch_size,
-            files=sorted([CARD_FILE, *(file.name for file in draft.iterdir())]),
-            provenance=provenance(runtime or config.runtime),
-        )
-        manifest = publishable(manifest)
+        files = sorted([CARD_FILE, *(file.name for file in draft.iterdir())])
+        manifest = _manifest(stored, row, subject, predictor, scale=scale, plain=plain, files=files)
         write_file(draft / CARD_FILE, model_card(manifest, figures))
         write_file(draft / MANIFEST_FILE, manifest.model_dump_json(indent=1) + "\n")
-        earlier = read_manifest(folder).files if (folder / MANIFEST_FILE).exists() else []
-        if theirs := [name for name in manifest.files if name not in earlier and (folder / name).exists()]:
-            raise InputError(f"{folder / theirs[0]} is not the earlier export's, and would be replaced. Move it.")
-        for name in (MANIFEST_FILE, *earlier):
+        for name in (MANIFEST_FILE, *_replaceable_files(folder, files)):
             (folder / Path(name).name).unlink(missing_ok=True)
-        for name in (*manifest.files, MANIFEST_FILE):
+        for name in (*files, MANIFEST_FILE):
             shutil.copymode(draft / MANIFEST_FILE, draft / name)  # safetensors' files are for their owner alone
             (draft / name).replace(folder / name)
     return manifest
+
+
+def _replaceable_files(folder: Path, patterns: Iterable[str]) -> list[str]:
+    """Those of an earlier export. It fails if the folder has any other file that fits a pattern."""
+    earlier = read_manifest(folder).files if (folder / MANIFEST_FILE).exists() else []
+    for pattern in patterns:
+        for file in folder.glob(pattern):
+            if file.name not in earlier:
+                raise InputError(f"{file} is not the earlier export's, and would be replaced. Move it.")
+    return earlier
+
+
+def _folded(scale: Scale | None, predictor: Predictor) -> Scale | None:
+    """Put the scale into the head, so that any program gets scores in their own units; or give it back."""
+    if scale is None:
+        return None
+    head = predictor.stages[0].head
+    if len(predictor.stages) > 1 or not isinstance(head, Head):  # an exit rule reads standard units
+        return scale
+    if abs(scale.offset) > FOLDED_OFFSET * scale.spread:  # float32 can't hold an offset that dwarfs the spread
+        return scale
+    head.rescale(scale.offset, scale.spread)
+    return None
+
+
+def _manifest(
+    stored: StoredRun,
+    row: Row,
+    subject: Subject,
+    predictor: Predictor,
+    *,
+    scale: Scale | None,
+    plain: bool,
+    files: list[str],
+) -> Manifest:
+    task, setup = stored.results.tasks[row.task], stored.setup_record(row)
+    conditions = task.conditions
+    runtime = stored.config.runtime
+    if subject.runtime and subject.runtime != "transformers" and subject.runtime != "compiled":
+        runtime = subject.runtime
+    rule = None
+    if subject.policy and not plain:
+        signals = max(stage.head.signals for stage in predictor.stages)
+        rule = rule_record(setup, subject.policy, outputs=len(task.labels) or 1, signals=signals)
+    manifest = Manifest(
+        method=row.method,
+        title=row.title,
+        plugin=setup.plugin,
+        task=row.task,
+        metric=task.metric,
+        labels=task.labels,
+        scale=scale,
+        text_columns=setup.text_columns,
+        label_column=setup.label_column,
+        max_length=conditions.max_length,
+        backbone=setup.backbone,
+        backbone_revision=conditions.backbone_revision,
+        baseline=setup.baseline,
+        baseline_revision=conditions.baseline_revision or conditions.backbone_revision,
+        layout="transformers" if plain else "stages",
+        rule=rule,
+        runtime=runtime,
+        precision=subject.precision or conditions.precision,
+        batch_size=conditions.batch_size,
+        files=files,
+        provenance=provenance(runtime),
+    )
+    return publishable(manifest)

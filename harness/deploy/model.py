@@ -92,8 +92,12 @@ class Model:
             raise InputError("predict takes several texts. Put one by itself in a list.")
         if isinstance(texts, Mapping) or hasattr(texts, "columns"):
             texts = self._rows_of(texts)
-        rows, ahead = map(self.checked, texts), BATCHES_AHEAD * self.batch_size if self.batch_size > 1 else 1
-        return (answer for chunk in iter(lambda: list(islice(rows, ahead)), []) for answer in self._answer(chunk))
+        return self._answers(map(self.checked, texts))
+
+    def _answers(self, rows: Iterator[tuple[str, ...]]) -> Iterator[Prediction]:
+        ahead = BATCHES_AHEAD * self.batch_size if self.batch_size > 1 else 1
+        while chunk := list(islice(rows, ahead)):
+            yield from self._answer_chunk(chunk)
 
     def _rows_of(self, table: Any) -> Iterator[tuple[str, ...]]:
         """To iterate over a DataFrame or a dict would give the columns' names."""
@@ -116,7 +120,7 @@ class Model:
             raise InputError(f"This model reads {wanted} for each row, not {repr(row)[:100]}.")
         return tuple(map(str, texts))
 
-    def _answer(self, texts: list[tuple[str, ...]]) -> Iterator[Prediction]:
+    def _answer_chunk(self, texts: list[tuple[str, ...]]) -> Iterator[Prediction]:
         inputs, runner = Inputs(texts), self.runner
         batches = runner.batches(inputs, np.arange(len(inputs)), self.batch_size)
         answers = Answers.join([runner.run_batch(inputs, batch, self.policy) for batch in batches])
@@ -145,7 +149,8 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
         raise InputError(f"This export was measured at {manifest.max_length} tokens. Leave out --max-length.")
     if manifest and manifest.layout == "stages":
         registered_methods(plugins)  # and with them their own heads
-        predictor, labels, revision = _stages(folder, manifest), manifest.labels, folder_revision(folder)
+        predictor = _stages(folder, manifest)
+        labels, revision = manifest.labels, folder_revision(folder)
     else:
         found = Checkpoint.find(str(folder if folder.is_dir() else model), asked.max_length, fine_tuned=True)
         predictor, revision = Predictor([found.load_fine_tuned()]), found.revision
@@ -157,7 +162,7 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
         labels=labels,
         manifest=manifest,
         predictor=predictor,
-        policy=policy_of(manifest, manifest.rule, predictor, plugins) if manifest and manifest.rule else None,
+        policy=policy_of(manifest, predictor, plugins) if manifest else None,
         device=device,
         runtime=runtime,
         batch_size=asked.batch_size or (manifest.batch_size if manifest else 32),
@@ -179,14 +184,19 @@ def _stages(folder: Path, manifest: Manifest) -> Predictor:
 
 def _where(asked: ServingSettings, manifest: Manifest | None, int8: bool) -> tuple[Runtime, Device]:
     """As it was exported, as far as this machine and the settings allow."""
-    exported = runtime, precision = (manifest.runtime, manifest.precision) if manifest else ("packed", "fp32")
+    runtime: Runtime = manifest.runtime if manifest else "packed"
+    precision = manifest.precision if manifest else "fp32"
+    exported = runtime, precision
     suits_onnx = has_onnx() and asked.device in ("auto", "cpu") and asked.precision in (None, "fp32")
     if runtime == "onnx" and not suits_onnx:
         runtime = "packed"
     runtime = asked.runtime or runtime
-    where = device_for(runtime, asked.device, "fp32", int8=[manifest.title] if manifest and int8 else []).where
+    int8_titles = [manifest.title] if manifest and int8 else []
+    where = device_for(runtime, asked.device, "fp32", int8=int8_titles).where
     native = {"fp32": True, "bf16": has_bf16(where), "fp16": where.type == "cuda"}[precision]
-    device = device_for(runtime, str(where), asked.precision or (precision if native and runtime != "onnx" else "fp32"))
+    if not native or runtime == "onnx":
+        precision = "fp32"
+    device = device_for(runtime, str(where), asked.precision or precision)
     if manifest and (runtime, device.precision) != exported:
         log.warning("This model was measured on %s in %s. It runs on %s in %s.", *exported, runtime, device.precision)
     return runtime, device

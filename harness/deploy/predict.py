@@ -4,7 +4,7 @@ import csv
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, tee
+from itertools import tee
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -37,14 +37,18 @@ def predict_file(
         keep: Columns to pass through. One that has the name of an answer's field is given as `input_NAME`.
         reading: `DataSpec`'s fields, such as `text` and `encoding`. An export knows its text columns.
     """
-    spec, names = _spec(model, reading), list(map(_kept_name, keep))
+    spec = _spec(model, reading)
+    kept_names = [_kept_name(column) for column in keep]
     if model.manifest and not reading.get("text"):
         log.info("Reading the texts from %s, as the export says. --text names other columns.", " and ".join(spec.text))
     rows, ahead = tee(stream_texts(str(file), spec, keep))
+    answers = model.predict(texts for _, texts, _ in ahead)
     count = cut = 0
-    for (number, _, kept), answer in zip(rows, model.predict(texts for _, texts, _ in ahead), strict=True):
-        count, cut = count + 1, cut + answer.cut
-        yield {"row": number, **vars(answer), **dict(zip(names, kept, strict=True))}
+    for (number, _, kept), answer in zip(rows, answers, strict=True):
+        count += 1
+        if answer.cut:
+            cut += 1
+        yield {"row": number, **vars(answer), **dict(zip(kept_names, kept, strict=True))}
     if not count:
         raise InputError(f"{file} has no rows below its header.")
     log.info("%s rows answered; %s were cut at the model's maximum length.", f"{count:,}", f"{cut:,}")
@@ -104,7 +108,8 @@ def write_predictions(rows: Iterator[dict[str, Any]], stream: TextIO, form: str)
     if form == "jsonl":
         stream.writelines(json.dumps(row) + "\n" for row in rows)
         return
-    first = list(islice(rows, 1))
-    lines = chain(first, (row.values() for row in chain(first, rows)))
     writer = csv.writer(stream, delimiter=SEPARATORS[form], lineterminator="\n")
-    writer.writerows(map(spreadsheet_text, line) for line in lines)
+    for index, row in enumerate(rows):
+        if index == 0:
+            writer.writerow(map(spreadsheet_text, row.keys()))
+        writer.writerow(map(spreadsheet_text, row.values()))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from harness.deploy.export import check_destination, onnx_obstacle, write_export
 from harness.deploy.selection import Request, Selection
-from harness.device import Device
 from harness.sweep.stored_run import StoredRun
 from reports.errors import InputError
 from reports.folder import check_recommendation, write_recommendation
@@ -43,12 +42,13 @@ def recommend(
         InputError: For a bad request, or a run whose models, data or rules can't be had.
         RuntimeMismatch: If the baseline or the chosen model doesn't give its scored answers on the clock.
     """
-    limit = 1.0 if max_drop is None and min_speedup is None else max_drop
-    request = Request.parse({"max_drop": limit, "min_speedup": min_speedup, "clock": clock}, "setting")
+    if max_drop is None and min_speedup is None:
+        max_drop = 1.0
+    request = Request.parse({"max_drop": max_drop, "min_speedup": min_speedup, "clock": clock}, "setting")
     if onnx and not export:
         raise InputError("--onnx is a form of the export. Give --export too.")
     stored = StoredRun(run, cache_dir, data_dir)
-    Device.choose(stored.config.device, stored.config.precision)  # refuses a device that this machine lacks
+    device = stored.device()
     column = stored.column(task, split, seed)
     wanted = chosen_methods(methods, column)
     rows = merge({"run": stored.results.model_copy(update={"rows": column})}, wanted).rows
@@ -57,22 +57,27 @@ def recommend(
     check_recommendation(stored.folder)
     if export:
         check_destination(Path(export), onnx, stored.config)
-    rows, left_out = _with_onnx_form(stored, rows) if onnx else (rows, [])
-    selection = Selection(stored, rows, request)
+    left_out: list[str] = []
+    if onnx:
+        rows, left_out = _with_onnx_form(stored, rows)
+    selection = Selection(stored, rows, request, device)
     selection.notes += left_out
     chosen, recommendation = selection.run()
     write_recommendation(stored.folder, recommendation)
     if export:
         figures = [recommendation.answer(), *recommendation.by_class()]
-        write_export(Path(export), chosen.entry, chosen.subject, stored, figures, onnx)
+        predictor = stored.predictor(chosen.row)
+        write_export(Path(export), stored, chosen.row, chosen.subject, predictor, figures, onnx=onnx)
     return recommendation
 
 
 def _with_onnx_form(stored: StoredRun, rows: list[Row]) -> tuple[list[Row], list[str]]:
     """The rows whose model can be exported so, and a note on each of the others. The baseline is the first."""
     models = {row.model_key: row for row in rows if row.exit_counts}
-    obstacles = {key: onnx_obstacle(stored, row) for key, row in models.items()}
-    if why := obstacles.get(rows[0].model_key):
+    obstacles = {key: onnx_obstacle(stored.predictor(row)) for key, row in models.items()}
+    why = obstacles.get(rows[0].model_key)
+    if why:
         raise InputError(f"The baseline can't be written as ONNX: {why}. Leave out --onnx.")
     notes = (f"{row.title} is left out: {obstacles[key]}." for key, row in models.items() if obstacles[key])
-    return [row for row in rows if not obstacles.get(row.model_key)], list(dict.fromkeys(notes))
+    kept = [row for row in rows if not obstacles.get(row.model_key)]
+    return kept, list(dict.fromkeys(notes))

@@ -11,6 +11,7 @@ from harness.clock.measure import time_workload
 from harness.clock.workload import Subject, Workload
 from harness.deploy.candidates import Option, along_knob, unchanged
 from harness.deploy.decision import TOO_SLOW, Decision, Judge
+from harness.device import Device
 from harness.errors import RuntimeMismatch
 from harness.options import Options
 from harness.sweep.real_runs import clock_settings
@@ -39,85 +40,94 @@ class Request(Options):
 class Selection:
     """The models of one task, split and seed, and one request."""
 
-    def __init__(self, stored: StoredRun, rows: list[Row], request: Request) -> None:
-        self.config, self.request, self.split_name = stored.config, request, rows[0].split
+    def __init__(self, stored: StoredRun, rows: list[Row], request: Request, device: Device) -> None:
+        """The baseline's row is the first."""
+        self.config, self.request, self.device = stored.config, request, device
+        self.split_name, self.seed = rows[0].split, rows[0].seed
+        record = stored.results.tasks[rows[0].task]
+        self.scale = record.scale
         self.notes = [f"{row.title} evaluates itself, so it can't be timed." for row in rows if not row.exit_counts]
-        self.scale = stored.results.tasks[rows[0].task].scale
         self.timed: list[TimedModel] = []
-        entries = stored.entries(rows)
-        # A dynamic method's targets share one model, which stands for all its knobs.
-        models = {(row.method, row.model_key): row for row in reversed(rows) if row.exit_counts}
-        pairs = ((row, entries[row.method, row.target]) for row in rows if row in models.values())
-        self.baseline, *self.models = (Option(entry, stored.subject(row, entry)) for row, entry in pairs)
-        self.experiment = self.baseline.entry.experiment
-        data, self.split = self.experiment.data, self.experiment.data.scored[self.split_name]
-        if data.train.fingerprint != stored.results.tasks[data.task.name].conditions.data["train"]:
+        self.data = stored.data(rows[0].task)
+        self.split = self.data.scored[self.split_name]
+        if self.data.train.fingerprint != record.conditions.data["train"]:
             raise InputError("The training rows have changed since this run. Put them back, or repeat `bench run`.")
-        unseen, distinct = data.novelty(self.split_name)
-        if (usable := (unseen & distinct).sum()) < MIN_ROWS:
+        self.baseline, *self.models = (Option(row, stored.subject(row)) for row in _one_for_each_model(rows))
+        self.judge = self._judge()
+
+    def _judge(self) -> Judge:
+        unseen, distinct = self.data.novelty(self.split_name)
+        usable = (unseen & distinct).sum()
+        if usable < MIN_ROWS:
             raise InputError(
                 f"Only {usable} scored rows are no copy of a training text or of one another. Repeat `bench run` "
                 "with more: a bound of one point takes hundreds at the least."
             )
-        said = self.baseline.predictions
-        itself = Comparison(data.task.metric, self.split.labels, said, said, data.task.outputs, distinct)
-        self.judge = Judge(itself, np.flatnonzero(unseen))
+        task, said = self.data.task, self.baseline.predictions
+        itself = Comparison(task.metric, self.split.labels, said, said, task.outputs, distinct)
+        return Judge(itself, np.flatnonzero(unseen))
 
     def run(self) -> tuple[Option, Recommendation]:
-        judge, request, options = self.judge, self.request, self._options()
-        verdicts = {
-            option: judge.objection(option.predictions, request.max_drop) * (not option.exact) for option in options
-        }
-        hopeful = [option for option in options if not verdicts[option]]
-        timed = dict(zip(hopeful, self._time([option.subject for option in hopeful]), strict=True)) if hopeful else {}
-        speeds = {option: _pass(record, request.clock).speedup for option, record in timed.items() if not record.reason}
-        answers = {option: None if option.exact else option.predictions for option in speeds}
-        decision = judge.decide(answers, speeds, request.max_drop, request.min_speedup)
-        verdicts |= {option: f"failed: {record.reason}" for option, record in timed.items()} | decision.verdicts
+        decision, records = self._decide()
         chosen = decision.chosen or self.baseline
-        records = {
-            option: option.record(self.baseline, self.config).model_copy(
-                update={
-                    "speedup": speeds.get(option),
-                    "choosing_drop": judge.compare(option.predictions, judge.choosing).value,
-                    "drop": decision.drops.get(option),
-                    "verdict": verdicts.get(option, "recommended"),
-                }
-            )
-            for option in dict.fromkeys([*options, chosen])
-        }
-        seen, final = judge.compare(chosen.predictions, judge.certifying), self._speeds(chosen)
-        needed = self._rows_needed(decision, records)
+        certified = self.judge.compare(chosen.predictions, self.judge.certifying)
+        speeds = self._speeds(chosen)
+        rows_needed = self._rows_needed(decision, records)
         recommendation = Recommendation(
-            task=self.experiment.data.task.name,
+            task=self.data.task.name,
             split=self.split_name,
-            seed=self.experiment.seed,
-            metric=seen.metric,
-            **request.model_dump(),
+            seed=self.seed,
+            metric=certified.metric,
+            **self.request.model_dump(),
             met=decision.chosen is not None,
             chosen=records[chosen],
-            baseline_score=metrics.score(seen.metric, seen.labels, seen.baseline),
-            score=metrics.score(seen.metric, seen.labels, seen.candidate),
-            speeds=final,
-            classes=[
-                ClassDrop(
-                    label=label,
-                    rows=members.sum(),
-                    baseline=100 * np.mean(seen.baseline[members] == index),
-                    chosen=100 * np.mean(seen.candidate[members] == index),
-                )
-                for index, label in enumerate(self.experiment.data.task.labels)
-                if (members := seen.labels == index).any()
-            ],
+            baseline_score=metrics.score(certified.metric, certified.labels, certified.baseline),
+            score=metrics.score(certified.metric, certified.labels, certified.candidate),
+            speeds=speeds,
+            classes=_class_drops(self.data.task.labels, certified),
             candidates=list(records.values()),
             rows=self._counts(),
-            rows_needed=needed,
-            notes=[*self.notes, *self._method_notes(final[request.clock].over_baseline, decision)],
+            rows_needed=rows_needed,
+            notes=[
+                *self.notes,
+                *self._warnings(speeds[self.request.clock].over_baseline, decision),
+                *self._footnotes(),
+            ],
             predictions=pack(in_own_units(chosen.predictions, self.scale)),
-            hardware=self.experiment.device.hardware,
+            hardware=self.device.hardware,
             provenance=provenance(self.config.runtime),
         )
         return chosen, publishable(recommendation)
+
+    def _decide(self) -> tuple[Decision[Option], dict[Option, Candidate]]:
+        """Time the candidates that have a chance. Gives the decision, and what became of each."""
+        judge, request, options = self.judge, self.request, self._options()
+        inexact = [option for option in options if not option.exact]
+        verdicts = {option: judge.objection(option.predictions, request.max_drop) for option in inexact}
+        hopeful = [option for option in options if not verdicts.get(option)]
+        timed = self._time([option.subject for option in hopeful]) if hopeful else []
+        speeds = {}
+        for option, record in zip(hopeful, timed, strict=True):
+            if record.reason:
+                verdicts[option] = f"failed: {record.reason}"
+            else:
+                speeds[option] = _pass(record, request.clock).speedup
+        answers = {option: None if option.exact else option.predictions for option in speeds}
+        decision = judge.decide(answers, speeds, request.max_drop, request.min_speedup)
+        verdicts |= decision.verdicts
+        if decision.chosen is None:
+            options.append(self.baseline)
+            verdicts[self.baseline] = "recommended"
+        records = {}
+        for option in options:
+            found = {
+                "speedup": speeds.get(option),
+                "choosing_drop": judge.compare(option.predictions, judge.choosing).value,
+                "drop": decision.drops.get(option),
+                "verdict": verdicts.get(option, ""),
+            }
+            records[option] = option.record(self.baseline, self.config).model_copy(update=found)
+        return decision, records
 
     def _options(self) -> list[Option]:
         judge, request = self.judge, self.request
@@ -125,38 +135,42 @@ class Selection:
         def hopeful(option: Option) -> bool:
             return judge.compare(option.predictions, judge.choosing).value <= (request.max_drop or 0)
 
-        knobs = (along_knob(m, self.baseline, judge.choosing, request.min_speedup, hopeful) for m in self.models)
-        return [*unchanged(self.baseline, self.split.inputs, self.config), *(o for found in knobs for o in found)]
+        options = list(unchanged(self.baseline, self.split.inputs, self.config, self.device))
+        for model in self.models:
+            options += along_knob(model, self.baseline, judge.choosing, request.min_speedup, hopeful)
+        return options
 
     def _time(self, subjects: list[Subject], first: Subject | None = None) -> list[TimedModel]:
         """Each subject's record from a timing against the first, which is by default the baseline."""
         first = first or self.baseline.subject
         workload = Workload(
-            task=self.experiment.data.task.name,
+            task=self.data.task.name,
             split=self.split_name,
-            seed=self.experiment.seed,
+            seed=self.seed,
             inputs=self.split.inputs,
             ids=self.split.ids,
             subjects=[replace(first, method="first"), *subjects],
         )
         records = time_workload(workload, clock_settings(self.config))
-        if failed := [record.reason for record in records if record.method == "first" and record.reason]:
-            raise RuntimeMismatch(f"{first.title} failed on the clock. {failed[0]}")
+        _require_success([record for record in records if record.method == "first"])
         self.timed += records
         return [record for record in records if record.method != "first"]
 
     def _speeds(self, chosen: Option) -> dict[Clock, Speed]:
         """From a new timing, led by the chosen model so that both ratios are paired with it."""
         plain = replace(self.baseline.subject, title="Plain transformers", runtime="transformers", precision="fp32")
-        others = self._time([self.baseline.subject] * (chosen is not self.baseline) + [plain], chosen.subject)
-        if failed := [record for record in others if record.reason]:
-            raise RuntimeMismatch(f"{failed[0].title} failed on the clock. {failed[0].reason}")
+        others = [plain] if chosen is self.baseline else [self.baseline.subject, plain]
+        records = self._time(others, chosen.subject)
+        _require_success(records)
         speeds: dict[Clock, Speed] = {}
         for clock in ("latency", "throughput"):
-            *baseline, transformers = (_pass(record, clock) for record in others)
+            over_baseline = Ratio(value=1, low=1, high=1)
+            if chosen is not self.baseline:
+                over_baseline = _pass(records[0], clock).speedup.inverse
+            transformers = _pass(records[-1], clock)
             speeds[clock] = Speed(
                 milliseconds=1000 * transformers.speedup.value / transformers.throughput_per_s,
-                over_baseline=baseline[0].speedup.inverse if baseline else Ratio(value=1, low=1, high=1),
+                over_baseline=over_baseline,
                 over_transformers=transformers.speedup.inverse,
             )
         return speeds
@@ -167,7 +181,7 @@ class Selection:
             "certifying": len(self.judge.certifying),
             "seen": len(self.split) - len(self.judge.rows),
             "repeats": int((~self.judge.distinct[self.judge.certifying]).sum()),
-            "available": self.experiment.data.available[self.split_name.partition("+")[0]],
+            "available": self.data.available[self.split_name.partition("+")[0]],
         }
 
     def _rows_needed(self, decision: Decision[Option], records: dict[Option, Candidate]) -> int | None:
@@ -176,11 +190,13 @@ class Selection:
         if limit is None:
             return None
         stopped = [option for option, drop in decision.drops.items() if drop.bound > limit]
+        slow = [option for option, record in records.items() if record.verdict == TOO_SLOW and not option.exact]
         if stopped:
-            note = f"{records[(option := stopped[0])].name} could not be certified."
+            option = stopped[0]
+            note = f"{records[option].name} could not be certified."
         elif decision.drops:
             return None
-        elif slow := [o for o in records if records[o].verdict == TOO_SLOW and not o.exact and not decision.chosen]:
+        elif slow and not decision.chosen:
             option = min(slow, key=lambda option: records[option].choosing_drop or 0)
             note = f"{records[option].name} is near in score, but was not shown to be fast enough."
         else:
@@ -194,7 +210,8 @@ class Selection:
             note += (
                 f" If its true drop is {supposed:.2g} points, about {needed:,} scored rows would do (an 80% chance)."
             )
-        if (available := self._counts()["available"]) > len(self.split):
+        available = self._counts()["available"]
+        if available > len(self.split):
             note += (
                 f" The run scored {len(self.split):,} of {available:,} rows: repeat it with a larger --max-eval, which "
                 "trains nothing."
@@ -202,28 +219,61 @@ class Selection:
         self.notes.append(note)
         return needed
 
-    def _method_notes(self, speedup: Ratio, decision: Decision[Option]) -> list[str]:
-        counts, config, least = self._counts(), self.config, self.request.min_speedup or 1
-        notes = [f"Timed again, it fell short of {least:g}x."] * (decision.chosen is not None and speedup.value < least)
-        notes += ["The baseline itself has collapsed: one class takes nearly all its predictions."] * metrics.collapsed(
-            self.split.labels, self.baseline.predictions
+    def _warnings(self, speedup: Ratio, decision: Decision[Option]) -> list[str]:
+        notes, least = [], self.request.min_speedup or 1
+        if decision.chosen is not None and speedup.value < least:
+            notes.append(f"Timed again, it fell short of {least:g}x.")
+        if metrics.collapsed(self.split.labels, self.baseline.predictions):
+            notes.append("The baseline itself has collapsed: one class takes nearly all its predictions.")
+        if self.data.task.metric == "macro-f1":
+            thin = (self.judge.baseline.on(self.judge.certifying).sizes < THIN).sum()
+            if thin:
+                notes.append(f"Classes with under {THIN} certifying rows widen macro-F1's bound: there are {thin}.")
+        return notes
+
+    def _footnotes(self) -> list[str]:
+        """Notes on how the figures were made."""
+        counts = self._counts()
+        rows = (
+            f"Seed {self.seed}, split {self.split_name}. Chosen on {counts['choosing']:,} rows. "
+            f"The score and the bound are from {counts['certifying']:,} others."
         )
-        sizes = (
-            self.judge.baseline.on(self.judge.certifying).sizes if self.experiment.data.task.labels else np.array([])
+        if counts["seen"]:
+            rows += f" {counts['seen']:,} copies of a training text were left out."
+        if counts["repeats"]:
+            rows += f" The bound holds with and without the {counts['repeats']:,} repeats."
+        clock = (
+            f"Timed on {self.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
+            f"{self.config.runtime} in {self.config.precision}; plain transformers is that same baseline in fp32, on "
+            "batches sorted by length."
         )
-        if self.judge.baseline.metric == "macro-f1" and (thin := (sizes < THIN).sum()):
-            notes.append(f"Classes with under {THIN} certifying rows widen macro-F1's bound: there are {thin}.")
-        copies = f" {counts['seen']:,} copies of a training text were left out." * bool(counts["seen"])
-        copies += f" The bound holds with and without the {counts['repeats']:,} repeats." * bool(counts["repeats"])
-        return [
-            *notes,
-            f"Seed {self.experiment.seed}, split {self.split_name}. Chosen on {counts['choosing']:,} rows. "
-            f"The score and the bound are from {counts['certifying']:,} others.{copies}",
-            f"Timed on {self.experiment.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
-            f"{config.runtime} in {config.precision}; plain transformers is that same baseline in fp32, on batches "
-            "sorted by length.",
-            *path_notes([(record.title, record) for record in self.timed]),
-        ]
+        return [rows, clock, *path_notes([(record.title, record) for record in self.timed])]
+
+
+def _one_for_each_model(rows: list[Row]) -> list[Row]:
+    """A dynamic method's targets share one model, which stands for all its knobs."""
+    first_rows: dict[tuple[str, str | None], Row] = {}
+    for row in rows:
+        if row.exit_counts:
+            first_rows.setdefault((row.method, row.model_key), row)
+    return list(first_rows.values())
+
+
+def _class_drops(labels: tuple[str, ...], seen: Comparison) -> list[ClassDrop]:
+    drops = []
+    for index, label in enumerate(labels):
+        members = seen.labels == index
+        if members.any():
+            baseline = 100 * np.mean(seen.baseline[members] == index)
+            chosen = 100 * np.mean(seen.candidate[members] == index)
+            drops.append(ClassDrop(label=label, rows=members.sum(), baseline=baseline, chosen=chosen))
+    return drops
+
+
+def _require_success(records: list[TimedModel]) -> None:
+    for record in records:
+        if record.reason:
+            raise RuntimeMismatch(f"{record.title} failed on the clock. {record.reason}")
 
 
 def _pass(record: TimedModel, clock: Clock) -> Pass:

@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 
 from harness.digest import digest
 from harness.errors import Declined, JobFailed
-from harness.store import STORE_VERSION, Store
+from harness.store import Store
 from reports.errors import DiskFull, InputError, needing_room
 from reports.files import read_record, write_file
-from reports.records import Record
+from reports.records import Record, Versioned
 
 SWEEP_FILE, LEADER_FILE, NOTE_FILE, PART_FILE = "sweep.json", "leader.json", "note.json", "part.json"
 VANISHED = (
@@ -43,10 +43,10 @@ class JobRecord(Record):
         return f"{self.task}, seed {self.seed}: {self.label}"
 
 
-class SweepRecord(Record):
+class SweepRecord(Versioned):
     """All that another process needs to plan the same jobs."""
 
-    format_version: int = STORE_VERSION
+    format_version: int = 1
     out: Path
     working_folder: Path
     config: dict[str, Any]
@@ -57,18 +57,18 @@ class SweepRecord(Record):
     """Each after those that it needs."""
 
 
-class Leader(Record):
+class Leader(Versioned):
     """The process that last led the sweep."""
 
-    format_version: int = STORE_VERSION
+    format_version: int = 1
     host: str
     pid: int
 
 
-class Note(Record):
+class Note(Versioned):
     """What a job last said of itself."""
 
-    format_version: int = STORE_VERSION
+    format_version: int = 1
     state: Literal["running", "done", "failed", "declined", "disk full"]
     reason: str = ""
     made_from: str = ""
@@ -97,13 +97,15 @@ class Ledger:
     @property
     def began(self) -> float | None:
         """None where there has been no sweep, or its record is damaged."""
-        with suppress(InputError):
-            return (self.folder / SWEEP_FILE).stat().st_mtime if self.sweep else None
-        return None
+        try:
+            _ = self.sweep
+        except InputError:
+            return None
+        return (self.folder / SWEEP_FILE).stat().st_mtime
 
     @cached_property
     def sweep(self) -> SweepRecord:
-        return read_record(SweepRecord, self.folder / SWEEP_FILE, STORE_VERSION)
+        return read_record(SweepRecord, self.folder / SWEEP_FILE)
 
     @cached_property
     def jobs(self) -> dict[str, JobRecord]:
@@ -148,7 +150,7 @@ class Ledger:
 
     @property
     def leader(self) -> Leader:
-        return read_record(Leader, self.folder / LEADER_FILE, STORE_VERSION)
+        return read_record(Leader, self.folder / LEADER_FILE)
 
     def job_folder(self, key: str) -> Path:
         return self.folder / "jobs" / key
@@ -171,7 +173,7 @@ class Ledger:
 
     def note(self, key: str) -> Note | None:
         with suppress(InputError):  # there is none before the job starts
-            return read_record(Note, self.job_folder(key) / NOTE_FILE, STORE_VERSION)
+            return read_record(Note, self.job_folder(key) / NOTE_FILE)
         return None
 
     def reset(self, key: str) -> None:
@@ -189,28 +191,36 @@ class Ledger:
 
     def outdated(self, key: str) -> bool:
         """Whether a model has been trained, or made again, since the job scored those that there were."""
-        return (note := self.note(key)) is None or note.made_from != self.made_from(key)
+        note = self.note(key)
+        return note is None or note.made_from != self.made_from(key)
 
     def close(self, key: str, reason: str = VANISHED) -> None:
         """Give a job that has ended a note, if it could leave none. That fails too if the cause was a full disk."""
         note = self.note(key)
         if note and note.state == "disk full":
             raise DiskFull(note.reason)
-        if not (self.done(key) or (note and note.reason)):
+        explained = note and note.reason
+        if not self.done(key) and not explained:
             self.write(key, Note(state="failed", reason=self.failed_need(self.jobs[key]) or reason))
 
     def failed_need(self, job: JobRecord) -> str:
         """Why a training can't start, given that all it needs has ended."""
-        lacking = (self.jobs[key] for key in job.needs if job.kind == "train" and not self.done(key))
-        return next((f"It needs {need.label}, which failed." for need in lacking), "")
+        if job.kind != "train":
+            return ""
+        for key in job.needs:
+            if not self.done(key):
+                return f"It needs {self.jobs[key].label}, which failed."
+        return ""
 
     def failure(self, key: str) -> Exception | None:
         """Of a job that has ended, or that will never start."""
         if self.done(key):
             return None
-        if (note := self.note(key)) and note.reason:
+        note = self.note(key)
+        if note and note.reason:
             return Declined(note.reason) if note.state == "declined" else JobFailed(note.reason)
         return JobFailed(self.failed_need(self.jobs[key]) or VANISHED)
 
     def failures(self, keys: Iterable[str]) -> dict[str, Exception]:
-        return {key: failure for key in keys if (failure := self.failure(key))}
+        found = {key: self.failure(key) for key in keys}
+        return {key: failure for key, failure in found.items() if failure}

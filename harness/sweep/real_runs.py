@@ -13,17 +13,18 @@ from harness.sweep.config import Config
 from harness.sweep.graph import Experiment
 from harness.sweep.plan import Plan
 from harness.sweep.scores import Point, curves_of, score_entry
+from harness.sweep.setups import save_setup, setup_record
 from reports.errors import needing_room
-from reports.records import FORMAT_VERSION, Curve, Record, Row, without_result
+from reports.records import Curve, Row, Versioned, without_result
 from reports.timings import TimedModel, Timings
 
 log = logging.getLogger(__name__)
 
 
-class Part(Record):
+class Part(Versioned):
     """One task and seed's share of a run folder."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     rows: list[Row]
     curves: list[Curve]
     timings: Timings
@@ -35,8 +36,9 @@ def measure(work: Plan, experiment: Experiment, failures: dict[str, Exception], 
     scored = [result for entry in work.entries[experiment] for result in score_entry(work, entry, failures)]
     points = [result for result in scored if isinstance(result, Point)]
     timed = time_points(points, config) if config.timing else []
-    for point in (point for point in points if config.on_the_clock and point.row.score is not None):
-        point.judge()
+    for point in points:
+        if config.on_the_clock and point.row.score is not None:
+            point.judge()
     confirm_points([point for point in points if point.row.disagreements is None], config)
     rows = [result.row if isinstance(result, Point) else result for result in scored]
     part = Part(rows=rows, curves=curves_of(points), timings=timings_of(timed, clock_settings(config)))
@@ -44,6 +46,7 @@ def measure(work: Plan, experiment: Experiment, failures: dict[str, Exception], 
         folder.mkdir(exist_ok=True)
         for point in points:
             point.save(folder)
+            save_setup(folder / point.row.trace_file, setup_record(point.evaluation.node, config))
     return part
 
 
@@ -66,7 +69,8 @@ def time_points(points: list[Point], config: Config) -> list[TimedModel]:
     """Time the points of one task and seed, and fill in their rows."""
     runnable = [point for point in points if point.outcome.exits is not None]
     records: list[TimedModel] = []
-    for baseline in (point for point in runnable if point.row.kind == "baseline"):
+    baselines = [point for point in runnable if point.row.kind == "baseline"]
+    for baseline in baselines:
         row = baseline.row
         members = {(point.row.method, point.row.target): point for point in runnable if point.row.split == row.split}
         workload = Workload(
@@ -91,19 +95,22 @@ def time_points(points: list[Point], config: Config) -> list[TimedModel]:
 def confirm_points(points: list[Point], config: Config) -> None:
     """Run each dynamic point with its exits, untimed, and compare with the trace. A static one's trace is its run."""
     for point in points:
-        evaluation = point.evaluation
-        if evaluation.rule and point.outcome.exits is not None and point.row.status != "failed":
-            try:
-                subject, title = _subject(point), f"{evaluation.node.title}, real run"
-                rows = representative_rows([subject], config.timed_rows)
-                answers = evaluation.runner().run(
-                    evaluation.inputs, config.eval_batch_size, subject.policy, rows=rows, title=title
-                )
-                point.update(disagreements=subject.trace.confirm(answers, subject.policy, config.precision == "fp32"))
-            except Exception as error:  # one method's fault must not cost the others' results
-                log.error("%s failed in its real run. %s", evaluation.node.title, describe(error))
-                log.debug("", exc_info=True)
-                point.row = without_result(point.row, "failed", describe(error))
+        if not point.evaluation.rule or point.outcome.exits is None or point.row.status == "failed":
+            continue
+        try:
+            point.update(disagreements=_disagreements(point, config))
+        except Exception as error:  # one method's fault must not cost the others' results
+            log.error("%s failed in its real run. %s", point.evaluation.node.title, describe(error))
+            log.debug("", exc_info=True)
+            point.row = without_result(point.row, "failed", describe(error))
+
+
+def _disagreements(point: Point, config: Config) -> int:
+    evaluation, subject = point.evaluation, _subject(point)
+    rows = representative_rows([subject], config.timed_rows)
+    title = f"{evaluation.node.title}, real run"
+    answers = evaluation.runner().run(evaluation.inputs, config.eval_batch_size, subject.policy, rows=rows, title=title)
+    return subject.trace.confirm(answers, subject.policy, exact=config.precision == "fp32")
 
 
 def _subject(point: Point) -> Subject:
@@ -135,4 +142,11 @@ def clock_columns(record: TimedModel, baseline: bool) -> dict[str, Any]:
         columns["matmul_ratios"] = {"latency": single.matmul_ratio, "throughput": batched.matmul_ratio}
     for name, ratio in (("speedup_latency", single.speedup), ("speedup_throughput", batched.speedup)):
         columns |= {name: ratio.value, f"{name}_low": ratio.low, f"{name}_high": ratio.high}
-    return columns | {f"latency_{name}".replace("mean_", ""): value for name, value in record.latency or ()}
+    if record.latency:
+        columns |= {
+            "latency_ms": record.latency.mean_ms,
+            "latency_p50_ms": record.latency.p50_ms,
+            "latency_p90_ms": record.latency.p90_ms,
+            "latency_p99_ms": record.latency.p99_ms,
+        }
+    return columns

@@ -1,21 +1,50 @@
-"""A finished run, with its way back to the models and data that it used."""
+"""A finished run, with its way back to the models and data that it used.
 
-from collections.abc import Sequence
-from contextlib import chdir
+It is never planned again: today's defaults, presets and checkpoints have no say in what it was.
+"""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harness.clock.workload import Subject
-from harness.errors import describe
+from harness.device import Device
+from harness.errors import Declined, describe
+from harness.models.checkpoint import Checkpoint
+from harness.models.predictor import Predictor
+from harness.models.storage import UnknownHead, load_predictor
+from harness.options import Options
+from harness.runtime.exits import ExitRule
 from harness.runtime.trace import Trace
 from harness.store import Store
+from harness.sweep import setups
 from harness.sweep.config import Config
-from harness.sweep.plan import Entry, Plan, Planner
-from harness.tasks.catalog import task_names
+from harness.sweep.inferred_setups import inferred_setup
+from harness.tasks.catalog import TASKS, TaskData, load_task, task_names
+from harness.tasks.glue import GlueTask
+from harness.tasks.spec import DataSpec
+from harness.tasks.task import Task
+from harness.tasks.typos import with_typos
+from harness.training.method import Method, Setup
+from harness.training.registry import Composed, registered_methods
 from reports.errors import InputError
+from reports.files import record_from
 from reports.folder import read_local, read_results, run_folder
-from reports.records import Row
+from reports.records import Local, Results, Row
+from reports.setups import SetupRecord
+
+log = logging.getLogger(__name__)
+LOCAL_SETTINGS = (
+    *("backbone", "baseline", "plugins", "device", "timed_rows", "timing_seconds"),
+    *("training", "options", "task_options"),
+)
+"""Besides `data` and `compose`, all that is read of `local.json`'s settings."""
 
 
 class StoredRun:
@@ -23,98 +52,246 @@ class StoredRun:
 
     def __init__(self, run: Path | str, cache_dir: Path | str | None, data_dir: Path | str | None) -> None:
         self.folder = run_folder(run)
-        self.results, self.local = read_results(run), read_local(self.folder)
-        paths = {"cache_dir": cache_dir or self.local.store, "data_dir": data_dir or self.local.data_dir}
-        paths = {name: path and Path(path).expanduser().resolve() for name, path in paths.items()}
-        self.config = Config.parse(self.local.config | paths, f"{self.folder / 'local.json'} setting")
-
-    def plan(self, rows: Sequence[Row]) -> Plan:
-        """Of those rows' methods, tasks and seeds."""
-        wanted: dict[str, object] = {
-            f"{key}s": tuple(dict.fromkeys(getattr(row, key) for row in rows)) for key in ("method", "task", "seed")
+        self.local_file = self.folder / "local.json"
+        self.results = read_results(run)
+        local = read_local(self.folder)
+        paths = {
+            "cache_dir": _resolved(cache_dir or local.store),
+            "data_dir": _resolved(data_dir or local.data_dir),
         }
-        if self.config.on_the_clock:  # the rows name their models, so no depth has to be timed again
-            wanted["match"] = "flops"
-        revisions = {task.backbone: task.conditions.backbone_revision for task in self.results.tasks.values()}
-        revisions |= {name: revision for row in self.results.rows for name, revision in row.checkpoints.items()}
-        recorded = {name: task.conditions.data for name, task in self.results.tasks.items()}
-        working = self.local.working_folder
-        try:
-            with chdir(working if working.is_dir() else Path.cwd()):
-                work = Planner(self.config, revisions, recorded).plan(self.config.model_copy(update=wanted))
-        except InputError as error:
-            raise InputError(
-                f"This needs the run's data and checkpoints: put them back, or mend their paths in "
-                f"{self.folder / 'local.json'}. {error}"
-            ) from error
-        for experiment in work.entries:
-            record = self.results.tasks[experiment.data.task.name]
-            if experiment.setup.backbone.revision != record.conditions.backbone_revision:
-                raise InputError(f"The model {self.config.backbone} has changed since this run. Repeat `bench run`.")
-            for name, split in experiment.data.scored.items():
-                if (split.fingerprint, experiment.data.task.labels) != (record.conditions.data[name], record.labels):
-                    raise InputError(
-                        f"The {name} rows of {experiment.data.task.name} are not those that were scored. Put back the "
-                        "data that the run used, or repeat `bench run`."
-                    )
-        return work
+        self.config = Config.parse(_settings(self.results, local) | paths, f"{self.local_file} setting")
+        self.store = Store.open(self.config.cache_dir)
+        self.working_folder = local.working_folder if local.working_folder.is_dir() else Path.cwd()
+        plugins = [self.working_folder / file for file in self.config.plugins]
+        # Loading them defines their heads too. One that is gone matters only to the rows that need it.
+        self.methods = registered_methods([file for file in plugins if file.is_file()])
+        self._data: dict[str, TaskData] = {}
+        self._encoders: dict[str | None, list[Checkpoint]] = {}
 
-    def entries(self, rows: Sequence[Row]) -> dict[tuple[str, float], Entry]:
-        """By method and target, for rows of one task and seed."""
-        [entries] = self.plan(rows).entries.values()
-        return {(entry.method.name, entry.target): entry for entry in entries}
+    def device(self) -> Device:
+        """The run's. One that this machine lacks is refused."""
+        return Device.choose(self.config.device, self.config.precision)
 
     def column(self, task: str | None, split: str | None, seed: int | None) -> list[Row]:
         """The scored rows of one task, split and seed. The last two are by default the first that the run has."""
-        name = task and task_names([task], self.results.tasks)[0]
+        name = task_names([task], self.results.tasks)[0] if task else None
         rows = narrowed([row for row in self.results.rows if row.score is not None], task=name)
-        return narrowed(
-            rows, split=split.lower() if split else rows[0].split, seed=rows[0].seed if seed is None else seed
-        )
+        split = split.lower() if split else rows[0].split
+        return narrowed(rows, split=split, seed=rows[0].seed if seed is None else seed)
+
+    def baseline_of(self, row: Row) -> Row:
+        place = row.task, row.split, row.seed
+        baselines = (other for other in self.results.rows if other.kind == "baseline")
+        return next(other for other in baselines if (other.task, other.split, other.seed) == place)
+
+    def data(self, task: str) -> TaskData:
+        """With the very rows that were scored."""
+        if task not in self._data:
+            self._data[task] = self._read_data(task)
+        return self._data[task]
 
     def model_folder(self, row: Row) -> Path:
-        store = Store.open(self.config.cache_dir)
-        if not row.model_key or row.model_key not in store:
+        if not row.model_key or row.model_key not in self.store:
             raise InputError(
-                f"The store {store.root} lacks the model of {row.title} at {row.target:g}x. Give the store that the "
-                "run used as --cache-dir, or repeat `bench run` to train it."
+                f"The store {self.store.root} lacks the model of {row.title} at {row.target:g}x. Give the store that "
+                "the run used as --cache-dir, or repeat `bench run` to train it."
             )
-        folder = store.sound_folder(row.model_key)
-        if row.model_checksum not in (None, store.content(row.model_key)):
+        folder = self.store.sound_folder(row.model_key)
+        if row.model_checksum not in (None, self.store.content(row.model_key)):
             raise InputError(
                 f"{row.title} has been trained again since this run, to other weights. Repeat `bench run`."
             )
         return folder
 
-    def subject(self, row: Row, entry: Entry | None) -> Subject:
-        """A row's model at its knob, with its trace."""
-        model, file = self.model_folder(row), self.folder / row.trace_file
+    def predictor(self, row: Row) -> Predictor:
+        """A fresh copy of the row's model."""
         try:
-            with np.load(file) as arrays:
-                trace, scored_exits = Trace.of(arrays, prefix="trace_"), arrays["exits"]
-        except Exception as error:  # NumPy passes on the errors of the file, of zipfile and of zlib
-            raise InputError(f"Can't read {file} ({describe(error)}). Repeat `bench run`.") from error
+            predictor = load_predictor(self.model_folder(row))
+        except UnknownHead as error:
+            raise self._plugin_is_gone(str(error)) from error
+        self._encoders[row.model_key] = [
+            Checkpoint(name=row.title, revision="", shape=encoder.shape, tokenizer=encoder.tokenizer)
+            for encoder in predictor.encoders
+        ]
+        return predictor
+
+    def encoders(self, row: Row) -> list[Checkpoint]:
+        """The shape and tokenizer of each encoder of the row's model. A model is not loaded again for them."""
+        if row.model_key not in self._encoders:
+            self.predictor(row)
+        return self._encoders[row.model_key]
+
+    def setup_record(self, row: Row) -> SetupRecord:
+        with self._arrays(row) as arrays:
+            values = json.loads(arrays[setups.ARRAY].item()) if setups.ARRAY in arrays else None
+        if values is not None:
+            return record_from(SetupRecord, values, self.folder / row.trace_file)
+        own, baseline = self.encoders(row), self.baseline_of(row)
+        # Without the baseline's model: an early exit's encoder has the backbone's shape, as has a cascade's last.
+        whole = self.encoders(baseline) if row.knob_name and self._is_stored(baseline) else own
+        return inferred_setup(
+            row,
+            self._task_with_columns(row.task),
+            self.results.tasks[row.task],
+            config=self.config,
+            store=self.store,
+            known=self.methods,
+            own_shapes=[encoder.shape for encoder in own],
+            baseline_shape=whole[-1].shape,
+        )
+
+    def setup(self, row: Row) -> Setup:
+        """As much of the row's as a rule can ask about."""
+        tokenizer = self.encoders(row)[-1].tokenizer
+        return setups.rebuilt_setup(self.setup_record(row), self._task(row.task), tokenizer, self.methods)
+
+    def method(self, row: Row) -> Method:
+        """With the options that it ran with."""
+        with self._needing_methods():
+            return self.setup(row).method(row.method)
+
+    def rule(self, row: Row) -> ExitRule | None:
+        """`subject` sees that it is the one that was scored."""
+        if not row.knob_name:
+            return None
+        setup = self.setup(row)
+        try:
+            with self._needing_methods():
+                rule = setup.method(row.method).exit_rule(setup)
+        except Declined as error:
+            raise _rule_has_changed(row) from error
+        if rule is None:
+            raise _rule_has_changed(row)
+        return rule
+
+    def subject(self, row: Row) -> Subject:
+        """A row's model at its knob, with its trace."""
+        folder = self.model_folder(row)
+        with self._arrays(row) as arrays:
+            trace, scored_exits = Trace.of(arrays, prefix="trace_"), arrays["exits"]
         subject = Subject(
             method=row.method,
             title=row.title,
             target=row.target,
-            folder=model,
+            folder=folder,
             parameters=row.parameters or 0,
-            policy=trace.policy(entry.rule if entry else None, row.knob),
+            policy=trace.policy(self.rule(row), row.knob),
             trace=trace,
             traced_precision=self.config.precision,
         )
         if (subject.exits != scored_exits).any():
-            raise InputError(f"The exit rule of {row.method} is no longer the one that was scored. Repeat `bench run`.")
+            raise _rule_has_changed(row)
         return subject
+
+    def _is_stored(self, row: Row) -> bool:
+        return bool(row.model_key) and row.model_checksum == self.store.content(row.model_key or "")
+
+    @contextmanager
+    def _arrays(self, row: Row) -> Iterator[Mapping[str, np.ndarray]]:
+        file = self.folder / row.trace_file
+        try:
+            with np.load(file) as arrays:
+                yield arrays
+        except Exception as error:  # NumPy passes on the errors of the file, of zipfile and of zlib
+            raise InputError(f"Can't read {file} ({describe(error)}). Repeat `bench run`.") from error
+
+    @contextmanager
+    def _needing_methods(self) -> Iterator[None]:
+        try:
+            yield
+        except setups.UnknownMethod as error:
+            raise self._plugin_is_gone(f"No plugin that is loaded defines the method {str(error)!r}.") from error
+
+    def _plugin_is_gone(self, problem: str) -> InputError:
+        return InputError(f"{problem} Install its package, put its file back, or mend its path in {self.local_file}.")
+
+    def _read_data(self, name: str) -> TaskData:
+        record = self.results.tasks[name]
+        rows, recorded = record.conditions.rows, record.conditions.data
+        try:
+            with chdir(self.working_folder):
+                data = load_task(
+                    name,
+                    self.config.data_dir,
+                    max_train=rows["train"],
+                    max_eval=max(rows[split] for split in record.gold),
+                    own=self.config.data.get(name),
+                    unseen_only=record.given_baseline,
+                    recorded=recorded,
+                )
+        except InputError as error:
+            raise InputError(
+                f"This needs the run's data: put it back, or mend its path in {self.local_file}. {error}"
+            ) from error
+        if any(split.endswith("+typos") for split in record.gold):
+            data = with_typos(data)
+        for split in record.gold:
+            if data.scored[split].fingerprint != recorded[split] or data.task.labels != record.labels:
+                raise InputError(
+                    f"The {split} rows of {name} are not those that were scored. Put back the data that the run used, "
+                    "or repeat `bench run`."
+                )
+        return data
+
+    def _task(self, name: str) -> Task:
+        record = self.results.tasks[name]
+        return Task(name=name, title=record.title, metric=record.metric, labels=record.labels)
+
+    def _task_with_columns(self, name: str) -> Task:
+        """For a row that doesn't record them. Where the settings name none, only the data can tell."""
+        task = self._task(name)
+        if name not in self.config.data:
+            usual = TASKS[name]
+            return replace(task, text_columns=usual.hub_texts) if isinstance(usual, GlueTask) else task
+        spec = self.config.data[name]
+        task = replace(task, text_columns=spec.text or task.text_columns, label_column=spec.label or task.label_column)
+        if spec.text and spec.label:
+            return task
+        try:
+            return self.data(name).task
+        except InputError:
+            log.warning(
+                "This run doesn't record its columns, and its data has gone or changed. They are taken to be %s and "
+                "%s: --text and --label name others.",
+                " and ".join(task.text_columns),
+                task.label_column,
+            )
+            return task
 
 
 def narrowed(rows: Sequence[Row], **wanted: object) -> list[Row]:
     """Those with one value of each field, which is also a flag. None stands for the only value that there is."""
     for field, value in wanted.items():
         present = sorted({getattr(row, field) for row in rows})
-        if value not in present and (value is not None or len(present) != 1):
+        if value is None and len(present) == 1:
+            continue
+        if value not in present:
             problem = f"Give --{field}" if value is None and present else f"No score at --{field} {value}"
             raise InputError(f"{problem}. Choose from: {', '.join(map(str, present)) or 'nothing, as all failed'}.")
-        rows = [row for row in rows if value in (None, getattr(row, field))]
+        rows = [row for row in rows if getattr(row, field) == value]
     return list(rows)
+
+
+def _settings(results: Results, local: Local) -> dict[str, Any]:
+    """Those that a later command reads. Any other may have been renamed or removed since."""
+    stored = Config.former_values() | local.config
+    conditions = next(iter(results.tasks.values())).conditions
+    return {
+        **{name: stored[name] for name in LOCAL_SETTINGS if name in stored},
+        **conditions.model_dump(include={"max_length", "match", "calibrate", "precision", "runtime"}),
+        "eval_batch_size": conditions.batch_size,
+        "data": {name: _fields_of(DataSpec, spec) for name, spec in stored.get("data", {}).items()},
+        "compose": {name: _fields_of(Composed, table) for name, table in stored.get("compose", {}).items()},
+    }
+
+
+def _fields_of(kind: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
+    return kind.former_values() | {name: value for name, value in values.items() if name in kind.model_fields}
+
+
+def _resolved(path: Path | str | None) -> Path | None:
+    return Path(path).expanduser().resolve() if path else None
+
+
+def _rule_has_changed(row: Row) -> InputError:
+    return InputError(f"The exit rule of {row.method} is no longer the one that was scored. Repeat `bench run`.")

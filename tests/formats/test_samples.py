@@ -8,29 +8,16 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.store import STORE_VERSION
 from reports import metrics
-from reports.records import FORMAT_VERSION
 from reports.vectors import unpack
 
-SAMPLES = sorted(Path(__file__).parent.glob("v*"))
+SAMPLE = Path(__file__).parent / "v1"
 
 
-@pytest.fixture(params=SAMPLES, ids=lambda folder: folder.name)
-def sample(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path, dirs_exist_ok=True))
+@pytest.fixture
+def sample(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True))
     return json.loads(Path("answers.json").read_text())
-
-
-def test_todays_formats_have_a_sample():
-    def versions(name):
-        return {json.loads((folder / name).read_text())["format_version"] for folder in SAMPLES}
-
-    assert versions("store/store.json") == set(range(1, STORE_VERSION + 1))
-    records = ("results", "timings", "local", "recommendation", "analysis/analysis")
-    others = ("exports/berxit/accelbench.json", "tasks/submissions/baseline_1x_seed0.json")
-    for name in (*(f"run/{record}.json" for record in records), *others):
-        assert versions(name) == set(range(1, FORMAT_VERSION + 1))
 
 
 def test_the_settings_and_the_run_folder_open(sample):

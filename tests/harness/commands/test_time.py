@@ -16,6 +16,7 @@ from harness.clock import memory
 from harness.commands import time_synthetic
 from harness.runtime import packed
 from harness.runtime.runner import Runner
+from harness.tasks import demo
 from methods.deebert import LowEntropy
 
 QUICK = ["--seconds", "0", "--no-memory"]
@@ -142,7 +143,8 @@ def test_other_rows_or_another_rule_than_were_scored_are_refused(run, monkeypatc
     monkeypatch.setattr(LowEntropy, "measure", lambda rule, seen: seen.lengths)
     with pytest.raises(harness.InputError, match="exit rule of deebert"):
         harness.time_run(run)
-    (run / "local.json").write_text((run / "local.json").read_text().replace('"max_eval": 300', '"max_eval": 299'))
+    generated = demo.generate()
+    monkeypatch.setattr(demo, "generate", lambda: generated | {"dev": generated["dev"].take(np.arange(399))})
     with pytest.raises(harness.InputError, match="not those that were scored"):
         harness.time_run(run)
 

@@ -192,7 +192,7 @@ def test_an_export_replaces_an_earlier_ones_files_and_no_others(run, exported, t
 
 @pytest.mark.parametrize(
     ("file", "content", "message"),
-    [("weights.safetensors", "cut", "is damaged"), ("accelbench.json", '{"format_version": 2}', "upgrade accelbench")],
+    [("weights.safetensors", "cut", "is damaged"), ("accelbench.json", '{"format_version": 99}', "upgrade accelbench")],
 )
 def test_a_damaged_or_newer_export_is_refused(exported, tmp_path, file, content, message):
     (shutil.copytree(exported["deebert"], tmp_path / "model") / file).write_text(content)
