@@ -1,41 +1,32 @@
 """From a configuration to the work that it asks for. All bad input is found here, before any training."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
-from rich.filesize import decimal
 
-from harness.clock.interleave import MIN_ROUNDS
 from harness.device import Device
-from harness.errors import Declined, verdict
+from harness.errors import Declined
 from harness.models.checkpoint import Checkpoint
 from harness.models.labels import given_outputs
-from harness.progress import duration
 from harness.runtime.exits import ExitRule
 from harness.store import Store
+from harness.sweep import dry_run
 from harness.sweep.config import Config
 from harness.sweep.evaluation import StoredEvaluation
 from harness.sweep.graph import Experiment, Node
 from harness.sweep.ledger import Ledger
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task
-from harness.tasks.task import Inputs
 from harness.tasks.typos import with_typos
 from harness.training.method import Method, Setup
 from reports.errors import InputError
 from reports.records import Scale
 
 log = logging.getLogger(__name__)
-CHECKPOINT_COPIES = 6
-"""Of a model's weights: with the optimiser's two moments, and the checkpoint before."""
-NOMINAL_GPU_RATE = 1e14
-"""FLOPs a second, for the estimate of a sweep on a cluster's GPUs, which can't be measured from here."""
-MATMUL_SHARE = 0.75
-"""Roughly how much of the machine's matrix-product rate a whole job gets."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,16 +51,6 @@ class Entry:
             raise self.problem
         if self.node and self.node.key in failures:
             raise failures[self.node.key]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Step:
-    """A line of the dry run."""
-
-    title: str
-    stored: bool
-    seconds: float
-    """A rough estimate; 0 for what is stored."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,75 +106,34 @@ class Plan:
 
     def disk_bytes(self) -> int:
         """Roughly what the store has yet to take: the results, and the checkpoints of the jobs that run at once."""
-        config = self.config
-        sizes = sorted(node.job.disk_bytes(node.experiment.setup) for node in self._waiting())
-        at_once = (config.slurm.concurrency or len(self.entries)) if config.executor == "slurm" else len(config.devices)
-        return sum(sizes) + CHECKPOINT_COPIES * sum(sizes[-at_once:])
+        return dry_run.disk_bytes(self._waiting(), self.config, experiments=len(self.entries))
 
     def disk_warning(self) -> str:
-        needed, free = self.disk_bytes(), self.store.free_bytes
-        if needed <= free:
-            return ""
-        return (
-            f"This sweep needs roughly {decimal(needed)}, and the disk of {self.store.root} has {decimal(free)} free. "
-            "Make room with `bench cache --prune`, or give another --cache-dir."
-        )
+        return dry_run.disk_warning(self.disk_bytes(), self.store)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[dry_run.Step]:
         """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
-        rate = MATMUL_SHARE * (NOMINAL_GPU_RATE if self._gpus_elsewhere else self.device.matmul_rate())
-        stored = set(self.store)
-        work = {key: (title, flops) for key, title, flops in self._work(rate, stored)}
-        return [
-            Step(title=title, stored=key in stored, seconds=0 if key in stored else flops / rate)
-            for key, (title, flops) in work.items()
-        ]
-
-    @property
-    def _gpus_elsewhere(self) -> bool:
-        return self.config.executor == "slurm" and self.device.where.type == "cuda"
+        return self._dry_run().steps()
 
     def describe(self) -> str:
         """The text of a dry run."""
-        steps = self.steps()
-        lines = [(step.title, "stored" if step.stored else f"about {duration(step.seconds)}") for step in steps]
-        lines += [
-            (f"{experiment.title}: {entry.method.name} at {entry.target:g}x", ": ".join(verdict(entry.problem)))
+        problems = [
+            (f"{experiment.title}: {entry.method.name} at {entry.target:g}x", entry.problem)
             for experiment, entries in self.entries.items()
             for entry in entries
             if entry.problem
         ]
-        stored, seconds = sum(step.stored for step in steps), sum(step.seconds for step in steps)
-        total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}"
-        total += f" on one GPU of {NOMINAL_GPU_RATE / 1e12:.0f} TFLOPs." if self._gpus_elsewhere else " on one device."
-        disk = self.disk_warning() or f"It needs roughly {decimal(self.disk_bytes())} of disk, with its checkpoints."
-        # Not by tabulate, which takes a third of a second for a large sweep.
-        left, right = (max(map(len, column)) for column in zip(*lines, strict=True))
-        table = (f"{job:{left}}  {state}" for job, state in [("job", "state"), ("-" * left, "-" * right), *lines])
-        return "\n".join([*table, "", total, disk])
+        return self._dry_run().describe(problems, self.disk_bytes())
 
-    def _work(self, rate: float, stored: set[str]) -> Iterator[tuple[str, str, float]]:
-        tokens = cache(_tokens)
-        for node in self.nodes():
-            setup = node.experiment.setup
-            yield node.key, node.title, node.job.work(setup) * tokens(setup.backbone, node.experiment.data.train.inputs)
+    def _dry_run(self) -> dry_run.DryRun:
+        evaluations = {}
         for experiment, entries in self.entries.items():
-            setup, timed = experiment.setup, 0.0
-            for entry in (entry for entry in entries if entry.node):
-                at_target = setup.baseline.shape.token_flops() / entry.target
-                every_stage = setup.baseline.shape.token_flops() if entry.rule else at_target
-                for split in experiment.data.scored:
-                    evaluation = self.evaluation(entry, split)
-                    traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
-                    node = evaluation.node
-                    for inputs, name in traced.items():
-                        key = evaluation.trace_key(inputs) if node.key in stored else node.key + inputs.fingerprint
-                        yield key, f"{node.title}, trace of {name}", every_stage * tokens(setup.backbone, inputs)
-                    share = min(1, self.config.timed_rows / len(evaluation.inputs))
-                    timed += 2 * (1 + MIN_ROUNDS) * at_target * share * tokens(setup.backbone, evaluation.inputs)
-            if self.config.timing:
-                title = f"{experiment.title}: timing"
-                yield title, title, max(timed, rate * self.config.timing_seconds * len(experiment.data.scored))
+            planned = [entry for entry in entries if entry.node]
+            splits = experiment.data.scored
+            evaluations[experiment] = [(split, self.evaluation(entry, split)) for entry in planned for split in splits]
+        return dry_run.DryRun(
+            config=self.config, device=self.device, store=self.store, nodes=self.nodes(), evaluations=evaluations
+        )
 
 
 def plan(config: Config) -> Plan:
@@ -297,10 +237,6 @@ def entry_of(experiment: Experiment, method: Method, target: float) -> Entry:
         raise InputError(f"The method {method.name!r} needs itself. Check the methods that its options name.") from None
     except Exception as problem:  # one method's fault must not cost the others' results
         return entry(method=method, problem=problem)
-
-
-def _tokens(backbone: Checkpoint, inputs: Inputs) -> int:
-    return int(backbone.tokenizer.encode(inputs).lengths.sum())
 
 
 def rows_cut(data: TaskData, setup: Setup) -> dict[str, int]:
