@@ -1,6 +1,7 @@
 """A baseline that is not the backbone: costs and teachers come from the first, and students from the second."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ import transformers
 
 import harness
 from harness.commands.verify.stand_ins import save_stand_in
+from harness.sweep.stored_run import StoredRun
 from harness.tasks import demo
+from reports.vectors import unpack
 
+GLUE = Path(__file__).parents[2] / "formats/v1-methods/glue"
 SIZES = {"max_train": 32, "max_eval": 48, "speedups": [2]}
 
 
@@ -70,6 +74,53 @@ def test_speed_ups_are_over_the_baseline(parted):
 def test_the_table_names_both(parted):
     config, _ = parted
     assert "; baseline .../classifier" in harness.report([config.out])
+
+
+@pytest.mark.parametrize("method", ["baseline", "kd", "pabee", "deebert"])
+def test_an_export_names_both_and_gives_the_scored_answers(parted, tmp_path, method):
+    config, rows = parted
+    manifest = harness.export(config.out, tmp_path, method)
+    setup = entries(config)[method].experiment.setup
+    assert (manifest.backbone_revision, manifest.baseline_revision) == (
+        setup.backbone.revision,
+        setup.baseline.revision,
+    )
+    assert "narrow" in manifest.backbone and "classifier" in manifest.baseline
+    assert manifest.baseline in (tmp_path / "README.md").read_text()
+    model = harness.load_model(tmp_path, device="cpu")
+    answers = list(model.predict(entries(config)[method].experiment.data.scored["dev"].inputs.texts))
+    assert [model.labels.index(answer.label) for answer in answers] == unpack(rows[method].predictions, 48).tolist()
+
+
+def test_a_stored_run_knows_each_models_shape(parted):
+    config, rows = parted
+    setup = StoredRun(config.out, None, None).setup(rows["pabee"])
+    assert (setup.baseline.shape.depth, setup.baseline.shape.width) == (4, 32)
+    assert (setup.backbone.shape.depth, setup.backbone.shape.width) == (3, 16)
+
+
+def test_a_later_timing_counts_against_the_baseline(parted):
+    config, rows = parted
+    quick = {"batch_sizes": [1], "rows": 4, "seconds": 0, "memory": False, "control": False}
+    timings = harness.time_run(config.out, methods=["kd"], **quick)
+    [_, timed] = timings.models
+    assert timed.speedup_layers == 2
+    assert timed.speedup_flops == pytest.approx(rows["kd"].speedup_flops, rel=0.05)
+
+
+def test_a_recommendation_counts_against_the_baseline(parted):
+    config, rows = parted
+    found = harness.recommend(config.out, max_drop=99, methods=["kd"])
+    [student] = [candidate for candidate in found.candidates if candidate.method == "kd"]
+    assert student.speedup_flops == pytest.approx(rows["kd"].speedup_flops)
+
+
+def test_a_submission_counts_against_the_baseline(configure, baseline, narrow):
+    config = configure(baseline=baseline, backbone=narrow, methods=["kd"], tasks=["sst2"], data_dir=GLUE, **SIZES)
+    [_, row] = harness.run(config).rows
+    _, submission = harness.submit([config.out], "kd")
+    assert submission.files["SST-2"].speedup_layers == 2
+    assert submission.files["SST-2"].speedup_flops == pytest.approx(row.speedup_flops, rel=0.05)
 
 
 @pytest.mark.parametrize(("match", "target", "depth"), [("layers", 4, 1), ("flops", 4, 3), ("flops", 14, 1)])
