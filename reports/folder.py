@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -93,12 +93,18 @@ def _remove_outdated(folder: Path, rows: Sequence[Row]) -> None:
             file.unlink()
 
 
-def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | None = None) -> None:
+def check_replaceable(
+    folder: Path,
+    settings: Mapping[str, Any],
+    local: Local | None = None,
+    in_effect: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict,
+) -> None:
     """Fail now if the folder holds the results of other settings. Adding the clock or the figures is no change.
 
     Args:
         settings: As `results.json` would have them.
         local: Has them with their paths in full, which tell more where the earlier run has its own too.
+        in_effect: From either run's settings to those that bear on the results.
     """
     if not (folder / "results.json").exists():
         return
@@ -109,6 +115,7 @@ def check_replaceable(folder: Path, settings: Mapping[str, Any], local: Local | 
             earlier, settings = _with_paths(read_local(folder)), _with_paths(local)
     except InputError as error:
         raise InputError(f"{error} {HOW_TO_REPLACE}") from error
+    earlier, settings = dict(in_effect(earlier)), in_effect(settings)
     # A run states every setting that its release has, and an `eval` only those that were given.
     keys = [*earlier, *settings] if results.command == "eval" else list(earlier)
     for key in keys:

@@ -1,7 +1,9 @@
 """What a plan may replace in its folder, and what has to stay."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from harness.errors import JobFailed
 from harness.sweep.config import Config
@@ -52,7 +54,7 @@ def check_same_run(work: Plan) -> None:
     folder, local = work.config.run_folder, local_of(work)
     if not (folder / "results.json").exists():
         return
-    check_replaceable(folder, without_folders(local.config), local)
+    check_replaceable(folder, without_folders(local.config), local, in_effect=partial(_in_effect, work))
     tasks = read_results(folder).tasks
     for experiment in work.entries:
         data, setup = experiment.data, experiment.setup
@@ -66,6 +68,29 @@ def check_same_run(work: Plan) -> None:
         for model, revision in revisions.items():
             if model.revision != revision:
                 raise InputError(f"{folder} holds a run on another revision of {model.name}. {HOW_TO_REPLACE}")
+
+
+def _in_effect(work: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the entries for methods and tasks that the plan doesn't use, which an edited preset may have changed."""
+    config = work.config
+    bases = {entry.method for name, entry in config.compose.items() if name in work.methods_used}
+    methods = work.methods_used | bases
+    kept = dict(settings)
+    for key in ("options", "compose"):
+        if key in kept:
+            kept[key] = _only(kept[key], methods)
+    for key in ("task_options", "tuning"):
+        if key in kept:
+            by_task = {task: _only(table, methods) for task, table in kept[key].items()}
+            kept[key] = _only(by_task, config.tasks)
+    if isinstance(kept.get("max_train"), dict):
+        kept["max_train"] = _only(kept["max_train"], config.tasks)
+    return kept
+
+
+def _only(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """An empty entry is as good as none."""
+    return {name: entry for name, entry in table.items() if name in names and entry}
 
 
 def rows_kept(work: Plan, results: Results, overwrite: bool) -> Results:

@@ -62,6 +62,8 @@ class Plan:
     store: Store
     entries: dict[Experiment, list[Entry]]
     """For each task and seed. The baseline's entry comes first."""
+    methods_used: frozenset[str]
+    """Those whose options were read: the run's own, and all that they ask about."""
 
     def nodes(self, experiments: Iterable[Experiment] | None = None) -> list[Node]:
         """Every job, or those of some experiments, once, after those that it needs."""
@@ -182,7 +184,13 @@ class Planner:
         data = load_task(name, config.data_dir, *rows, own=own, unseen_only=given, recorded=recorded)
         return with_typos(data) if config.perturb else data
 
-    def _setup(self, config: Config, task: str) -> Setup:
+    def _setup(self, config: Config, task: str, methods_used: set[str]) -> Setup:
+        """Each method that it is asked for joins `methods_used`."""
+
+        def method(name: str) -> Method:
+            methods_used.add(name)
+            return config.method(name, task)
+
         data = self.task(task)
         baseline = self.checkpoint(config.baseline or config.backbone, fine_tuned=bool(config.baseline))
         backbone = baseline if config.backbone == baseline.name else self.checkpoint(config.backbone)
@@ -192,7 +200,7 @@ class Planner:
             backbone=backbone,
             baseline=baseline,
             checkpoint=self.checkpoint,
-            method=cache(partial(config.method, task=task)),
+            method=cache(method),
             given_outputs=given_outputs(baseline.outputs, data.task, config.label_map) if config.baseline else (),
             device=self.device.where.type,
             match=config.match,
@@ -204,8 +212,9 @@ class Planner:
 
     def plan(self, config: Config) -> Plan:
         entries = {}
+        methods_used: set[str] = set()
         for task in config.tasks:
-            data, setup = self.task(task), self._setup(config, task)
+            data, setup = self.task(task), self._setup(config, task, methods_used)
             # GLUE's one regression keeps its units, which the papers' recipes are for.
             scale = Scale.of(data.train.labels) if data.task.regression and task in config.data else None
             shared = partial(Experiment, setup=setup, data=data, device=self.device, scale=scale)
@@ -216,7 +225,10 @@ class Planner:
                 for target in ((1.0,) if name == "baseline" else config.speedups)
             ]
             entries |= {experiment: [entry.on(experiment) for entry in entries[first]] for experiment in others}
-        return Plan(config=config, device=self.device, store=Store.open(config.cache_dir), entries=entries)
+        store = Store.open(config.cache_dir)
+        return Plan(
+            config=config, device=self.device, store=store, entries=entries, methods_used=frozenset(methods_used)
+        )
 
 
 def checkpoints_of(nodes: Iterable[Node]) -> list[Checkpoint]:

@@ -11,8 +11,10 @@ import pytest
 import harness
 import harness.sweep.run
 from harness.store import Store
+from harness.sweep.config import merged
 from harness.sweep.executors.job import perform
 from harness.sweep.ledger import Ledger
+from harness.sweep.overwrites import check_same_run
 from harness.tasks import demo
 from methods.bert_nl import BertNL
 from reports.page import settings_text
@@ -44,6 +46,27 @@ def test_a_run_folder_is_replaced_by_other_settings_only_on_request(small):
     [row] = again(overwrite=True, methods=("baseline",)).rows
     assert list(config.run_folder.glob("traces/*")) == [config.run_folder / row.trace_file]
     assert (config.run_folder / "mine.txt").exists()
+
+
+def test_only_the_tables_of_the_methods_and_tasks_that_a_run_uses_make_it_another_run(small):
+    compose = {"lean": {"method": "int8", "of": "bert-nl"}}
+    config = small(methods=["lean"], compose=compose, max_train={"demo": 80})
+    harness.run(config)
+
+    def check(**changes):
+        edited = {key: merged(getattr(config, key), table) for key, table in changes.items()}
+        check_same_run(harness.plan(config.model_copy(update=edited)))
+
+    unused = {"pabee": {"mix": True}}
+    check(options=unused, task_options={"demo": unused, "rte": {"bert-nl": {"epochs": 9}}}, max_train={"rte": 9})
+    for changes in (
+        {"options": {"bert-nl": {"epochs": 9}}},  # of what is quantised
+        {"options": {"int8": {"at": 4}}},  # of what the composed method is made of
+        {"task_options": {"demo": {"baseline": {"epochs": 9}}}},
+        {"max_train": {"demo": 79}},
+    ):
+        with pytest.raises(harness.InputError, match=f"holds a run with {next(iter(changes))} = "):
+            check(**changes)
 
 
 def test_a_run_folder_is_replaced_by_other_rows_or_another_backbone_only_on_request(
