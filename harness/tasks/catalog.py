@@ -1,7 +1,7 @@
 """Finding tasks by name, and choosing the rows that a run uses."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -51,9 +51,13 @@ class TaskData:
 
     def novelty(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """[scored rows] whether each text is in no training row, and whether it is in no earlier scored row."""
-        keys = list(map(text_key, texts := self.scored[split].inputs.texts))
-        first = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
-        return ~copied(texts, self.whole_train.texts), np.isin(np.arange(len(keys)), list(first.values()))
+        texts = self.scored[split].inputs.texts
+        first_rows: dict[Hashable, int] = {}
+        for row, text in enumerate(texts):
+            first_rows.setdefault(text_key(text), row)
+        unseen = ~copied(texts, self.whole_train.texts)
+        distinct = np.isin(np.arange(len(texts)), list(first_rows.values()))
+        return unseen, distinct
 
 
 def task_names(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
@@ -71,7 +75,8 @@ def task_names(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
 def own_name(source: str) -> str:
     """A task's name from that of its file or data set."""
     stem = source.split(":")[1] if source.startswith(HUB_PREFIX) else source
-    name = re.sub(r"[^a-z0-9_]+", "-", Path(stem).name.lower().partition(".")[0])[:40].strip("-_") or "data"
+    stem = Path(stem).name.lower().partition(".")[0]
+    name = re.sub(r"[^a-z0-9_]+", "-", stem)[:40].strip("-_") or "data"
     return f"my-{name}" if _squeezed(name) in RESERVED else name
 
 
@@ -102,15 +107,20 @@ def load_task(
     load = partial(_load, name, data_dir, max_train, max_eval, unseen_only)
     if not recorded:
         return load(own, every_class=True)
-    readings = [(own, True), (None, False)]
-    if own:
-        readings[1:] = [(VerbatimSpec(**own.model_dump() | {"quoting": way}), False) for way in ("auto", "csv", "none")]
-    for spec, every_class in readings:
+    for spec, every_class in _readings(own):
         with suppress(InputError):
             data = load(spec, every_class)
             if all(split.fingerprint == recorded.get(part) for part, split in data.splits.items()):
                 return data
     return load(own, every_class=True)
+
+
+def _readings(own: DataSpec | None) -> list[tuple[DataSpec | None, bool]]:
+    """How a stored run may have got its rows: by which spec, and whether its sample had to have every class."""
+    if own is None:
+        return [(None, True), (None, False)]
+    verbatim = [VerbatimSpec(**own.model_dump() | {"quoting": way}) for way in ("auto", "csv", "none")]
+    return [(own, True), *((spec, False) for spec in verbatim)]
 
 
 def _load(
@@ -127,12 +137,8 @@ def _load(
         source = " and ".join(source_name(one) for one in (own.train, own.eval) if one)
         if unseen_only:
             task, splits["dev"] = _unseen(task, splits["train"], splits["dev"])
-    elif not isinstance(task := TASKS[name], glue.GlueTask):
-        source, splits = "generated", demo.generate()
     else:
-        source = "GLUE's TSV files" if data_dir else glue.HUB_NAME
-        splits = glue.read_folder(task, data_dir) if data_dir else glue.read_hub(task)
-        task = replace(task, text_columns=task.hub_texts)
+        task, source, splits = _read_built_in(TASKS[name], data_dir)
     train, holdout = _train_and_holdout(task, splits["train"], max_train, bool(own), every_class)
     return TaskData(
         task=task,
@@ -145,21 +151,33 @@ def _load(
     )
 
 
+def _read_built_in(task: Task, data_dir: Path | None) -> tuple[Task, str, dict[str, Split]]:
+    """With the name of its source, and its rows."""
+    if not isinstance(task, glue.GlueTask):
+        return task, "generated", demo.generate()
+    task = replace(task, text_columns=task.hub_texts)
+    if data_dir:
+        return task, "GLUE's TSV files", glue.read_folder(task, data_dir)
+    return task, glue.HUB_NAME, glue.read_hub(task)
+
+
 def _train_and_holdout(task: Task, rows: Split, limit: int | None, own: bool, every_class: bool) -> tuple[Split, Split]:
     """The two ends of one shuffle. Each class's first row goes first, which changes no sample that had it."""
-    order, count = _shuffled(rows), int(np.clip(HOLDOUT_SHARE * len(rows), 1, MAX_HOLDOUT))
+    order = _shuffled(rows)
+    count = int(np.clip(HOLDOUT_SHARE * len(rows), 1, MAX_HOLDOUT))
     every_class = every_class and not task.regression
+    classes = len(np.unique(rows.labels)) if every_class else 0
     if own:
         held = stratified(rows, count / len(rows), task.regression)[order]
     else:
-        order = _classes_first(order, rows.labels) if every_class else order
-        needed = len(np.unique(rows.labels)) if every_class else 0
-        held = np.arange(len(rows)) >= max(len(rows) - count, needed)
+        if every_class:
+            order = _classes_first(order, rows.labels)
+        held = np.arange(len(rows)) >= max(len(rows) - count, classes)
     if held.all() or not held.any():
         raise InputError(f"{task.title} has too few training rows ({len(rows)}): some are held out. Give more.")
     kept = order[~held]
     if every_class and limit:
-        if limit < (classes := len(np.unique(rows.labels))):
+        if limit < classes:
             raise InputError(
                 f"{task.title} has {classes:,} classes, but training is limited to {limit:,} rows, which would leave "
                 f"some out. Give a --max-train of {classes:,} at the very least."
@@ -174,10 +192,12 @@ def sample(split: Split, rows: int | None) -> Split:
 
 
 def _unseen(task: Task, train: Split, scored: Split) -> tuple[Task, Split]:
-    if not len(kept := np.flatnonzero(~copied(scored.inputs.texts, train.inputs.texts))):
+    kept = np.flatnonzero(~copied(scored.inputs.texts, train.inputs.texts))
+    if not len(kept):
         raise InputError("Every --eval text is in the training rows, which the baseline may have seen. Give others.")
-    note = " They are left out, as the baseline may have seen them." * (len(kept) < len(scored))
-    return replace(task, note=task.note + note), scored.take(kept)
+    if len(kept) < len(scored):
+        task = replace(task, note=f"{task.note} They are left out, as the baseline may have seen them.")
+    return task, scored.take(kept)
 
 
 def _classes_first(order: np.ndarray, labels: np.ndarray) -> np.ndarray:

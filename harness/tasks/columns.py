@@ -43,25 +43,31 @@ class Header:
             if len(set(found)) < len(found):
                 raise InputError(f"--text names the column {spec.text[0]!r} twice. Name it once, or two that differ.")
             return found
-        others = self._others([self.keys[self.find(spec.label)] if spec.label else LABEL_NAME])
-        plain = [key for key in others if key in TEXT_NAMES] or others
-        if len(set(plain)) == 2 == len(others) and not spec.label and LABEL_NAME not in self.keys:
-            plain = [self.keys[index] for index in self._prose([self.keys.index(key) for key in plain])]
-        if len(set(plain)) != 1 or (len(others) > 1 and set(others) & set(PARTNER_NAMES)):
+        label = self.keys[self.find(spec.label)] if spec.label else LABEL_NAME
+        others = self._others([label])
+        candidates = [key for key in others if key in TEXT_NAMES] or others
+        # Of two columns of which neither is known to be the label, the texts are the one that holds sentences.
+        if label not in self.keys and len(others) == 2 and len(set(candidates)) == 2:
+            prose = self._prose([self.keys.index(key) for key in candidates])
+            candidates = [self.keys[index] for index in prose]
+        maybe_pairs = len(others) > 1 and any(key in PARTNER_NAMES for key in others)
+        if len(set(candidates)) != 1 or maybe_pairs:
             raise self._error("has no plain column of texts. Name it with --text, twice for pairs.")
-        return [self.find(plain[0])]
+        return [self.find(candidates[0])]
 
     def label(self, spec: DataSpec, texts: Sequence[int]) -> int:
         if spec.label:
-            if (found := self.find(spec.label)) in texts:
+            found = self.find(spec.label)
+            if found in texts:
                 raise InputError(f"--text and --label both name the column {spec.label!r}. They must differ.")
             return found
         others = self._others([self.keys[index] for index in texts])
-        plain = [key for key in others if key == LABEL_NAME]
-        plain = plain or [key for key in others if key not in NOTE_NAMES] or others
-        if len(set(plain)) != 1:
+        if LABEL_NAME in others:
+            return self.find(LABEL_NAME)
+        candidates = [key for key in others if key not in NOTE_NAMES] or others
+        if len(set(candidates)) != 1:
             raise self._error("has no plain column of labels. Name it with --label.")
-        return self.find(plain[0])
+        return self.find(candidates[0])
 
     @cached_property
     def _profiles(self) -> list[Profile]:
@@ -70,11 +76,10 @@ class Header:
     def _prose(self, among: Sequence[int]) -> list[int]:
         """Those that hold sentences. Short phrases that recur beside them are the names of classes."""
         found = {index: self._profiles[index] for index in among if self._profiles[index].prose}
-        longest = max((column.length for column in found.values()), default=0)
-        varied = any(not column.repetitive for column in found.values())
-        return [
-            index for index, column in found.items() if not (varied and column.repetitive and column.length < longest)
-        ]
+        if all(column.repetitive for column in found.values()):
+            return list(found)
+        longest = max(column.mean_length for column in found.values())
+        return [index for index, column in found.items() if not column.repetitive or column.mean_length == longest]
 
     def _others(self, taken: Sequence[str]) -> list[str]:
         return [key for key in self.keys if key not in (*taken, *INDEX_NAMES)]
@@ -125,7 +130,8 @@ class NoHeader(Header):
         places = [index for index, key in enumerate(first) if key and key == column_key(spec.label)]
         if not spec.label.isdecimal():
             return places[0] if len(places) == 1 else None
-        if len(places) == 1 and (int(spec.label) in texts or int(spec.label) >= len(first)):
+        no_such_column = int(spec.label) in texts or int(spec.label) >= len(first)
+        if len(places) == 1 and no_such_column:
             return places[0]
         found = self.find(spec.label)
         if texts and found not in texts and len(self.opening) >= TELLING_ROWS:
@@ -140,11 +146,15 @@ class NoHeader(Header):
 
 
 def _identifies_rows(column: Profile, spec: DataSpec) -> bool:
-    if not (spec.regression and column.numeric):
-        return column.distinct or spec.regression
+    """Whether it can't be the labels. Scores may all differ, but they are numbers, and don't count the rows."""
+    if not spec.regression:
+        return column.distinct
+    if not column.numeric:
+        return True
     first = next(iter(column.counts))
     return first.isdecimal() and list(column.counts) == [str(int(first) + step) for step in range(column.size)]
 
 
 def _few(names: Sequence[str]) -> str:
-    return ", ".join([*names[:SHOWN_COLUMNS], "..."] if len(names) > SHOWN_COLUMNS else names)
+    shown = ", ".join(names[:SHOWN_COLUMNS])
+    return f"{shown}, ..." if len(names) > SHOWN_COLUMNS else shown

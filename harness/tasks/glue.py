@@ -148,14 +148,14 @@ def read_test(task: GlueTask, name: str, data_dir: Path | None) -> Inputs:
     split = test_files(task)[name]
     if data_dir is None:
         part = _from_hub("ax")["test"] if name == "AX" else _from_hub(task.name)[split]
-        where, rows = f"{HUB_NAME} {name}", [[str(row["idx"]), *(row[text] for text in task.hub_texts)] for row in part]
+        where = f"{HUB_NAME} {name}"
+        rows = [[str(row["idx"]), *(row[text] for text in task.hub_texts)] for row in part]
     else:
         folder = _folder(data_dir, "diagnostic", "ax") if name == "AX" else _folder(data_dir, task.title, task.name)
         index = "id" if task.name == "qqp" else "index"
-        where, rows = (
-            str(file := folder / f"{split}.tsv"),
-            [cells for _, cells in _cells(file, (), (index, *task.tsv_texts))],
-        )
+        file = folder / f"{split}.tsv"
+        where = str(file)
+        rows = [cells for _, cells in _cells(file, (), (index, *task.tsv_texts))]
     by_index = {index.strip(): tuple(texts) for index, *texts in rows}
     if not rows or by_index.keys() != set(map(str, range(len(rows)))):
         raise InputError(f"Can't use {where}: its rows must be numbered from 0, each number once.")
@@ -164,7 +164,9 @@ def read_test(task: GlueTask, name: str, data_dir: Path | None) -> Inputs:
 
 def read_tsv(task: GlueTask, path: Path) -> Split:
     rows = _cells(path, task.tsv_header, (*task.tsv_texts, task.tsv_label))
-    return _split(str(path), [tuple(c[:-1]) for _, c in rows], [_label(task, c[-1], where) for where, c in rows])
+    texts = [tuple(cells[:-1]) for _, cells in rows]
+    labels = [_label(task, cells[-1], where) for where, cells in rows]
+    return _split(str(path), texts, labels)
 
 
 def _folder(data_dir: Path, title: str, name: str) -> Path:
@@ -182,7 +184,9 @@ def _cells(path: Path, known_header: tuple[str, ...], wanted: tuple[str, ...]) -
             rows = [(f"{path}, line {number}", cells) for number, cells in lines if any(cell.strip() for cell in cells)]
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"Can't read {path} ({describe(error)}). GLUE's files are tab-separated UTF-8.") from error
-    header = list(known_header) or (rows.pop(0)[1] if rows else [])
+    header = list(known_header)
+    if rows and not header:
+        _, header = rows.pop(0)
     columns = _columns(str(path), header, wanted)
     for where, cells in rows:
         if len(cells) != len(header):
@@ -193,9 +197,11 @@ def _cells(path: Path, known_header: tuple[str, ...], wanted: tuple[str, ...]) -
 def _columns(where: str, header: list[str], wanted: tuple[str, ...]) -> list[int]:
     names = [name.strip().lower() for name in header]
     for name in wanted:
-        if (count := names.count(name.lower())) != 1:
+        count = names.count(name.lower())
+        if count != 1:
+            found = f"{count} columns" if count else "no column"
             raise InputError(
-                f"{where} has {count or 'no'} column{'s' * bool(count)} {name!r}: its header is {str(header)[:200]}. "
+                f"{where} has {found} {name!r}: its header is {str(header)[:200]}. "
                 f"The first row must name the columns {', '.join(wanted)}, with tabs between them."
             )
     return [names.index(name.lower()) for name in wanted]
@@ -211,10 +217,12 @@ def _label(task: GlueTask, written: str, where: str) -> float:
         if not math.isfinite(value):
             raise InputError(f"{where}: the score {written!r} is not a number such as 3.8.")
         return value
-    accepted = task.labels + (("0", "1") if task.tsv_numbered else ())
+    accepted = {label: index for index, label in enumerate(task.labels)}
+    if task.tsv_numbered:
+        accepted |= {"0": 0, "1": 1}
     if name not in accepted:
         raise InputError(f"{where}: the label {written!r} is not one of {', '.join(accepted)}.")
-    return accepted.index(name) % len(task.labels)
+    return accepted[name]
 
 
 def _split(where: str, texts: list[tuple[str, ...]], labels: list[float]) -> Split:

@@ -28,7 +28,8 @@ def class_key(label: str, among: Collection[str] = ()) -> Decimal | str:
     """Equal for spellings of one class: `Pos` and `pos`, or `1` and `1.0`. Among `1.9`, a `1.10` is the next code."""
     label = label.translate(FULL_WIDTH)
     section = SECTION.fullmatch(label)
-    if DECIMAL.fullmatch(label) and not (section and f"{section[1]}.{Decimal(section[2]) - 1}" in among):
+    follows_a_code = section and f"{section[1]}.{Decimal(section[2]) - 1}" in among
+    if DECIMAL.fullmatch(label) and not follows_a_code:
         return Decimal(label.replace(",", "."))
     return " ".join(unicodedata.normalize("NFD", label).casefold().split())
 
@@ -38,7 +39,8 @@ def one_spelling(counts: Counter[str]) -> dict[str, str]:
     keys = {label: class_key(label, counts) for label in counts}
 
     def preference(label: str) -> tuple[int, int, str]:
-        return len(label.encode()) if isinstance(keys[label], Decimal) else 0, -counts[label], label
+        length = len(label.encode()) if isinstance(keys[label], Decimal) else 0
+        return length, -counts[label], label
 
     names: dict[Decimal | str, str] = {}
     for label in sorted(counts, key=preference):
@@ -59,12 +61,18 @@ def matched(labels: Iterable[str], classes: Collection[str]) -> dict[str, str]:
 
 def ordered(labels: Iterable[str]) -> list[str]:
     """Numbers by their value, and then words."""
-    return sorted(labels, key=lambda label: ((value := number(label)) is None, value or 0, label))
+
+    def place(label: str) -> tuple[bool, Decimal | int, str]:
+        value = number(label)
+        return value is None, value or 0, label
+
+    return sorted(labels, key=place)
 
 
 def listing(labels: Sequence[str]) -> str:
     shown = ", ".join(repr(label[:60]) for label in labels[:SHOWN_LABELS])
-    return shown + f" and {len(labels) - SHOWN_LABELS:,} more" * (len(labels) > SHOWN_LABELS)
+    more = len(labels) - SHOWN_LABELS
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def positive_last(name: str, classes: Sequence[str], positive: str) -> tuple[str, str]:
@@ -87,7 +95,8 @@ def warn_of_lookalikes(name: str, classes: Collection[str]) -> None:
     spellings: dict[Decimal | str, list[str]] = defaultdict(list)
     for label in ordered(classes):
         plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
-        spellings[plain if (value := number(plain)) is None else value].append(label)
+        value = number(plain)
+        spellings[plain if value is None else value].append(label)
     if alike := [listing(group) for group in spellings.values() if len(group) > 1]:
         log.warning(
             "%s: labels that look alike are read as different classes: %s. If they are one, spell them one way.",
@@ -101,7 +110,8 @@ def warn_of_many(name: str, column: str, counts: Counter[str]) -> None:
     values = [number(label) for label in counts]
     fractions = any(value is not None and value != value.to_integral_value() for value in values)
     rare = len(counts) > max(counts.total() / 2, 5)
-    if None not in values and (len(counts) > MANY_NUMBERS or rare or (fractions and len(counts) > 2)):
+    like_scores = len(counts) > MANY_NUMBERS or rare or (fractions and len(counts) > 2)
+    if None not in values and like_scores:
         log.warning(
             "%s: %r has %d different numbers, each read as a class. %s", name, column, len(counts), REGRESSION_HINT
         )

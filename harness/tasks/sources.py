@@ -59,11 +59,15 @@ class Table:
             log.info("%s: texts that run on into columns without a name were joined: %d.", self.header.source, spilled)
 
     def _check_spill(self, number: int, texts: Sequence[int], first: bool) -> None:
-        """A column that most rows fill is one of its own."""
-        last, opening = len(self.header.names) - 1, self.header.opening
-        if last not in texts or (first and 2 * sum(isinstance(row[-1], Spilled) for row in opening) > len(opening)):
+        """Only a text may run on, and only in a few rows: a column that most rows fill is one of its own."""
+        last = len(self.header.names) - 1
+        if last not in texts or (first and self._most_rows_spill()):
             problem = "is followed by a cell in a column without a name. Name that column, or quote the text"
             raise self._error(number, last, problem)
+
+    def _most_rows_spill(self) -> bool:
+        opening = self.header.opening
+        return 2 * sum(isinstance(row[-1], Spilled) for row in opening) > len(opening)
 
     def _error(self, number: int, column: int, problem: str) -> InputError:
         return InputError(f"{self.header.source}, row {number}: {self.header.names[column]!r} {problem}.")
@@ -93,7 +97,9 @@ def source_name(source: str) -> str:
     if not source.startswith(HUB_PREFIX):
         return Path(source).name
     name, *rest = source.removeprefix(HUB_PREFIX).split(":")
-    return HUB_PREFIX + ":".join([Path(name).name if Path(name).exists() else name, *rest])
+    if Path(name).exists():  # `datasets` loads a folder too
+        name = Path(name).name
+    return HUB_PREFIX + ":".join([name, *rest])
 
 
 def quick_count(source: str, spec: DataSpec) -> int:
@@ -105,8 +111,9 @@ def quick_count(source: str, spec: DataSpec) -> int:
         return arrow.count_parquet(path)
     if suffix not in TEXT_READERS or suffix == ".json":
         return 0
-    headed = TEXT_READERS[suffix] is delimited.read
-    return count_lines(path, spec.encoding, quoted=headed) - headed
+    if TEXT_READERS[suffix] is delimited.read:
+        return count_lines(path, spec.encoding, quoted=True) - 1  # the header
+    return count_lines(path, spec.encoding, quoted=False)
 
 
 def _rows(source: str, spec: DataSpec) -> Rows:
@@ -120,14 +127,20 @@ def _file(source: str) -> tuple[Path, str]:
     """The file, and the suffix that gives its format."""
     path = Path(source).expanduser()
     if not path.is_file():
-        problem = "is a folder" if path.is_dir() else "is not a file" if path.exists() else "does not exist"
-        raise InputError(f"{source!r} {problem}. Give a file, or a Hub data set as {arrow.HUB_FORMS}.")
-    name = Path(path.name.lower())
-    suffix, known = (Path(name.stem).suffix, TEXT_READERS) if name.suffix == ".gz" else (name.suffix, READERS)
-    suffix = suffix or ".txt"
+        raise InputError(f"{source!r} {_why_no_file(path)}. Give a file, or a Hub data set as {arrow.HUB_FORMS}.")
+    name, known = Path(path.name.lower()), READERS
+    if name.suffix == ".gz":
+        name, known = Path(name.stem), TEXT_READERS
+    suffix = name.suffix or ".txt"
     if suffix not in known:
         raise InputError(
             f"Can't tell the format of {source} from its name. Save it as one of {', '.join(READERS)}; "
             "a text file may add .gz."
         )
     return path, suffix
+
+
+def _why_no_file(path: Path) -> str:
+    if path.is_dir():
+        return "is a folder"
+    return "is not a file" if path.exists() else "does not exist"

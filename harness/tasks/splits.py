@@ -22,12 +22,15 @@ def stratified(split: Split, share: float, regression: bool) -> np.ndarray:
 
     Every class keeps a row. At least one row is set aside, unless that rule and the copies leave none to take.
     """
-    strata = _bands(split.labels) if regression else np.unique(split.labels, return_inverse=True)[1]
+    if regression:
+        strata = _bands(split.labels)
+        classes = np.zeros_like(strata)
+    else:
+        strata = classes = np.unique(split.labels, return_inverse=True)[1]
     sizes = np.bincount(strata)
     # Rounding the running total keeps the share right even where every class is small.
     wanted = np.diff(np.round(share * np.cumsum(sizes)), prepend=0).tolist()
     # The rows that each class can spare. Scores are one class here.
-    classes = np.zeros_like(strata) if regression else strata
     spare = (np.bincount(classes) - 1).tolist()
 
     def can_spare(rows: list[int]) -> bool:
@@ -46,7 +49,8 @@ def stratified(split: Split, share: float, regression: bool) -> np.ndarray:
                 wanted[stratum_of[row]] -= 1
                 spare[class_of[row]] -= 1
     if not aside.any():
-        aside[min(filter(can_spare, groups), key=len, default=[])] = True
+        smallest = min(filter(can_spare, groups), key=len, default=[])
+        aside[smallest] = True
     return aside
 
 

@@ -87,7 +87,9 @@ class DataSummary:
         width = len(f"{max(self.labels.values()):,}")
         facts = [("classes", f"{len(self.labels):,}")]
         facts += [("", f"{count:>{width},}  {count / self.rows:6.1%}  {name[:60]!r}") for name, count in shown]
-        return facts + [("", "(--json lists the rest)")] * (len(self.labels) > SHOWN_CLASSES)
+        if len(self.labels) > SHOWN_CLASSES:
+            facts.append(("", "(--json lists the rest)"))
+        return facts
 
 
 def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fields: Any) -> DataSummary:
@@ -97,9 +99,10 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
     """
     spec = DataSpec.parse({**spec_fields, "train": str(train), "eval": str(eval or "")}, "data option")
     rows = user_data.read_labelled(spec.train, spec)
-    if problem := user_data.single_label(rows, spec):
-        log.warning("%s", problem)
-    classes = (rows.labels[0],) if problem and not spec.regression else user_data.class_names(rows, spec)
+    single = user_data.single_label(rows, spec)
+    if single:
+        log.warning("%s", single)
+    classes = (rows.labels[0],) if single and not spec.regression else user_data.class_names(rows, spec)
     if not spec.eval:
         return _summary(rows, spec)
     scored = user_data.read_eval(rows, spec)

@@ -34,9 +34,11 @@ def mistyped(text: str) -> str:
         at = int(draw() * (len(word) - 1))
         this, following = word[at], word[at + 1]
         near = BESIDE.get(this.lower(), "")
-        slips = [following, 2 * this + following]
-        slips += [following + this] * (this != following)
-        slips += [near[int(draw() * len(near))] + following] if near else []
+        slips = [following, this + this + following]
+        if this != following:
+            slips.append(following + this)
+        if near:
+            slips.append(near[int(draw() * len(near))] + following)
         return word[:at] + slips[int(draw() * len(slips))] + word[at + 2 :]
 
     return re.sub(r"[^\W\d_]{3,}", slip, text)

@@ -11,16 +11,15 @@ import numpy as np
 
 from harness.tasks import labels, totals
 from harness.tasks.columns import NoHeader
-from harness.tasks.formats.cells import texts_of
+from harness.tasks.formats.cells import column_key, texts_of
 from harness.tasks.scores import scores
 from harness.tasks.several import refuse_several
 from harness.tasks.sources import open_table, quick_count, source_name
 from harness.tasks.spec import LABEL_NAME, MAX_CLASSES, MAX_ROWS, DataSpec
-from harness.tasks.splits import copied, stratified, text_key
+from harness.tasks.splits import copied, stratified
 from harness.tasks.task import Inputs, Split, Task
 from reports.errors import InputError
 
-__all__ = ["Labelled", "class_names", "read_labelled", "read_own", "split_of", "stratified", "text_key"]
 log = logging.getLogger("harness")
 
 
@@ -87,29 +86,28 @@ def _read(source: str, spec: DataSpec) -> tuple[Labelled, deque[Sequence[Any]]]:
     with open_table(source, spec) as table:
         texts = table.header.texts(spec)
         column = table.header.label(spec, texts)
-        found: list[str] = []
         rows = Labelled(
             texts=[],
-            labels=found,
-            written=found,
+            labels=[],
+            written=[],
             numbers=[],
             text_columns=tuple(table.header.names[index] for index in texts),
             label_column=table.header.names[column],
             name=source_name(source),
             headed=not isinstance(table.header, NoHeader),
         )
-        classified = not spec.regression
         for (number, row, (written,)), cells in table.select(texts, [column]):
             label = sys.intern(written.strip())
-            if label == rows.label_column and row == rows.text_columns and rows.headed:
+            if rows.headed and label == rows.label_column and row == rows.text_columns:
                 raise InputError(f"{source}, row {number} repeats the header. Remove it.")
-            if not rows.headed and {label.casefold(), row[0].strip().casefold()} <= spec.expected_names:
+            if not rows.headed and {column_key(label), column_key(row[0])} <= spec.expected_names:
                 raise InputError(f"{source}, row {number} looks like the header. Remove the rows above it.")
             rows.texts.append(row)
             rows.labels.append(label)
+            rows.written.append(label)
             rows.numbers.append(number)
             last.append(cells)
-            if classified:
+            if not spec.regression:
                 classes.add(label)
             if len(classes) > MAX_CLASSES:
                 raise InputError(
@@ -125,12 +123,13 @@ def _drop_totals_and_units(source: str, rows: Labelled, last: deque[Sequence[Any
     def drop(part: slice, kind: str) -> None:
         for number in rows.numbers[part]:
             log.info("%s: row %d holds %s, and is not read as an example.", rows.name, number, kind)
-        del rows.texts[part], rows.labels[part], rows.numbers[part]
+        del rows.texts[part], rows.labels[part], rows.written[part], rows.numbers[part]
 
     if rows and totals.is_units(rows.texts[0], rows.labels):
         drop(slice(1), "units")
-    ending = [texts_of(cells) for cells in last][-len(rows) :] if rows else []
-    if count := totals.total_rows(source, ending, rows.texts, rows.labels, rows.numbers, spec.regression):
+    kept = min(len(last), len(rows))
+    ending = [totals.LastRow(rows.numbers[at], rows.texts[at], texts_of(last[at])) for at in range(-kept, 0)]
+    if count := totals.count_totals(source, ending, rows.labels, spec.regression):
         drop(slice(-count, None), "totals")
 
 
@@ -144,9 +143,12 @@ def class_names(rows: Labelled, spec: DataSpec, more: Sequence[str] = ()) -> tup
     if spec.regression:
         return ()
     known = labels.matched(rows.written, more)
-    present = {known.get(written, label) for written, label in set(zip(rows.written, rows.labels, strict=True))}
+    spellings = set(zip(rows.written, rows.labels, strict=True))
+    present = {known.get(written, label) for written, label in spellings}
     classes = tuple(dict.fromkeys([*labels.ordered(present), *more]))
-    return labels.positive_last(rows.name, classes, spec.positive.strip()) if spec.metric == "f1" else classes
+    if spec.metric == "f1":
+        return labels.positive_last(rows.name, classes, spec.positive.strip())
+    return classes
 
 
 def split_of(rows: Labelled, classes: tuple[str, ...]) -> Split:
@@ -169,9 +171,11 @@ def unknown(rows: Labelled, classes: Sequence[str]) -> set[str]:
 
 def unknown_labels(rows: Labelled, classes: Sequence[str]) -> str:
     """What to say of labels that are not among `classes`, if there are any."""
-    if not (strangers := unknown(rows, classes)):
+    strangers = unknown(rows, classes)
+    if not strangers:
         return ""
-    number, label = next(pair for pair in zip(rows.numbers, rows.written, strict=True) if pair[1] in strangers)
+    first = next(index for index, label in enumerate(rows.written) if label in strangers)
+    number, label = rows.numbers[first], rows.written[first]
     others = f" Nor are {labels.listing(labels.ordered(strangers - {label}))}." if len(strangers) > 1 else ""
     return (
         f"{rows.name}, row {number}: the label {label[:60]!r} is not among the classes trained on "
@@ -194,8 +198,9 @@ def single_label(rows: Labelled, spec: DataSpec) -> str:
 def read_eval(train: Labelled, spec: DataSpec) -> Labelled:
     """The rows to score, with a warning if other columns were inferred for them than for `train`."""
     rows = read_labelled(spec.eval, spec)
-    ours, theirs = (*rows.text_columns, rows.label_column), (*train.text_columns, train.label_column)
-    if rows.headed and train.headed and [name.casefold() for name in ours] != [name.casefold() for name in theirs]:
+    ours = (*rows.text_columns, rows.label_column)
+    theirs = (*train.text_columns, train.label_column)
+    if rows.headed and train.headed and list(map(column_key, ours)) != list(map(column_key, theirs)):
         log.warning("%s has the columns %s in place of %s.", rows.name, labels.listing(ours), labels.listing(theirs))
     return rows
 
@@ -213,21 +218,13 @@ def read_own(name: str, spec: DataSpec) -> tuple[Task, dict[str, Split]]:
     if problem := single_label(rows, spec):
         raise InputError(problem)
     classes = class_names(rows, spec)
-    train, note = split_of(rows, classes), ""
+    train = split_of(rows, classes)
     if spec.eval:
         scored = read_eval(rows, spec)
         dev = split_of(scored, classes)
-        if copies := overlap(rows, scored):
-            note = f"{copies:,} of the {len(dev):,} rows of {scored.name} are copies of a text in {rows.name}."
-            log.warning("%s They flatter the scores.", note)
+        note = _note_of_copies(rows, scored)
     else:
-        aside = stratified(train, spec.eval_share, spec.regression)
-        if not aside.any():
-            raise InputError(
-                f"{rows.name} has too few different texts to set any aside for scoring, as each class keeps one. "
-                "Add rows, or give --eval."
-            )
-        train, dev = train.take(np.flatnonzero(~aside)), train.take(np.flatnonzero(aside))
+        train, dev = _set_aside(rows.name, train, spec)
         note = (
             f"Scored on {len(dev):,} of the {len(rows):,} rows of {rows.name}, set aside by a seeded stratified split "
             "that keeps copies of a text on one side."
@@ -245,3 +242,23 @@ def read_own(name: str, spec: DataSpec) -> tuple[Task, dict[str, Split]]:
         label_column=rows.label_column if rows.headed else LABEL_NAME,
     )
     return task, {"train": train, "dev": dev}
+
+
+def _note_of_copies(train: Labelled, scored: Labelled) -> str:
+    copies = overlap(train, scored)
+    if not copies:
+        return ""
+    note = f"{copies:,} of the {len(scored):,} rows of {scored.name} are copies of a text in {train.name}."
+    log.warning("%s They flatter the scores.", note)
+    return note
+
+
+def _set_aside(name: str, rows: Split, spec: DataSpec) -> tuple[Split, Split]:
+    """The rows to train on, and those to score."""
+    aside = stratified(rows, spec.eval_share, spec.regression)
+    if not aside.any():
+        raise InputError(
+            f"{name} has too few different texts to set any aside for scoring, as each class keeps one. "
+            "Add rows, or give --eval."
+        )
+    return rows.take(np.flatnonzero(~aside)), rows.take(np.flatnonzero(aside))

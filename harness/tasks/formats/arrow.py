@@ -37,11 +37,13 @@ def count_parquet(path: Path) -> int:
 def read_hub(source: str) -> Rows:
     import datasets
 
-    name, *rest = parts = source.removeprefix(HUB_PREFIX).split(":")
+    parts = source.removeprefix(HUB_PREFIX).split(":")
     if len(parts) > 3 or not all(parts):
         raise InputError(f"Bad data set {source!r}. Write {HUB_FORMS}.")
+    config = parts[1] if len(parts) == 3 else None
+    split = parts[-1] if len(parts) > 1 else "train"
     try:
-        data = datasets.load_dataset(name, rest[0] if len(rest) == 2 else None, split=rest[-1] if rest else "train")
+        data = datasets.load_dataset(parts[0], config, split=split)
     except Exception as error:  # datasets, the Hub's client and its HTTP library share no base class
         raise InputError(
             f"Can't get {source} ({describe(error)}). Check the connection and the name: {HUB_FORMS}."

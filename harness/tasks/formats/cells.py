@@ -29,7 +29,7 @@ class Spilled(str):
 
 def texts_of(cells: Sequence[Any]) -> list[str]:
     """For a look at a row. A cell without a usable value is `?`."""
-    return [text if isinstance(text := spell(cell), str) else "?" for cell in cells]
+    return [text if isinstance(text, str) else "?" for text in map(spell, cells)]
 
 
 def width(cells: Sequence[str]) -> int:
@@ -38,7 +38,7 @@ def width(cells: Sequence[str]) -> int:
 
 
 def blank(cells: Sequence[Any]) -> bool:
-    return all(isinstance(text := spell(cell), str) and not text.strip() for cell in cells)
+    return all(isinstance(text, str) and not text.strip() for text in map(spell, cells))
 
 
 def spell(value: Any) -> str | Unreadable:

@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,32 +25,39 @@ def read(path: Path, spec: DataSpec) -> Rows:
     dialect = find_dialect(path, spec)
     if spec.quoting == "auto" and dialect.separator == "\t":
         dialect = replace(dialect, quoted=is_quoted(path, spec.encoding, dialect))
-    columns, room, suspect, broken_texts = dialect.start.columns, 0, 0, False
+    columns = dialect.start.columns
+    room = 0  # the cells of the first row, empty ones too
+    first_of_several_lines = 0
+    texts_have_breaks = False
     if not dialect.start.headed:
         yield 0, [None] * columns
     for number, padded in enumerate(_padded_rows(path, spec.encoding, dialect), dialect.start.row):
         cells = [cell for cell in padded if isinstance(cell, str)]
-        if not (line := "".join(cells)).strip():
+        content = "".join(cells)
+        if not content.strip():
             continue
         room = room or len(cells)
         if len(cells) != columns and not dialect.fits(cells, room):
             raise InputError(f"{path}, row {number} {misfit(len(cells), dialect)}.")
-        if "\n" in line and not broken_texts:
-            lines = dialect.separator.join(cells).split("\n")
-            broken_texts = columns == 1 or any(
-                part.count(dialect.separator) != len(cells) - 1 for part in lines if part
-            )
-            suspect = suspect or number
+        if "\n" in content and not texts_have_breaks:
+            first_of_several_lines = first_of_several_lines or number
+            texts_have_breaks = columns == 1 or not _lines_look_like_rows(cells, dialect.separator)
         if len(cells) > columns and width(cells) > columns:
             cells[columns - 1] = Spilled(dialect.separator.join(cells[columns - 1 : width(cells)]))
         yield number, cells[:columns]
-    if suspect and not broken_texts and spec.quoting == "auto":
+    if first_of_several_lines and not texts_have_breaks and spec.quoting == "auto":
         log.warning(
             "%s, row %d: a quoted cell holds lines that look like whole rows. If they are, give --quoting none; "
             "if not, --quoting csv.",
             path,
-            suspect,
+            first_of_several_lines,
         )
+
+
+def _lines_look_like_rows(cells: Sequence[str], separator: str) -> bool:
+    """Whether each line of a row has as many separators as a whole row, as when stray marks swallow rows."""
+    lines = separator.join(cells).split("\n")
+    return all(line.count(separator) == len(cells) - 1 for line in lines if line)
 
 
 def _padded_rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[list[str | None]]:
@@ -78,5 +85,6 @@ def _padded_rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[list[s
                 yield from frame.to_numpy().tolist()
     except (csv.Error, pd.errors.ParserError) as error:
         fault = first_fault(path, encoding, dialect, most)
-        message = f"{path}, row {fault[0]} {fault[1]}." if fault else f"Can't read {path} ({describe(error)})."
-        raise InputError(message) from error
+        if fault:
+            raise InputError(f"{path}, row {fault.row} {fault.problem}.") from error
+        raise InputError(f"Can't read {path} ({describe(error)}).") from error

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 NUMBERS = re.compile(r"[-+]?[.,]?\d+([.,;|] ?\d+)*([eE][-+]?\d+)?", re.ASCII)
 """A number, or several in one cell."""
@@ -19,11 +19,11 @@ class Profile:
     def __init__(self, cells: Iterable[str]) -> None:
         self.counts = Counter(filter(None, map(str.strip, cells)))
         self.size = self.counts.total()
-        self.numeric = self._share(NUMBERS.fullmatch(cell) for cell in self.counts) > 0.9
-        self.prose = self._share(is_prose(cell) for cell in self.counts) > 0.5
+        self.numeric = self._share(NUMBERS.fullmatch) > 0.9
+        self.prose = self._share(is_prose) > 0.5
         self.distinct = len(self.counts) == self.size
         self.repetitive = 2 * len(self.counts) <= self.size
-        self.length = sum(len(cell) * count for cell, count in self.counts.items()) / max(self.size, 1)
+        self.mean_length = sum(len(cell) * count for cell, count in self.counts.items()) / max(self.size, 1)
 
     def could_hold(self, cell: str) -> bool:
         """Whether the cell is one of its values, a number of their size, or a code of their form."""
@@ -42,12 +42,13 @@ class Profile:
         """Whether its values recur so often that a new one would be a surprise."""
         return self.size >= TELLING_ROWS and min(self.counts.values()) > 2 and len(self.counts) > 1
 
-    def _share(self, found: Iterable[object]) -> float:
-        return sum(count for count, hit in zip(self.counts.values(), found, strict=True) if hit) / max(self.size, 1)
+    def _share(self, test: Callable[[str], object]) -> float:
+        return sum(count for cell, count in self.counts.items() if test(cell)) / max(self.size, 1)
 
     def _in_reach(self, cell: str) -> bool:
         """A year above ratings is a name."""
-        return not self.closed or len(cell) <= max(map(len, self.counts)) + 1 or not cell.isdigit()
+        far_longer = cell.isdigit() and len(cell) > max(map(len, self.counts)) + 1
+        return not (self.closed and far_longer)
 
 
 def is_prose(cell: str) -> bool:
@@ -59,4 +60,5 @@ def profiles(rows: Sequence[Sequence[str]], columns: int) -> list[Profile]:
 
 
 def _form(cell: str) -> str:
+    """The same for `A-17` and `A-203`."""
     return re.sub(r"\d+", "0", cell)

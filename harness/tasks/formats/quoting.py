@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from enum import IntEnum, auto
 from pathlib import Path
 
 from harness.tasks.formats.dialect import ENCLOSED, Dialect, first_fault
@@ -17,106 +18,150 @@ WRITTEN_ROW = re.compile(rf'(?:(?:{ENCLOSED.pattern}|[^"\t\n]*+)(?:\t|\n|\Z))++'
 CHOICE = "--quoting csv if quotation marks enclose cells, or --quoting none if they are part of the text"
 
 
+class Use(IntEnum):
+    """What a line shows of how its writer used quotation marks."""
+
+    ENCLOSED = auto()
+    """Some cell has a mark at each end. It counts once a line, and the next six say more."""
+    HEADER = auto()
+    DOUBLED = auto()
+    """An enclosed cell has a doubled mark within."""
+    DOUBLED_AT_AN_END = auto()
+    """It has just one, next to an enclosing mark. Stray marks look like that too."""
+    AROUND_COMMA = auto()
+    AROUND_SEMICOLON = auto()
+    NEEDLESS = auto()
+    """Nothing in the cell would make a writer enclose it."""
+    AROUND_TAB = auto()
+    UNMATCHED = auto()
+    """A cell starts with a mark, but is not enclosed."""
+    INSIDE = auto()
+    """A cell has a mark, but doesn't start with one."""
+    BARE_COMMA = auto()
+    """A cell has a comma and no mark."""
+    BARE_SEMICOLON = auto()
+
+
+LEADING = (Use.HEADER, Use.DOUBLED, Use.AROUND_COMMA, Use.AROUND_SEMICOLON, Use.NEEDLESS, Use.UNMATCHED)
+"""The uses of a mark at a cell's start. A file without them reads the same either way."""
+
+
 class Marks:
     """The uses of quotation marks in a file, taken line by line."""
 
     def __init__(self, path: Path, encoding: str, dialect: Dialect) -> None:
-        self.first: dict[str, int] = {}
-        self.counts: Counter[str] = Counter()
+        self.first: dict[Use, int] = {}
+        self.counts: Counter[Use] = Counter()
         self.lines = 0
+        """Those that are neither the header nor blank."""
         with open_text(path, encoding, dialect.start.row) as file:
             for number, line in enumerate(file, dialect.start.row):
                 header = dialect.start.headed and number == dialect.start.row
-                self.lines += not header and not line.isspace()
-                for kind in _uses(line.rstrip("\n"), header):
-                    self.first.setdefault(kind, number)
-                    self.counts[kind] += 1
+                if not header and not line.isspace():
+                    self.lines += 1
+                for use in _uses(line.rstrip("\n"), header):
+                    self.first.setdefault(use, number)
+                    self.counts[use] += 1
 
-    def row(self, *kinds: str) -> int:
+    def has(self, *uses: Use) -> bool:
+        return any(use in self.first for use in uses)
+
+    def row(self, *uses: Use) -> int:
         """The first with one of those uses, or 0."""
-        return min((self.first[kind] for kind in kinds if kind in self.first), default=0)
+        return min((self.first[use] for use in uses if use in self.first), default=0)
 
 
 def is_quoted(path: Path, encoding: str, dialect: Dialect) -> bool:
+    """Raises `InputError` where the two readings differ and the file gives no good reason for either."""
     marks = Marks(path, encoding, dialect)
-    first = marks.row("header", "escaped", "comma", "semicolon", "needless", "unmatched")
-    if not first:
+    if not marks.has(*LEADING):
         return False
-    as_text = first_fault(path, encoding, replace(dialect, quoted=False))
-    as_csv = first_fault(path, encoding, replace(dialect, quoted=True))
-    if as_text:
+    fault_as_text = first_fault(path, encoding, replace(dialect, quoted=False))
+    fault_as_csv = first_fault(path, encoding, replace(dialect, quoted=True))
+    if fault_as_text:
         # Where both fail, the reading that gets further has the better message.
-        return not as_csv or as_csv[0] >= as_text[0]
-    if marks.row("tab") and not as_csv:
+        return not fault_as_csv or fault_as_csv.row >= fault_as_text.row
+    if not fault_as_csv:
+        if marks.has(Use.AROUND_TAB):
+            return True
+        if _as_a_writer_leaves_it(path, encoding, dialect):
+            return _a_writer_added_them(path, marks)
+    if written := marks.row(Use.HEADER, Use.DOUBLED):
+        stray = marks.row(Use.UNMATCHED, Use.INSIDE)
+        raise InputError(f"{path}: row {written} is quoted as in CSV, but row {stray} is not. Give {CHOICE}.")
+    return False
+
+
+def _a_writer_added_them(path: Path, marks: Marks) -> bool:
+    """For a file that is sound both as CSV and as plain text."""
+    counts, where = marks.counts, f"{path}, row {marks.row(*LEADING)}"
+    if marks.has(Use.HEADER):
         return True
-    written = marks.row("header", "escaped")
-    if as_csv or not _as_a_writer_leaves_it(path, encoding, dialect):
-        if written:
-            stray = marks.row("unmatched", "inside")
-            raise InputError(f"{path}: row {written} is quoted as in CSV, but row {stray} is not. Give {CHOICE}.")
-        return False
-    if marks.row("header"):
-        return True
-    if unmatched := marks.row("unmatched"):
+    if marks.has(Use.UNMATCHED):
         raise InputError(
-            f"{path}, row {unmatched}: its quotation mark may open a cell of several lines, or those lines may be "
-            f"rows. Give {CHOICE}."
+            f"{path}, row {marks.row(Use.UNMATCHED)}: its quotation mark may open a cell of several lines, or those "
+            f"lines may be rows. Give {CHOICE}."
         )
-    if marks.counts["lone mark"] == marks.counts["enclosed"] == 1:
-        raise InputError(f"{path}, row {first}: its quotation marks may be stray ones, or doubled. Give {CHOICE}.")
-    if written or marks.counts["enclosed"] == marks.lines > 2:
+    if counts[Use.ENCLOSED] == 1 and counts[Use.DOUBLED_AT_AN_END] == 1:
+        raise InputError(f"{where}: its quotation marks may be stray ones, or doubled. Give {CHOICE}.")
+    in_every_line = marks.lines > 2 and counts[Use.ENCLOSED] == marks.lines
+    if marks.has(Use.DOUBLED) or in_every_line:
         return True
-    if marks.row("needless", "bare comma") or (marks.row("semicolon") and marks.row("bare semicolon")):
-        log.warning(
-            "%s, row %d: its quotation marks were read as part of the text. To be sure, give %s.", path, first, CHOICE
-        )
-        return False
     # Excel encloses every cell that has a comma (a semicolon, in some countries), and no others. One may be chance.
-    if marks.counts["comma"] + marks.counts["semicolon"] == 1:
-        raise InputError(f"{path}, row {first}: a spreadsheet may have added its quotation marks. Give {CHOICE}.")
+    semicolons_differ = marks.has(Use.AROUND_SEMICOLON) and marks.has(Use.BARE_SEMICOLON)
+    if marks.has(Use.NEEDLESS, Use.BARE_COMMA) or semicolons_differ:
+        log.warning("%s: its quotation marks were read as part of the text. To be sure, give %s.", where, CHOICE)
+        return False
+    if counts[Use.AROUND_COMMA] + counts[Use.AROUND_SEMICOLON] == 1:
+        raise InputError(f"{where}: a spreadsheet may have added its quotation marks. Give {CHOICE}.")
     return True
 
 
 def _as_a_writer_leaves_it(path: Path, encoding: str, dialect: Dialect) -> bool:
     """Whether every quotation mark is in an enclosed cell."""
+    lines, in_a_cell = [], False
     with open_text(path, encoding, dialect.start.row) as file:
-        lines, inside = [], 0
         for line in file:
             lines.append(line)
-            inside = (inside + line.count('"')) % 2
-            if not inside:
+            if line.count('"') % 2:
+                in_a_cell = not in_a_cell
+            if not in_a_cell:
                 if not WRITTEN_ROW.fullmatch("".join(lines)):
                     return False
                 lines.clear()
-    return not inside
+    return not in_a_cell
 
 
-def _uses(line: str, header: bool) -> Iterator[str]:
+def _uses(line: str, header: bool) -> Iterator[Use]:
     if '"' not in line:
-        yield from _bare(line)
+        yield from _bare_uses(line)
         return
     if ENCLOSED_TAB.search(line):
-        yield "tab"
+        yield Use.AROUND_TAB
     cells = line.split("\t")
     if any(map(ENCLOSED.fullmatch, cells)):
-        yield "enclosed"
+        yield Use.ENCLOSED
     for cell in cells:
         if '"' not in cell:
-            yield from _bare(cell)
+            yield from _bare_uses(cell)
         elif not ENCLOSED.fullmatch(cell):
-            yield "unmatched" if cell[0] == '"' else "inside"
+            yield Use.UNMATCHED if cell.startswith('"') else Use.INSIDE
         elif header:
-            yield "header"
+            yield Use.HEADER
         elif '""' in cell[1:-1]:
-            yield "escaped"
+            yield Use.DOUBLED
             if cell[1:-1].count('""') == 1 and '"""' in cell:
-                yield "lone mark"
+                yield Use.DOUBLED_AT_AN_END
+        elif "," in cell:
+            yield Use.AROUND_COMMA
+        elif ";" in cell:
+            yield Use.AROUND_SEMICOLON
         else:
-            yield "comma" if "," in cell else "semicolon" if ";" in cell else "needless"
+            yield Use.NEEDLESS
 
 
-def _bare(text: str) -> Iterator[str]:
+def _bare_uses(text: str) -> Iterator[Use]:
     if "," in text:
-        yield "bare comma"
+        yield Use.BARE_COMMA
     if ";" in text:
-        yield "bare semicolon"
+        yield Use.BARE_SEMICOLON

@@ -44,7 +44,8 @@ def read(path: Path, spec: DataSpec) -> Rows:
     first = list(islice(objects, HEADER_ROWS))
     names: dict[str, str] = {}
     for _, record in first:
-        names |= {column_key(name): name for name in record.written if column_key(name) not in names}
+        for name in record.written:
+            names.setdefault(column_key(name), name)
     if first:
         yield 0, list(names.values())
     for number, record in chain(first, objects):

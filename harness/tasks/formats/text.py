@@ -40,10 +40,11 @@ def open_text(path: Path, encoding: str, first_line: int = 1) -> Iterator[TextIO
 
 def count_lines(path: Path, encoding: str, quoted: bool) -> int:
     """The line ends, or with `quoted` those outside quotation marks. Far quicker than parsing."""
-    lines = inside = 0
+    lines, inside = 0, 0
     with open_text(path, encoding) as file:
         while block := file.read(2**20):
             parts = block.split('"') if quoted else [block]
+            # Every other part is outside quotation marks. `inside` is 1 where the block starts within them.
             lines += "".join(parts[inside::2]).count("\n")
             inside = (inside + len(parts) - 1) % 2
     return lines

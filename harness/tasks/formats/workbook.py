@@ -32,7 +32,7 @@ def read(path: Path, spec: DataSpec) -> Rows:
 def _table(path: Path, rows: Iterator[tuple[int, Sequence[Any]]], spec: DataSpec) -> Rows:
     opening = list(islice(rows, OPENING_ROWS))
     start = find_opening(path, [(number, texts_of(cells)) for number, cells in opening], spec)
-    columns, beside = start.columns, 0
+    columns, first_beside = start.columns, 0
     if not start.headed:
         yield 0, [None] * columns
     for number, cells in chain(opening, rows):
@@ -44,10 +44,11 @@ def _table(path: Path, rows: Iterator[tuple[int, Sequence[Any]]], spec: DataSpec
                     f"{path}, row {number} has more cells than row {start.row}. "
                     "Name every column there, or remove it if it is a title."
                 )
-            beside = beside or number
-        yield number, [*cells, *[None] * columns][:columns]
-    if beside:
-        log.warning("%s: cells to the right of the table are not read. The first is in row %d.", path, beside)
+            first_beside = first_beside or number
+        padding = [None] * (columns - len(cells))
+        yield number, [*cells[:columns], *padding]
+    if first_beside:
+        log.warning("%s: cells to the right of the table are not read. The first is in row %d.", path, first_beside)
 
 
 def _rows(path: Path, spec: DataSpec) -> Rows:
@@ -62,7 +63,8 @@ def _rows(path: Path, spec: DataSpec) -> Rows:
                 results = next(row for at, row in stored if at == number)
                 for index in formulas:
                     result = results[index]
-                    values[index] = UNCOMPUTED if result.value is None and result.data_type == "n" else _value(result)
+                    uncomputed = result.value is None and result.data_type == "n"
+                    values[index] = UNCOMPUTED if uncomputed else _value(result)
             yield number, values
 
 
@@ -82,11 +84,12 @@ def _sheet(path: Path, book: Any, spec: DataSpec) -> Any:
             if column_key(sheet.title) == column_key(spec.sheet):
                 return sheet
         raise unknown(f"sheet of {path}", spec.sheet, book.sheetnames)
-    filled = [
-        sheet for sheet in book.worksheets if sheet.sheet_state == "visible" and not all(map(blank, sheet.values))
-    ]
-    if len(filled) < 2:
-        return (filled or book.worksheets)[0]
+    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    filled = [sheet for sheet in visible if not all(map(blank, sheet.values))]
+    if not filled:
+        return book.worksheets[0]
+    if len(filled) == 1:
+        return filled[0]
     problem = f"{path} has several sheets: {', '.join(repr(sheet.title) for sheet in filled)}."
     fitting = [sheet for sheet in filled if _has_header(sheet, spec)]
     if len(fitting) != 1:
