@@ -51,7 +51,10 @@ def devices_for(names: str, precision: str, runtime: Runtime, slurm: SlurmSettin
     if slurm:
         return [_on_slurm(asked, precision, runtime, slurm)]
     devices = [device_for(runtime, name, precision) for name in asked]
-    if len(devices) > 1 and len(kinds := dict.fromkeys(device.hardware for device in devices)) > 1:
+    if len(devices) == 1:
+        return devices
+    kinds = dict.fromkeys(device.hardware for device in devices)
+    if len(kinds) > 1:
         raise InputError(f"--device {names} mixes {' and '.join(kinds)}. A table's figures need devices of one kind.")
     return devices
 
@@ -59,10 +62,13 @@ def devices_for(names: str, precision: str, runtime: Runtime, slurm: SlurmSettin
 def _on_slurm(asked: list[str], precision: str, runtime: Runtime, slurm: SlurmSettings) -> Device:
     if len(asked) > 1 or asked[0] not in ("auto", "cpu", "cuda", "cuda:0"):
         raise InputError(f"Slurm picks each job's device, so give --device cuda or cpu, not {','.join(asked)}.")
-    if (name := asked[0]) == "auto" and slurm.gpus is not None:
-        name = "cuda" if slurm.gpus else "cpu"
-    if slurm.gpus is not None and bool(slurm.gpus) == (name == "cpu"):
-        raise InputError(f"--device {name} doesn't go with gpus = {slurm.gpus} in [slurm]. Change one of them.")
+    [name] = asked
+    if slurm.gpus is not None:
+        implied = "cuda" if slurm.gpus else "cpu"
+        if name == "auto":
+            name = implied
+        elif not name.startswith(implied):
+            raise InputError(f"--device {name} doesn't go with gpus = {slurm.gpus} in [slurm]. Change one of them.")
     if name.startswith("cuda") and runtime != "onnx":
         # The precision is in every key, and this machine need not have the nodes' GPU, or any.
         return Device(torch.device("cuda", 0), "bf16" if precision == "auto" else precision)

@@ -18,8 +18,13 @@ class Queued:
     reason: str
 
 
-def job_name(ledger: Ledger, lane: int = 0) -> str:
-    return f"bench-{ledger.name}-{lane}"
+def job_name(ledger: Ledger, slot: int = 0) -> str:
+    """Where a sweep's concurrency is limited, the jobs of one slot run one after another."""
+    return f"{_prefix(ledger)}{slot}"
+
+
+def _prefix(ledger: Ledger) -> str:
+    return f"bench-{ledger.name}-"
 
 
 def queued(ledger: Ledger) -> dict[str, Queued]:
@@ -29,22 +34,27 @@ def queued(ledger: Ledger) -> dict[str, Queued]:
 
 def drain(ledger: Ledger) -> None:
     """Wait for the jobs of a cancelled sweep, which have some seconds to write their checkpoints."""
-    while ledger.began and ledger.sweep.config["executor"] == "slurm" and shutil.which("squeue") and cancel_all(ledger):
-        time.sleep(1)
+    if ledger.began and ledger.sweep.config["executor"] == "slurm" and shutil.which("squeue"):
+        while cancel_all(ledger):
+            time.sleep(1)
 
 
 def cancel_all(ledger: Ledger) -> bool:
     """Whether there were any."""
-    cancel(jobs := _listed(ledger).values())
+    jobs = _listed(ledger).values()
+    cancel(jobs)
     return bool(jobs)
 
 
 def _listed(ledger: Ledger) -> dict[str, Queued]:
     listing = _ask("squeue", "--all", "--me", "--noheader", "--format=%i|%T|%k|%j|%r")
-    lines = (line.split("|", 4) for line in listing.splitlines())
-    ours = (line for line in lines if len(line) == 5 and line[3].startswith(job_name(ledger)[:-1]))
-    # An earlier try that was cancelled may linger beside the latest.
-    return {key: Queued(id, state, reason) for id, state, key, _, reason in sorted(ours, key=lambda line: int(line[0]))}
+    ours = []
+    for line in listing.splitlines():
+        match line.split("|", 4):
+            case [id, state, key, name, reason] if name.startswith(_prefix(ledger)):
+                ours.append((key, Queued(id, state, reason)))
+    # An earlier try that was cancelled may linger beside the latest, which has the higher id.
+    return dict(sorted(ours, key=lambda pair: int(pair[1].id)))
 
 
 def cancel(jobs: Iterable[Queued]) -> None:

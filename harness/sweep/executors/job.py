@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.errors import JobFailed, verdict
 from harness.progress import duration
+from harness.sweep.graph import Experiment
 from harness.sweep.ledger import PART_FILE, JobRecord, Ledger, Note
 from harness.sweep.plan import Plan
 from harness.sweep.real_runs import measure
@@ -32,8 +33,7 @@ def perform(work: Plan, ledger: Ledger, job: JobRecord) -> None:
         raise JobFailed(lacking)
     experiment = next(one for one in work.entries if (one.data.task.name, one.seed) == (job.task, job.seed))
     nodes = {node.key: node for node in work.nodes([experiment])}
-    scored = tuple(split.fingerprint for split in experiment.data.scored.values())
-    if not (job.key in nodes if job.kind == "train" else (job.needs, job.scored) == (tuple(nodes), scored)):
+    if not _is_as_planned(job, experiment, list(nodes)):
         raise RuntimeError("The code, the data or a checkpoint has changed since the sweep began. Repeat `bench run`.")
     if job.kind == "train":
         nodes[job.key].train(work.store)
@@ -42,6 +42,14 @@ def perform(work: Plan, ledger: Ledger, job: JobRecord) -> None:
         folder = ledger.part_folder(job.key)
         part = measure(work, experiment, ledger.failures(job.needs), folder)
         write_file(folder / PART_FILE, part.model_dump_json())
+
+
+def _is_as_planned(job: JobRecord, experiment: Experiment, keys: list[str]) -> bool:
+    """Whether the ledger's job is one of this process's own plan, whose trainings have those keys."""
+    if job.kind == "train":
+        return job.key in keys
+    scored = tuple(split.fingerprint for split in experiment.data.scored.values())
+    return job.needs == tuple(keys) and job.scored == scored
 
 
 @contextmanager
@@ -59,8 +67,10 @@ def noting(ledger: Ledger, job: JobRecord) -> Iterator[None]:
         state, reason = verdict(error)
         log.error("  %s %s. %s", job.title, state, reason)
         log.debug("", exc_info=True)
-        with suppress(OSError), (ledger.log(job.key) or ledger.new_log(job.key)).open("a", encoding="utf-8") as stream:
-            traceback.print_exc(file=stream)
+        with suppress(OSError):
+            file = ledger.log(job.key) or ledger.new_log(job.key)
+            with file.open("a", encoding="utf-8") as stream:
+                traceback.print_exc(file=stream)
         ledger.write(job.key, Note(state=state, reason=reason))
     else:
         ledger.write(job.key, Note(state="done", made_from=made_from))

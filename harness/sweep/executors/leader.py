@@ -1,7 +1,7 @@
 """The command that leads a sweep: it lays the jobs out in the ledger, and has those that are missing done."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,7 +57,8 @@ def jobs_of(work: Plan) -> list[JobRecord]:
 
 def _measuring(work: Plan, experiment: Experiment) -> JobRecord:
     needs = tuple(node.key for node in work.nodes([experiment]))
-    config, scored = work.config, tuple(split.fingerprint for split in experiment.data.scored.values())
+    scored = tuple(split.fingerprint for split in experiment.data.scored.values())
+    config = work.config
     machine = work.device.hardware if config.executor == "local" else config.executor
     return JobRecord(
         key=digest([config.public(), scored, needs, machine, RUNTIME_VERSION, libraries(config.runtime)]),
@@ -82,16 +83,22 @@ def execute(work: Plan, ledger: Ledger, out: Path, jobs: list[JobRecord]) -> Led
             f"another --out, or cancel it with `bench status {out} --cancel`."
         )
     if ledger.marked("finished"):  # a repeated run scores and times afresh
-        for job in (job for job in jobs if job.kind == "measure"):
-            ledger.reset(job.key)
-    threads = (config.executor == "slurm" and config.slurm.cpus) or torch.get_num_threads()
+        for job in jobs:
+            if job.kind == "measure":
+                ledger.reset(job.key)
+    if queued:
+        threads = ledger.sweep.threads
+    elif config.executor == "slurm" and config.slurm.cpus:
+        threads = config.slurm.cpus
+    else:
+        threads = torch.get_num_threads()
     settings = config.model_dump(mode="json") | {"cache_dir": str(work.store.root.resolve())}
     ledger = ledger.begin(
         SweepRecord(
             out=out.resolve(),
             working_folder=Path.cwd(),
             config=settings,
-            threads=ledger.sweep.threads if queued else threads,
+            threads=threads,
             revisions={model.name: model.revision for model in checkpoints_of(work.nodes())},
             jobs=jobs,
         )
@@ -105,13 +112,17 @@ def execute(work: Plan, ledger: Ledger, out: Path, jobs: list[JobRecord]) -> Led
         on_slurm(ledger, missing, queued, config.slurm, gpu=work.device.where.type == "cuda")
         return ledger
     # Workers may share a device to train. The clock has each device to itself.
-    measurings = [job for job in missing if job.kind == "measure"]
-    for phase, devices in ((trainings, config.devices), (measurings, list(dict.fromkeys(config.devices)))):
-        if len(devices) > 1:
-            in_workers(ledger, phase, devices)
-        else:
-            perform_all(work, ledger, phase)
+    _on_this_machine(work, ledger, trainings, config.devices)
+    measurements = [job for job in missing if job.kind == "measure"]
+    _on_this_machine(work, ledger, measurements, list(dict.fromkeys(config.devices)))
     return ledger
+
+
+def _on_this_machine(work: Plan, ledger: Ledger, jobs: Sequence[JobRecord], devices: Sequence[str]) -> None:
+    if len(devices) > 1:
+        in_workers(ledger, jobs, devices)
+    else:
+        perform_all(work, ledger, jobs)
 
 
 def _missing(ledger: Ledger, queued: set[str]) -> list[JobRecord]:

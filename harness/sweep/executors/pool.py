@@ -28,26 +28,21 @@ class Process:
     def give(self, key: str) -> None:
         if self.child is None or self.child.poll() is not None:
             self.stop()
-            # -P keeps a `methods` or `reports` in the working folder from standing in for ours.
-            command = [
-                sys.executable,
-                "-P",
-                "-u",
-                "-m",
-                "harness.sweep.executors.worker",
-                str(self.ledger.store.root.resolve()),
-            ]
-            # Threads that spin while they wait would starve the other workers on the same cores.
-            environment = ({"OMP_WAIT_POLICY": "PASSIVE"} if self.device == "cpu" else {}) | dict(os.environ)
-            self.child = subprocess.Popen(
-                [*command, self.ledger.name, self.device],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=environment | STREAMS,
-                bufsize=0,
-            )
+            self.child = self._start()
         with suppress(OSError):  # a broken pipe, or on Windows EINVAL; `wait` then finds it dead
             self.child.stdin.write(f"{key}\n".encode())
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # -P keeps a `methods` or `reports` in the working folder from standing in for ours.
+        command = [sys.executable, "-P", "-u", "-m", "harness.sweep.executors.worker"]
+        arguments = [str(self.ledger.store.root.resolve()), self.ledger.name, self.device]
+        environment = os.environ | STREAMS
+        if self.device == "cpu":
+            # Threads that spin while they wait would starve the other workers on the same cores.
+            environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        return subprocess.Popen(
+            command + arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, bufsize=0
+        )
 
     def wait(self, key: str) -> None:
         if not self.child.stdout.readline():
@@ -74,7 +69,8 @@ def in_workers(ledger: Ledger, jobs: Sequence[JobRecord], devices: Sequence[str]
             while order.is_active():
                 ready = sorted([*ready, *order.get_ready()], key=place.__getitem__)
                 while ready and idle:
-                    process, key, started = idle.pop(), ready.pop(0), started + 1
+                    process, key = idle.pop(), ready.pop(0)
+                    started += 1
                     log.info("[%d/%d] %s, on %s", started, len(jobs), ledger.jobs[key].title, process.device)
                     process.give(key)
                     running[threads.submit(process.wait, key)] = process, key
@@ -89,8 +85,8 @@ def in_workers(ledger: Ledger, jobs: Sequence[JobRecord], devices: Sequence[str]
         finally:
             for process in everyone:
                 process.stop()
+            wait(running)
             for _, key in running.values():
-                wait(running)
                 ledger.reset(key)  # it was stopped, and did not fail
 
 

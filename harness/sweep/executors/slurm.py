@@ -48,15 +48,14 @@ def on_slurm(
     cluster.cancel(queued[job.key] for job in missing if job.key in queued)
     os.environ.pop("SBATCH_JOB_NAME", None)  # it would win over the name by which the jobs are found
     ids = {key: job.id for key, job in queued.items()}
-    log.info(
-        "Submitting %d jobs to Slurm; %d are there already.", len(missing), len(ids.keys() - {j.key for j in missing})
-    )
+    staying = ids.keys() - {job.key for job in missing}
+    log.info("Submitting %d jobs to Slurm; %d are there already.", len(missing), len(staying))
     try:
         for number, job in enumerate(by_depth(ledger, missing), len(ids)):
             _stop_if_cancelled(ledger)
             needed = [ids[key] for key in job.needs if key in ids and not ledger.done(key)]
-            lane = number % (settings.concurrency or 1)
-            ids[job.key] = _submit(ledger, job, settings, parameters(ledger, job, needed, lane, settings, gpu=gpu))
+            slot = number % (settings.concurrency or 1)
+            ids[job.key] = _submit(ledger, job, settings, parameters(ledger, job, needed, slot, settings, gpu=gpu))
         _watch(ledger, set(ids))
     except DiskFull:
         cluster.cancel_all(ledger)  # they would train with nowhere to put the result
@@ -69,7 +68,7 @@ def on_slurm(
 
 
 def by_depth(ledger: Ledger, jobs: Sequence[JobRecord]) -> list[JobRecord]:
-    """Those that need least come first, so that no job waits in its lane behind one that can't start."""
+    """Those that need least come first, so that no job waits in its slot behind one that can't start."""
 
     @cache
     def depth(key: str) -> int:
@@ -79,21 +78,26 @@ def by_depth(ledger: Ledger, jobs: Sequence[JobRecord]) -> list[JobRecord]:
 
 
 def parameters(
-    ledger: Ledger, job: JobRecord, needed: Sequence[str], lane: int, settings: SlurmSettings, *, gpu: bool
+    ledger: Ledger, job: JobRecord, needed: Sequence[str], slot: int, settings: SlurmSettings, *, gpu: bool
 ) -> dict[str, Any]:
     """submitit's, for one job. Scoring waits for the trainings however they end, so as to report those that fail."""
-    after = ":".join(["afterok" if job.kind == "train" else "afterany", *needed])
-    # Slurm runs one `singleton` of a name at a time, so the number of names limits the jobs.
-    dependencies = [after] * bool(needed) + ["singleton"] * bool(settings.concurrency)
+    dependencies = []
+    if needed:
+        condition = "afterok" if job.kind == "train" else "afterany"
+        dependencies.append(":".join([condition, *needed]))
+    if settings.concurrency:
+        # Slurm runs one `singleton` of a name at a time, so the number of names limits the jobs.
+        dependencies.append("singleton")
+    usual_cpus = GPU_JOB_CPUS if gpu else ledger.sweep.threads
     timed_on_cpus = job.kind == "measure" and ledger.sweep.config["timing"] and not gpu
     return {
-        "job_name": cluster.job_name(ledger, lane),
+        "job_name": cluster.job_name(ledger, slot),
         "comment": job.key,
         "partition": settings.partition,
         "time": settings.minutes,
         "gres": f"gpu:{settings.gpus or 1}" if gpu else None,
         "ntasks_per_node": 1,
-        "cpus_per_task": settings.cpus or (GPU_JOB_CPUS if gpu else ledger.sweep.threads),
+        "cpus_per_task": settings.cpus or usual_cpus,
         "mem": settings.memory,
         "exclusive": timed_on_cpus or None,
         "dependency": ",".join(dependencies) or None,

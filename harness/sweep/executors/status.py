@@ -41,7 +41,7 @@ class SweepStatus(Record):
     @property
     def summary(self) -> str:
         counts = ", ".join(f"{count} {state}" for state, count in Counter(job.state for job in self.jobs).items())
-        advice = " Repeat `bench run` to go on." * (self.state in ("stopped", "cancelled"))
+        advice = " Repeat `bench run` to go on." if self.state in ("stopped", "cancelled") else ""
         return f"{self.out}: {self.state}; {counts}.{advice}"
 
     def describe(self) -> str:
@@ -63,9 +63,10 @@ class SweepStatus(Record):
         """By the job's place in `jobs`, from 1."""
         if not 1 <= number <= len(self.jobs):
             raise InputError(f"There is no job {number}. Give a number from 1 to {len(self.jobs)}.")
-        if not (file := self.jobs[number - 1].log):
-            raise InputError(f"{self.jobs[number - 1].title} has no log: this sweep has not run it.")
-        return file.read_text("utf-8", errors="replace")
+        job = self.jobs[number - 1]
+        if not job.log:
+            raise InputError(f"{job.title} has no log: this sweep has not run it.")
+        return job.log.read_text("utf-8", errors="replace")
 
 
 def status(run: Path | str | None = None, *, cache_dir: Path | str | None = None) -> list[SweepStatus]:
@@ -76,9 +77,11 @@ def status(run: Path | str | None = None, *, cache_dir: Path | str | None = None
 def cancel(run: Path | str | None = None, *, cache_dir: Path | str | None = None) -> Path:
     """Stop a sweep, by default the only one under way, and give its run folder. Trainings write a checkpoint first."""
     live = [ledger for ledger in _ledgers(run, cache_dir) if under_way(ledger)]
-    if len(live) != 1:
+    if not live:
+        raise InputError("No such sweep is under way.")
+    if len(live) > 1:
         names = ", ".join(str(ledger.sweep.out) for ledger in live)
-        raise InputError(f"Name one of the sweeps under way: {names}." if live else "No such sweep is under way.")
+        raise InputError(f"Name one of the sweeps under way: {names}.")
     [ledger] = live
     here = ledger.leader.host == socket.gethostname()
     on_slurm = ledger.left_on_slurm
@@ -105,7 +108,8 @@ def _ledgers(run: Path | str | None, cache_dir: Path | str | None) -> list[Ledge
         return Ledger.of(Store.open(local.sweep_store or local.store), folder)
 
     if run is not None:
-        if not (ledger := of_run(run_folder(run))).began:
+        ledger = of_run(run_folder(run))
+        if not ledger.began:
             raise InputError(
                 f"The store {ledger.store.root} knows of no sweep into {run}, or its logs were pruned. "
                 "Check the folder's name, or give its store as --cache-dir."
@@ -128,15 +132,18 @@ def _status(ledger: Ledger) -> SweepStatus:
     except InputError as error:
         unreachable = str(error)
     finished, cancelled = ledger.marked("finished"), ledger.marked("cancelled")
-    led, on_slurm = ledger.led and not finished, ledger.sweep.config["executor"] == "slurm"
-    states: dict[str, tuple[str, str]] = {}
+    led = ledger.led and not finished
+    on_slurm = ledger.sweep.config["executor"] == "slurm"
+    jobs: dict[str, JobStatus] = {}
 
-    def state(job: JobRecord) -> tuple[str, str]:
+    def state_and_detail(job: JobRecord) -> tuple[str, str]:
         note, place = ledger.note(job.key), queued.get(job.key)
-        broken = [ledger.jobs[key].label for key in job.needs if job.kind == "train" and states[key][0] in BROKEN]
-        if ledger.done(job.key) or (note.state == "done" if note else finished):
-            return "done", "" if note else "stored before"
-        if broken:
+        if note and (note.state == "done" or ledger.done(job.key)):
+            return "done", ""
+        if not note and (finished or ledger.done(job.key)):
+            return "done", "stored before"
+        broken = [ledger.jobs[key].label for key in job.needs if jobs[key].state in BROKEN]
+        if broken and job.kind == "train":
             return "blocked", f"It needs {broken[0]}, which failed."
         if place and place.state == "PENDING":
             return "waiting", place.reason
@@ -151,14 +158,20 @@ def _status(ledger: Ledger) -> SweepStatus:
         return "waiting" if led else "stopped", ""
 
     for key, job in ledger.jobs.items():
-        states[key] = state(job)
-    jobs = [
-        JobStatus(title=job.title, state=states[key][0], detail=states[key][1], log=ledger.log(key), slurm_id=id)
-        for key, job in ledger.jobs.items()
-        for id in [queued[key].id if key in queued else None]
-    ]
-    whole = "finished" if finished else "cancelled" if cancelled else "under way" if led or queued else "stopped"
-    return SweepStatus(out=ledger.sweep.out, state="unknown" if unreachable else whole, jobs=jobs)
+        state, detail = state_and_detail(job)
+        slurm_id = queued[key].id if key in queued else None
+        jobs[key] = JobStatus(title=job.title, state=state, detail=detail, log=ledger.log(key), slurm_id=slurm_id)
+    if unreachable:
+        whole = "unknown"
+    elif finished:
+        whole = "finished"
+    elif cancelled:
+        whole = "cancelled"
+    elif led or queued:
+        whole = "under way"
+    else:
+        whole = "stopped"
+    return SweepStatus(out=ledger.sweep.out, state=whole, jobs=list(jobs.values()))
 
 
 def _last_line(file: Path | None) -> str:

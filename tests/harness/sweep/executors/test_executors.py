@@ -97,7 +97,7 @@ def test_slurm_gives_the_same_results_through_a_requeue_a_failure_and_a_new_comm
     assert [sum(words in line for line in said) for words in ("Requeued", "Going on from update 3")] == [1, 1]
 
 
-def test_a_login_node_queues_gpu_jobs_in_lanes_mends_the_queue_and_cancels(slurm, small, bench, monkeypatch):
+def test_a_login_node_queues_gpu_jobs_in_slots_mends_the_queue_and_cancels(slurm, small, bench, monkeypatch):
     asked = {"gpus": 1, "partition": "main", "minutes": 77, "concurrency": 2, "sbatch": {"hold": True}}
     config = small(executor="slurm", slurm=asked, device="auto", precision="auto", methods=["bert-nl", "theseus"])
     assert (config.device, config.precision) == ("cuda:0", "bf16")
