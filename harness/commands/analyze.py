@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from harness.errors import JobFailed, unknown, verdict
 from harness.sweep.config import Config
 from harness.sweep.executors.leader import execute, jobs_of, leading
+from harness.sweep.graph import Experiment
 from harness.sweep.ledger import Ledger
 from harness.sweep.overwrites import check_files, columns_to_draw
 from harness.sweep.plan import Entry, Plan, entry_of, plan
@@ -25,8 +28,19 @@ from reports.published import FIGURE2_DEPTHS
 from reports.records import Row
 from reports.vectors import pack
 
-Probes = list[tuple[str, int, Entry, int]]
-"""A family's name, a depth, the entry that trains it, and the stage to read."""
+
+class PlannedProbe(NamedTuple):
+    """A classifier to measure: one stage of the model that an entry trains."""
+
+    family: str
+    depth: int
+    """0 for a cascade's first model, whose depth is its own."""
+    entry: Entry
+    stage: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.family} at {self.depth} layers" if self.depth else self.family
 
 
 def analysis_folder(config: Config) -> Path:
@@ -53,55 +67,76 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
     work = plan(config)
     if (folder / "results.json").exists():
         raise InputError(f"{folder} holds a run. Give another --out.")
-    probes = [probe for entries in work.entries.values() for probe in _by_depth(entries[0], depths)]
-    cascades = [entry for entries in work.entries.values() for entry in entries if entry.method.name == "cascadebert"]
-    ablated = [entry_of(e.experiment, e.method.model_copy(update={"margin_weight": 0.0}), e.target) for e in cascades]
+    entries = list(chain.from_iterable(work.entries.values()))
+    cascades = [entry for entry in entries if entry.method.name == "cascadebert"]
+    ablated = [_without_margin(entry) for entry in cascades]
+    probes = [probe for experiment in work.entries for probe in _by_depth(experiment, depths)]
+    for family, variants in ((WITH_MARGIN, cascades), (WITHOUT_MARGIN, ablated)):
+        probes += [PlannedProbe(family, 0, entry, 0) for entry in variants if entry.target == config.speedups[0]]
+    whole = _with_entries(work, [probe.entry for probe in probes] + ablated)
+    check_files(whole, folder, [*ANALYSIS_FILES, *figure_files(columns_to_draw(work), ANALYSIS_FIGURES)])
+    prepare(whole, folder)
+    failures = _train(whole, folder)
+
     left_out = [
         f"{entry.experiment.data.task.title}: cascadebert.margin_weight is 0, so there is no ablation."
         for entry in cascades
         if not entry.method.model_dump()["margin_weight"]
     ]
-    for family, entries in ((WITH_MARGIN, cascades), (WITHOUT_MARGIN, ablated)):
-        probes += [(family, 0, entry, 0) for entry in entries if entry.target == config.speedups[0]]
-    extra = [*(entry for _, _, entry, _ in probes), *ablated]
-    whole = replace(work, entries={f: es + [e for e in extra if e.experiment is f] for f, es in work.entries.items()})
-    check_files(whole, folder, [*ANALYSIS_FILES, *figure_files(columns_to_draw(work), ANALYSIS_FIGURES)])
-    prepare(whole, folder)
-    trainings = [job for job in jobs_of(whole) if job.kind == "train"]
-    with leading(ledger := Ledger.of(work.store, folder)):
-        ledger = execute(whole, ledger, folder, trainings)
-        failures = ledger.failures(ledger.jobs)
-        ledger.mark("finished")
-
-    def rows(entries: Sequence[Entry]) -> list[Row]:
-        scored = (result for entry in entries for result in score_entry(whole, entry, failures))
-        return [result.row if isinstance(result, Point) else result for result in scored]
-
     measured: list[Probe] = []
     failed = []
-    for family, depth, entry, stage in probes:
+    for probe in probes:
         try:
-            entry.raise_problem(failures)
-            measured += _measure(whole, family, entry, stage)
+            probe.entry.raise_problem(failures)
+            measured += _measure(whole, probe)
         except DiskFull:
             raise
         except Exception as error:  # one model's fault must not cost the others' results
             status, reason = verdict(error)
-            name = family + f" at {depth} layers" * bool(depth)
-            left_out.append(f"{entry.experiment.data.task.title}: {name} is left out ({status}: {reason}).")
-            failed += [name] * (status == "failed")
+            task = probe.entry.experiment.data.task
+            left_out.append(f"{task.title}: {probe.name} is left out ({status}: {reason}).")
+            if status == "failed":
+                failed.append(probe.name)
     hardware = {task: [work.device.hardware] for task in config.tasks}
-    results = results_of(
-        config, list(work.entries), rows([e for es in work.entries.values() for e in es]), [], hardware
-    )
-    failed += [row.method for row in results.failed]
+    results = results_of(config, list(work.entries), _rows(whole, entries, failures), [], hardware)
     analysis = Analysis(
-        results=results, probes=measured, ablated=rows(ablated), left_out=list(dict.fromkeys(left_out)), failed=failed
+        results=results,
+        probes=measured,
+        ablated=_rows(whole, ablated, failures),
+        left_out=list(dict.fromkeys(left_out)),
+        failed=failed + [row.method for row in results.failed],
     )
     analysis = publishable(analysis)
     _check_nothing_lost(folder, analysis)
     write_analysis(folder, analysis)
     return analysis
+
+
+def _without_margin(cascade: Entry) -> Entry:
+    return entry_of(cascade.experiment, cascade.method.model_copy(update={"margin_weight": 0.0}), cascade.target)
+
+
+def _with_entries(work: Plan, more: Sequence[Entry]) -> Plan:
+    entries = {experiment: list(planned) for experiment, planned in work.entries.items()}
+    for entry in more:
+        entries[entry.experiment].append(entry)
+    return replace(work, entries=entries)
+
+
+def _train(work: Plan, folder: Path) -> dict[str, Exception]:
+    """Gives the failures, by their job's key."""
+    trainings = [job for job in jobs_of(work) if job.kind == "train"]
+    ledger = Ledger.of(work.store, folder)
+    with leading(ledger):
+        ledger = execute(work, ledger, folder, trainings)
+        failures = ledger.failures(ledger.jobs)
+        ledger.mark("finished")
+    return failures
+
+
+def _rows(work: Plan, entries: Sequence[Entry], failures: dict[str, Exception]) -> list[Row]:
+    scored = (result for entry in entries for result in score_entry(work, entry, failures))
+    return [result.row if isinstance(result, Point) else result for result in scored]
 
 
 def _check_nothing_lost(folder: Path, analysis: Analysis) -> None:
@@ -115,44 +150,50 @@ def _check_nothing_lost(folder: Path, analysis: Analysis) -> None:
         raise JobFailed(f"{', '.join(lost)}. {folder} keeps its earlier analysis. {' '.join(dict.fromkeys(reasons))}")
 
 
-def _by_depth(baseline: Entry, asked: Sequence[int]) -> Probes:
-    experiment, setup = baseline.experiment, baseline.experiment.setup
+def _by_depth(experiment: Experiment, asked: Sequence[int]) -> Iterator[PlannedProbe]:
+    setup = experiment.setup
     full = setup.backbone.shape.depth
     if setup.task.regression:
         raise InputError(f"The analyses are of confidence, which the regression {setup.task.title} has none of.")
-    probes: Probes = []
-    for depth in sorted(set(asked)) or [depth for depth in FIGURE2_DEPTHS if depth < full]:
+    depths = sorted(set(asked)) or [depth for depth in FIGURE2_DEPTHS if depth < full]
+    for depth in depths:
         if not 1 <= depth < full:
             raise unknown("depth", str(depth), map(str, range(1, full)))
         for family, name in FAMILIES.items():
-            if name == "deebert":
-                probes.append((family, depth, entry_of(experiment, setup.method(name), full / depth), depth - 1))
+            if name == "deebert":  # one model has an exit at every depth
+                method, stage = setup.method(name), depth - 1
             else:
-                method = setup.method(name).model_copy(update={"depth": depth})
-                probes.append((family, depth, entry_of(experiment, method, full / depth), 0))
-    return probes
+                method, stage = setup.method(name).model_copy(update={"depth": depth}), 0
+            yield PlannedProbe(family, depth, entry_of(experiment, method, full / depth), stage)
 
 
-def _measure(work: Plan, family: str, entry: Entry, stage: int) -> Iterator[Probe]:
+def _measure(work: Plan, probe: PlannedProbe) -> Iterator[Probe]:
     """One stage of a model, made to answer every example."""
+    entry, stage = probe.entry, probe.stage
     data = entry.experiment.data
     for name, split in data.scored.items():
         evaluation = work.evaluation(entry, name)
         trace = evaluation.trace()
         logits = trace.logits[stage]
-        predicted, confidence = metrics.predictions(logits), np.exp(logits.max(-1) - np.logaddexp.reduce(logits, -1))
+        predicted = metrics.predictions(logits)
+        confidence = np.exp(logits.max(-1) - np.logaddexp.reduce(logits, -1))
         hard = predicted != split.labels
-        ranking = {"dis": difficulty_inversion_score(confidence, hard), "auroc": auroc(confidence, hard)}
         yield Probe(
             task=data.task.name,
             split=name,
             seed=entry.experiment.seed,
-            family=family,
+            family=probe.family,
             depth=int(trace.layers[stage, 0]),
             checkpoint=next((model.name for model in evaluation.node.checkpoints.values()), ""),
             mean_flops=float(trace.flops[stage].mean()),
             score=metrics.score(data.task.metric, split.labels, predicted),
             predictions=pack(predicted),
             calibration_error=100 * calibration_error(confidence, hard),
-            **{measure: None if np.isnan(value) else 100 * value for measure, value in ranking.items()},
+            dis=_percent(difficulty_inversion_score(confidence, hard)),
+            auroc=_percent(auroc(confidence, hard)),
         )
+
+
+def _percent(share: float) -> float | None:
+    """None for a ranking that is undefined, as where no example is hard."""
+    return None if np.isnan(share) else 100 * share

@@ -53,10 +53,12 @@ class Inventory(Record):
             (item.title, item.kind, decimal(item.size_bytes), f"{item.unused_days:.0f} days", item.key)
             for item in self.items
         ]
-        table = tabulate(lines, ("entry", "kind", "size", "unused for", "key"), disable_numparse=True) + "\n\n"
-        damage = "".join(f"{item.damage}\n" for item in self.items if item.damage)
+        parts = []
+        if lines:
+            parts.append(tabulate(lines, ("entry", "kind", "size", "unused for", "key"), disable_numparse=True) + "\n")
+        parts += [item.damage for item in self.items if item.damage]
         total = f"{len(lines)} items, {decimal(self.size_bytes)}, in {self.store}; {decimal(self.free_bytes)} free."
-        return table * bool(lines) + damage + total
+        return "\n".join([*parts, total])
 
 
 def list_cache(cache_dir: Path | str | None = None, *, verify: bool = False) -> Inventory:
@@ -82,7 +84,8 @@ def prune_cache(
     store = Store.open(cache_dir)
     kept, removed = _needed(store, keep), []
     for item in list(_items(store, verify)):
-        if item.damage or item.kind == "draft" or (item.unused_days >= unused_days and item.key not in kept):
+        unwanted = item.unused_days >= unused_days and item.key not in kept
+        if unwanted or item.damage or item.kind == "draft":
             lock = Ledger(store, item.key).lock() if item.kind == "logs" else store.lock(item.key)
             with suppress(Timeout), lock.acquire(blocking=False):
                 if not dry_run:
@@ -94,22 +97,27 @@ def prune_cache(
 
 def _needed(store: Store, runs: Sequence[Path | str]) -> set[str]:
     """The keys of models, of all that they were made from, of their traces, and of what their targets rest on."""
-    rows, ledgers = [], [ledger for ledger in Ledger.all(store) if under_way(ledger)]
+    ledgers = [ledger for ledger in Ledger.all(store) if under_way(ledger)]
+    rows = []
     for folder in map(run_folder, runs):
-        if (ledger := Ledger.of(store, folder)).began:
+        ledger = Ledger.of(store, folder)
+        if ledger.began:
             ledgers.append(ledger)
         if not ledger.began or (folder / "results.json").exists():
             rows += read_results(folder).rows
     wanted = [row.model_key for row in rows if row.model_key]
     wanted += [key for ledger in ledgers for key in (ledger.name, *ledger.jobs)]
-    for key in wanted:  # which grows meanwhile
+    needed = set()
+    while wanted:
+        key = wanted.pop()
+        needed.add(key)
         wanted += store.entry(key).get("identity", {}).get("inputs", {}).values()
-    models, entries = set(wanted), {key: store.entry(key) for key in store}
+    entries = {key: store.entry(key) for key in store}
+    needed |= {key for key, entry in entries.items() if entry.get("model") in needed}
     matches = {row.match for row in rows} | {ledger.sweep.config["match"] for ledger in ledgers}
-    clocked = not matches.isdisjoint(CLOCKS)  # a measurement names no run, so all of them stay
-    return models | {
-        k for k, entry in entries.items() if entry.get("model") in models or (clocked and "value" in entry)
-    }
+    if not matches.isdisjoint(CLOCKS):  # a measurement names no run, so all of them stay
+        needed |= {key for key, entry in entries.items() if "value" in entry}
+    return needed
 
 
 def _items(store: Store, verify: bool) -> Iterator[Item]:
@@ -126,13 +134,14 @@ def _items(store: Store, verify: bool) -> Iterator[Item]:
     for kind, folder, title, damage in found:
         with suppress(FileNotFoundError):  # a run may remove it meanwhile
             stats = [path.stat() for path in (folder, *folder.rglob("*")) if not path.is_symlink()]
+            last_used = max(stat.st_mtime for stat in stats)
             yield Item(
                 kind=kind,
                 key=folder.name,
                 title=title,
                 folder=folder,
                 size_bytes=sum(stat.st_size for stat in stats),
-                unused_days=max(time.time() - max(stat.st_mtime for stat in stats), 0) / DAY_SECONDS,
+                unused_days=max(time.time() - last_used, 0) / DAY_SECONDS,
                 damage=damage,
             )
 

@@ -51,7 +51,8 @@ class HighRank(ExitRule):
     def measure(self, seen: Evidence) -> np.ndarray:
         observed = self.observed[len(seen.logits) - 1]
         # The steps lie midway between observed values, where rounding is least likely to cross them.
-        return ((observed[1:] + observed[:-1]) / 2).searchsorted(_confidence(seen.logits[-1])) / len(observed)
+        steps = (observed[1:] + observed[:-1]) / 2
+        return steps.searchsorted(_confidence(seen.logits[-1])) / len(observed)
 
 
 def _confidence(logits: np.ndarray) -> np.ndarray:
@@ -94,12 +95,15 @@ def _workload(clock: ClockSettings, scratch: Path, target: float) -> Workload:
     for (method, title), predictor in _predictors(config, tokenizer, target).items():
         log.info("Synthetic %s: checking %s against reference", title.lower(), clock.runtime)
         oracle = Runner(predictor, Device(clock.on.where), "reference")
-        trace, policy = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace"), None
+        trace = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace")
+        policy = None
         if len(predictor.stages) > 1:
             rule = HighRank(trace)
-            policy = trace.policy(rule, trace.solve(rule, trace.flops, subjects[0].trace.flops[0], target))
+            baseline_flops = subjects[0].trace.flops[0]
+            policy = trace.policy(rule, trace.solve(rule, trace.flops, baseline_flops, target))
         _check(predictor, inputs, trace, policy, clock)
-        (folder := scratch / method).mkdir()
+        folder = scratch / method
+        folder.mkdir()
         save_predictor(predictor, folder)
         subjects.append(
             Subject(
@@ -118,7 +122,8 @@ def _workload(clock: ClockSettings, scratch: Path, target: float) -> Workload:
 
 def _texts(count: int, vocabulary: int) -> tuple[Inputs, Tokenizer]:
     """Random words of one token each, in texts whose lengths follow a gamma distribution."""
-    draw, scale = np.random.default_rng(0), LENGTH_DEVIATION**2 / MEAN_LENGTH
+    draw = np.random.default_rng(0)
+    scale = LENGTH_DEVIATION**2 / MEAN_LENGTH
     lengths = draw.gamma(MEAN_LENGTH / scale, scale, count).round().clip(5, MAX_LENGTH).astype(int)
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(word): word for word in range(vocabulary)}, "0"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
@@ -135,7 +140,8 @@ def _predictors(config: BertConfig, tokenizer: Tokenizer, target: float) -> dict
         shallow.truncate(depth)
         return Classifier(shallow, head())
 
-    encoder, depth = Encoder(BertModel(config), tokenizer), config.num_hidden_layers
+    encoder = Encoder(BertModel(config), tokenizer)
+    depth = config.num_hidden_layers
     whole = Classifier(encoder, head())
     return {
         ("baseline", "Baseline"): Predictor([whole]),

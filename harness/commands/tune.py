@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -88,22 +89,23 @@ def tune(config: Config, trials: int = 20, out: Path | str = "tuned.toml") -> Tu
     """
     config.require_counted_match("tune")
     config = config.in_one_process("tune")
-    file, planner, searches = Path(out), Planner(config, revisions={}), []
+    file, planner = Path(out), Planner(config, revisions={})
     if not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"Bad value {trials} for --trials: give 1 to {MAX_TRIALS}.")
     _check_replaceable(file, config)
     prepare(planner.plan(config), file.parent)
+    searches = []
     for task in config.tasks:
         for name in config.methods:
-            if search := _search(planner, config, task, name, trials):
-                searches.append(search)
-                if search.best is not None:
-                    spent = config.tuning.get(task, {})
-                    tuning = config.tuning | {task: spent | {name: spent.get(name, 0) + trials}}
-                    config = _with(config, task, name, search.options[search.best]).model_copy(
-                        update={"tuning": tuning}
-                    )
-    folders = {key: str(path.resolve()) for key in ("data_dir", "cache_dir") if (path := getattr(config, key))}
+            search = _search(planner, config, task, name, trials)
+            if search is None:
+                continue
+            searches.append(search)
+            if search.best is not None:
+                config = _with_options(config, task, name, search.options[search.best])
+                config = _with_trials_spent(config, task, name, trials)
+    paths = {"data_dir": config.data_dir, "cache_dir": config.cache_dir}
+    folders = {key: str(path.resolve()) for key, path in paths.items() if path}
     check_own([file], form=FORM)  # hours have passed
     write_file(file, HEADER + settings_text(config.public() | folders | {"check": config.check}))
     return Tuning(config=config, searches=searches)
@@ -114,21 +116,28 @@ def _check_replaceable(file: Path, config: Config) -> None:
     if not file.exists():
         return
     for task, spent in read_settings(file).get("tuning", {}).items():
-        kept = [*config.tuning.get(task, {}), *(config.methods if task in config.tasks else ())]
+        kept = list(config.tuning.get(task, {}))
+        if task in config.tasks:
+            kept += config.methods
         if lost := [name for name in spent if name not in kept]:
             raise InputError(f"{file} has {lost[0]} tuned on {task}. Add to it with --config, or give another --out.")
 
 
-def _with(config: Config, task: str, name: str, options: Values) -> Config:
-    table = config.task_options.get(task, {})
-    return config.model_copy(
-        update={"task_options": config.task_options | {task: table | {name: table.get(name, {}) | options}}}
-    )
+def _with_options(config: Config, task: str, name: str, options: Values) -> Config:
+    by_method = config.task_options.get(task, {})
+    by_method = by_method | {name: by_method.get(name, {}) | options}
+    return config.model_copy(update={"task_options": config.task_options | {task: by_method}})
+
+
+def _with_trials_spent(config: Config, task: str, name: str, trials: int) -> Config:
+    spent = config.tuning.get(task, {})
+    spent = spent | {name: spent.get(name, 0) + trials}
+    return config.model_copy(update={"tuning": config.tuning | {task: spent}})
 
 
 def _search(planner: Planner, config: Config, task: str, name: str, trials: int) -> Search | None:
     """None for a method that declines every target, or that there is no way to tune."""
-    space, search = config.method(name, task).search_space(), Search(task=task, method=name, options=[], scores=[])
+    space = config.method(name, task).search_space()
     if not space:
         log.info("%s has no options to search, so it is not tuned.", name)
         return None
@@ -136,32 +145,42 @@ def _search(planner: Planner, config: Config, task: str, name: str, trials: int)
     study = optuna.create_study(
         direction="maximize", sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=RANDOM_TRIALS)
     )
+    search = Search(task=task, method=name, options=[], scores=[])
+    alone = config.model_copy(update={"tasks": (task,), "methods": (name,)})
     for number in range(trials):
         trial = study.ask() if number else None
-        search.options.append(options := _suggest(trial, space) if trial else {})
-        work = planner.plan(
-            _with(config, task, name, options).model_copy(update={"tasks": (task,), "methods": (name,)})
-        )
-        entries = [
-            entry for found in work.entries.values() for entry in found if not isinstance(entry.problem, Declined)
-        ]
+        options = _suggest(trial, space) if trial else {}
+        work = planner.plan(_with_options(alone, task, name, options))
+        planned = chain.from_iterable(work.entries.values())
+        entries = [entry for entry in planned if not isinstance(entry.problem, Declined)]
         if not entries and not number:
             log.info("%s declines %s at every target, so it is not tuned.", name, task)
             return None
-        if config.baseline and (name == "baseline" or any(entry.rule for entry in entries)):
-            why = "is not trained" if name == "baseline" else "may have seen the holdout, on which knobs would be set"
-            log.info("%s is not tuned: the given baseline %s.", name, why)
+        if config.baseline and (obstacle := _obstacle_of_given_baseline(name, entries)):
+            log.info("%s is not tuned: %s.", name, obstacle)
             return None
-        own = (node for entry in entries if entry.node for node in entry.node.lineage())
-        new = [node.key for node in own if node.key not in work.store]
-        search.scores.append(score := _score(work, entries))
+        nodes = [node for entry in entries if entry.node for node in entry.node.lineage()]
+        new_keys = [node.key for node in nodes if node.key not in work.store]
+        score = _score(work, entries)
+        search.options.append(options)
+        search.scores.append(score)
         log.info("%s, %s, trial %d of %d: %s %s", task, name, number + 1, trials, shown(score, ".1f"), options or "")
         if trial:
             study.tell(trial, score, optuna.trial.TrialState.FAIL if score is None else None)
+        if trial and search.best != number:
             # A search would otherwise fill the disk with models that nothing will ask for again.
-            for key in new if search.best != number else ():
+            for key in new_keys:
                 work.store.remove(key)
     return search
+
+
+def _obstacle_of_given_baseline(name: str, entries: list[Entry]) -> str:
+    """Why a method can't be tuned beside a baseline that is taken as it stands, if it can't."""
+    if name == "baseline":
+        return "the given baseline is not trained"
+    if any(entry.rule for entry in entries):
+        return "the given baseline may have seen the holdout, on which knobs would be set"
+    return ""
 
 
 def _suggest(trial: Any, space: SearchSpace) -> Values:
@@ -187,7 +206,8 @@ def _score(work: Plan, entries: list[Entry]) -> float | None:
 def _stored_score(work: Plan, entry: Entry) -> float:
     if entry.problem:
         raise entry.problem
-    holdout, task, match = entry.experiment.data.holdout, entry.experiment.data.task, work.config.match
+    holdout, task = entry.experiment.data.holdout, entry.experiment.data.task
+    match = work.config.match
     evaluation = replace(work.evaluation(entry, task.splits[0]), inputs=holdout.inputs)
 
     def make(folder: Path) -> Values:
@@ -196,12 +216,12 @@ def _stored_score(work: Plan, entry: Entry) -> float:
         outcome = entry.method.evaluate(evaluation)
         predicted = metrics.predictions(outcome.logits)
         score = metrics.score(task.metric, holdout.labels, predicted)
-        reached = metrics.speedup(
-            baseline_costs(entry.experiment.setup, holdout.inputs)[match], getattr(outcome, match)
-        )
+        baseline = baseline_costs(entry.experiment.setup, holdout.inputs)
+        reached = metrics.speedup(baseline[match], getattr(outcome, match))
+        missed = abs(reached / entry.target - 1) > metrics.TARGET_TOLERANCE
         if metrics.collapsed(holdout.labels, predicted):  # one constant answer has a fine F1, and is never ranked
             score = metrics.LOWEST[task.metric]
-        elif entry.rule and outcome.exits is not None and abs(reached / entry.target - 1) > metrics.TARGET_TOLERANCE:
+        elif missed and entry.rule and outcome.exits is not None:
             score = score_at(curve_of(evaluation, holdout.labels), match, entry.target)
         return {"title": f"{evaluation.node.title}, holdout score", "score": score}
 
@@ -213,6 +233,7 @@ def _stored_score(work: Plan, entry: Entry) -> float:
 
 def score_at(curve: dict[str, list[Any]], match: str, target: float) -> float:
     """A curve's score at the target, so that no trial wins by being slower. Past its end it loses in proportion."""
-    costs, scores = 1 / np.array(curve[f"speedup_{match}"][::-1]), curve["score"][::-1]
-    score = float(np.interp(1 / target, costs, scores))
-    return score - abs(score) * max(0, 1 - 1 / (costs[0] * target))
+    rising_costs = 1 / np.array(curve[f"speedup_{match}"][::-1])
+    score = float(np.interp(1 / target, rising_costs, curve["score"][::-1]))
+    share_reached = 1 / (rising_costs[0] * target)
+    return score - abs(score) * max(0, 1 - share_reached)
