@@ -1,173 +1,159 @@
-"""The contract's checks. Each raises where it does not hold; its docstring is its name."""
+"""The contract's checks. Each raises where it does not hold, and says why; its docstring is its name."""
 
-import csv
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from harness.commands.verify.interruptions import retrained_with_stops
+from harness.commands.verify.trial import Breach, Point, Trial, entry_for
 from harness.deploy.export import export
 from harness.deploy.model import load_model
+from harness.errors import RuntimeMismatch
 from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
 from harness.runtime.trace import FLOAT32_TOLERANCE
-from harness.sweep.config import Config
-from harness.sweep.config_layers import load_config
-from harness.sweep.evaluation import StoredEvaluation
-from harness.sweep.plan import plan
-from harness.sweep.run import run
-from harness.tasks import demo
-from harness.tasks.task import Split
-from harness.training.evaluation import Outcome
 from harness.training.method import Method
 from reports import metrics
 from reports.records import Row
 
-ROWS, ROWS_RUN = 100, 20
+ROWS_RUN, KNOBS_TRIED = 20, 50
 INT8_TOLERANCE = 0.1
-
-
-class Breach(Exception):
-    """What a method does that the contract forbids."""
-
-
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Breach(otherwise)
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One method, run on the demo's rows."""
-
-    method: str
-    settings: dict[str, Any]
-    folder: Path
-    splits: dict[str, Split] = field(default_factory=demo.generate)
-
-    def rows(self, name: str, **changes: Any) -> list[Row]:
-        """The method's rows in a run with those changes. None may fail."""
-        found = [row for row in run(self._config(name, **changes)).rows if row.method == self.method]
-        for row in found:
-            require(row.status != "failed", f"it failed at {row.target:g}x: {row.reason}")
-        return found
-
-    def _config(self, name: str, **changes: Any) -> Config:
-        usual: dict[str, Any] = {"methods": [self.method], "out": self.folder / name}
-        return load_config(**self.settings | usual | {"train": self.file("train"), "eval": self.file("dev")} | changes)
-
-    def file(self, split: str, relabel: Callable[[np.ndarray], np.ndarray] = np.copy) -> Path:
-        """The first rows of a split of the demo, as a user's file."""
-        rows, file = self.splits[split].take(np.arange(ROWS)), self.folder / relabel.__name__ / f"{split}.csv"
-        file.parent.mkdir(exist_ok=True)
-        with file.open("w", newline="", encoding="utf-8") as stream:
-            lines = ((*text, label) for text, label in zip(rows.inputs.texts, relabel(rows.labels), strict=True))
-            csv.writer(stream).writerows([("text", "label"), *lines])
-        return file
-
-    @cached_property
-    def scored(self) -> list[Row]:
-        return [row for row in self.rows("run", timing=True) if row.score is not None]
-
-    @cached_property
-    def points(self) -> list[tuple[Row, StoredEvaluation, Outcome]]:
-        """Of those that have stages to run, one for each model."""
-        work, found = plan(self._config("run")), []
-        [entries] = work.entries.values()
-        for row in {row.model_key: row for row in self.scored if row.exit_counts}.values():
-            entry = next(entry for entry in entries if (entry.method.name, entry.target) == (row.method, row.target))
-            found.append((row, evaluation := work.evaluation(entry, "dev"), entry.method.evaluate(evaluation)))
-        return found
+UNSEEDED = "Draw random numbers from torch's generator, or from context.seed"
 
 
 def trains(trial: Trial) -> None:
     """It trains, is scored and is timed"""
-    require(trial.scored, "it declines both 2x and 3x on a 12-layer BERT")
+    if not trial.scored:
+        reasons = "; ".join(dict.fromkeys(row.reason for row in trial.rows))
+        raise Breach(f"it declines both 2x and 3x on a 12-layer BERT: {reasons}")
     for row, _, _ in trial.points:
-        require(row.speedup_latency and row.speedup_throughput, f"it has no time at {row.target:g}x")
+        if not (row.speedup_latency and row.speedup_throughput):
+            raise Breach(f"it has no time at {row.target:g}x")
 
 
 def runtimes_agree(trial: Trial) -> None:
     """Every runtime and batch size gives the scored logits and exits"""
-    runtimes: list[Runtime] = ["packed", "reference", "onnx"]
-    for _, evaluation, outcome in trial.points:
-        trace, predictor, rows = evaluation.trace(), evaluation.predictor(), np.arange(ROWS_RUN)
-        policy = trace.policy(evaluation.rule, outcome.knob)
-        for runtime in runtimes[: 2 + has_onnx()]:
-            runner = Runner(predictor, evaluation.node.experiment.device, runtime)
-            for size in (1, 7, 32):
-                answers, where = runner.run(evaluation.inputs, size, policy, rows=rows), f"on {runtime} at batch {size}"
-                trace.confirm(answers, policy, exact=True)
-                gap = np.nanmax(np.abs(answers.stage_logits - trace.logits[:, rows]))
-                require(
-                    gap <= (INT8_TOLERANCE if trace.int8 else FLOAT32_TOLERANCE), f"logits differ by {gap:.2g} {where}"
-                )
+    runtimes: list[Runtime] = ["packed", "reference"]
+    if has_onnx():
+        runtimes.append("onnx")
+    for point in trial.points:
+        for runtime in runtimes:
+            try:
+                _compare_with_trace(point, runtime)
+            except Breach:
+                raise
+            except Exception as error:  # a plugin is anybody's code
+                raise Breach(f"it can't run on {runtime}: {trial.explain(error)}") from error
+
+
+def _compare_with_trace(point: Point, runtime: Runtime) -> None:
+    evaluation, policy, rows = point.evaluation, point.policy, np.arange(ROWS_RUN)
+    trace = evaluation.trace()
+    tolerance = INT8_TOLERANCE if trace.int8 else FLOAT32_TOLERANCE
+    runner = Runner(evaluation.predictor(), evaluation.node.experiment.device, runtime)
+    for size in (1, 7, 32):
+        where = f"on {runtime} at batch {size}"
+        answers = runner.run(evaluation.inputs, size, policy, rows=rows)
+        gap = np.nanmax(np.abs(answers.stage_logits - trace.logits[:, rows]))
+        if not gap <= tolerance:
+            raise Breach(
+                f"logits differ by {gap:.2g} {where}. An example's logits may not depend on the others in its batch, "
+                "on padding, or on random numbers"
+            )
+        try:
+            trace.confirm(answers, policy, exact=True)
+        except RuntimeMismatch as error:
+            raise Breach(f"{where}: {error} It may not look at other examples, or keep state") from error
 
 
 def costs_are_real(trial: Trial) -> None:
     """The layers that really run are the reported cost"""
-    for row, evaluation, outcome in trial.points:
-        runner = Runner(evaluation.predictor(), evaluation.node.experiment.device, "reference")
-        stages: Any = runner.stages
-        sizes: list[int] = []
-        for layer in {layer for stage in stages for layer in stage.encoder.layers}:
-            layer.register_forward_pre_hook(lambda _, arguments, sizes=sizes: sizes.append(len(arguments[0])))
-        runner.run(evaluation.inputs, 32, evaluation.trace().policy(evaluation.rule, outcome.knob))
-        ran = sum(sizes) / row.n_eval
-        require(np.isclose(ran, row.mean_layers or 0), f"{ran:.3f} layers ran, and {row.mean_layers:.3f} are reported")
+    for point in trial.points:
+        ran, reported = _layers_run(point) / point.row.n_eval, point.row.mean_layers or 0
+        if not np.isclose(ran, reported):
+            raise Breach(
+                f"{ran:.3f} layers ran for each example, and {reported:.3f} are reported. "
+                "An `evaluate` that gives exits must give the layers of those exits"
+            )
+
+
+def _layers_run(point: Point) -> int:
+    """For all the examples together, counted as they are called."""
+    evaluation = point.evaluation
+    runner = Runner(evaluation.predictor(), evaluation.node.experiment.device, "reference")
+    stages: Any = runner.stages
+    batch_sizes: list[int] = []
+    for layer in {layer for stage in stages for layer in stage.encoder.layers}:
+        layer.register_forward_pre_hook(lambda _, arguments: batch_sizes.append(len(arguments[0])))
+    runner.run(evaluation.inputs, 32, point.policy)
+    return sum(batch_sizes)
 
 
 def knob_is_sound(trial: Trial) -> None:
     """Its knob spans its measure, and cost falls along it"""
     for _, evaluation, _ in trial.points:
-        if rule := evaluation.rule:
-            trace, examples = evaluation.trace(), np.arange(len(evaluation.inputs))
-            knobs = trace.settings(rule)
-            tried = [*knobs[:: max(len(knobs) // 50, 1)], knobs[-1]]
-            costs = [trace.flops[trace.exits(rule, knob), examples].sum() for knob in tried]
-            require(costs[-1] < costs[0], f"no {rule.knob.name} from {rule.knob.low} to {rule.knob.high} moves an exit")
-            require((np.diff(costs) <= 0).all(), f"cost rises somewhere along {rule.knob.name}: check exit_when")
+        rule = evaluation.rule
+        if rule is None:
+            continue
+        trace, examples, name = evaluation.trace(), np.arange(len(evaluation.inputs)), rule.knob.name
+        settings = trace.settings(rule)
+        step = max(len(settings) // KNOBS_TRIED, 1)
+        tried = [*settings[::step], settings[-1]]
+        costs = {knob: trace.flops[trace.exits(rule, knob), examples].sum() for knob in tried}
+        for slower, faster in pairwise(tried):
+            if costs[faster] > costs[slower]:
+                raise Breach(f"cost rises as {name} goes from {slower:.4g} to {faster:.4g}. Check the knob's exit_when")
+        if not costs[tried[-1]] < costs[tried[0]]:
+            raise Breach(
+                f"no {name} from {rule.knob.low} to {rule.knob.high} moves an exit. "
+                "The knob's low and high must span the values that `measure` gives"
+            )
 
 
 def blind_to_scored_labels(trial: Trial) -> None:
     """Trained again with the scored labels shuffled, it gives the same answers"""
-
-    def answers(rows: list[Row]) -> list[object]:
-        return [(row.knob, row.exit_counts, row.mean_flops, row.predictions) for row in rows if row.score is not None]
-
-    shuffled, store = (
-        trial.file("dev", np.random.RandomState(0).permutation),
-        Path(trial.settings["cache_dir"], "again"),
-    )
     first = trial.scored[0]
-    same = answers(trial.rows("again", eval=shuffled, cache_dir=store, speedups=[max(first.target, 2)])) == answers(
-        [first]
-    )
-    require(same, "the second run differs. Draw random numbers from torch's generator, or from context.seed")
+    speedups = [max(first.target, 2)]  # the baseline's own target is none that can be asked for
+    shuffled = trial.file("dev", "again", np.random.RandomState(0).permutation(trial.labels("dev")))
+    again = trial.run("again", eval=shuffled, cache_dir=Path(trial.settings["cache_dir"], "again"), speedups=speedups)
+    if _answers(again) == _answers([first]):
+        return
+    unshuffled = trial.run("unshuffled", cache_dir=trial.folder / "unshuffled-store", speedups=speedups)
+    if _answers(unshuffled) == _answers([first]):
+        raise Breach("its answers change with the scored labels, so it reads them. Choose by context.holdout alone")
+    raise Breach(f"a second run differs even with the same labels. {UNSEEDED}")
+
+
+def _answers(rows: list[Row]) -> list[object]:
+    return [(row.knob, row.exit_counts, row.mean_flops, row.predictions) for row in rows if row.score is not None]
 
 
 def resumes(trial: Trial) -> None:
     """Stopped and resumed from checkpoints, it gives the same weights"""
-    work = plan(trial._config("run"))
-    [entries] = work.entries.values()
-    last = next(entry.node for entry in entries if entry.node and entry.node.key == trial.scored[-1].model_key)
-    own = (node for node in last.lineage() if node is last or not isinstance(node.job, Method))
+    store, row = trial.plan.store, trial.scored[-1]
+    last = entry_for(trial.plan, row).node
+    if last is None:
+        raise Breach(f"it is scored at {row.target:g}x, but declines that target when it is planned again")
+    # Other methods that it needs answer for themselves. Of its own jobs, one of each kind will do.
+    own = [node for node in last.lineage() if node is last or not isinstance(node.job, Method)]
     for node in {type(node.job): node for node in own}.values():
-        again = retrained_with_stops(node, work.store, trial.folder / "resumed" / node.key)
-        require(
-            again == work.store.entry(node.key)["files"],
-            f"{node.job.label} differs. Keep what the loss carries between updates in a buffer of the model",
-        )
+        stored = store.entry(node.key)["files"]
+        if retrained_with_stops(node, store, trial.folder / "resumed" / node.key) == stored:
+            continue
+        if retrained_with_stops(node, store, trial.folder / "unbroken" / node.key, after=None) != stored:
+            raise Breach(f"{node.job.label} differs even when it is trained again without a stop. {UNSEEDED}")
+        raise Breach(f"{node.job.label} differs. Keep what the loss carries between updates in a buffer of the model")
 
 
 def serves_regression(trial: Trial) -> None:
     """It predicts a number, or declines to"""
-    file = trial.file("train", np.exp)
-    trial.rows("regression", train=file, eval=None, metric="spearman", max_train=16, speedups=[2])
+    file = trial.file("train", "regression", np.exp(trial.labels("train")))
+    try:
+        trial.run("regression", train=file, eval=None, metric="spearman", max_train=16, speedups=[2])
+    except Breach as breach:
+        raise Breach(f"{breach}. If it needs classes, give its class `regression = False`") from breach
 
 
 def exports(trial: Trial) -> None:
@@ -176,7 +162,12 @@ def exports(trial: Trial) -> None:
         export(trial.folder / "run", trial.folder / "export", row.method, row.target)
         model = load_model(trial.folder / "export", plugins=trial.settings["plugins"], device="cpu")
         said = [model.labels.index(str(answer.label)) for answer in model.predict(evaluation.inputs.texts)]
-        require(said == metrics.predictions(outcome.logits).tolist(), f"they differ at {row.target:g}x")
+        differing = np.count_nonzero(said != metrics.predictions(outcome.logits))
+        if differing:
+            raise Breach(
+                f"{differing} of {len(said)} differ at {row.target:g}x. An export runs the stages and the rule alone, "
+                "and its rule is made again from the options and `setup`"
+            )
 
 
 CHECKS = (

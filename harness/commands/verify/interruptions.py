@@ -19,19 +19,20 @@ class Stop(BaseException):
 class Stopping(Store):
     """Stops a job that many updates into each of its trainings, once it holds their checkpoint."""
 
-    after: int
+    after: int | None
+    """None for never."""
 
     def unfinished(self, key: str) -> Store:
         return Stopping(super().unfinished(key).root, self.after)
 
     def ensure(self, key: str, make: Callable[[Path], dict[str, Any]]) -> Path:
         folder = super().ensure(key, make)
-        if self.entry(key).get("step") == self.after:
+        if self.after is not None and self.entry(key).get("step") == self.after:
             raise Stop
         return folder
 
 
-def retrained_with_stops(node: Node, store: Store, scratch: Path, after: int = 2) -> dict[str, str]:
+def retrained_with_stops(node: Node, store: Store, scratch: Path, after: int | None = 2) -> dict[str, str]:
     """The checksums of its files. `store` holds its inputs."""
     stopping = Stopping(scratch, after)
     for key in {need.key for need in node.inputs.values()}:

@@ -30,14 +30,13 @@ class StandIns:
         transformers.logging.disable_progress_bar()
         words = sorted({word for (text,) in demo.generate()["train"].inputs.texts for word in text.split()})
         distilled = transformers.DistilBertConfig(n_layers=6, dim=32, hidden_dim=64, n_heads=2)
+        albert = transformers.AlbertConfig(embedding_size=16, **_sizes(12, 32))
         return cls(
             base=save_stand_in(root / "base", transformers.BertConfig(**_sizes(12, 32)), words),
             small=save_stand_in(root / "small", transformers.BertConfig(**_sizes(2, 16)), words[::-1]),
             four=save_stand_in(root / "four", transformers.BertConfig(**_sizes(4, 32)), words),
             distilled=save_stand_in(root / "six", distilled, words),
-            shared=save_stand_in(
-                root / "shared", transformers.AlbertConfig(embedding_size=16, **_sizes(12, 32)), words
-            ),
+            shared=save_stand_in(root / "shared", albert, words),
         )
 
     def settings(self) -> dict[str, Any]:
@@ -72,7 +71,8 @@ def save_stand_in(folder: Path, config: Any, words: list[str]) -> str:
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
     config.vocab_size, config.initializer_range = len(vocabulary), 0.1
     torch.manual_seed(0)
-    model, family = transformers.AutoModel.from_config(config).requires_grad_(False), FAMILIES[config.model_type]
+    model = transformers.AutoModel.from_config(config).requires_grad_(False)
+    family = FAMILIES[config.model_type]
     # What pre-training would give, so that a few updates learn something: words of one sentiment are alike, and the
     # first token gathers a little of the others at each layer.
     for sign, verdicts in zip((-1, 1), demo.VERDICTS, strict=True):

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness.commands.verify.checks import CHECKS, Breach, Trial
+from harness.commands.verify.checks import CHECKS
 from harness.commands.verify.stand_ins import StandIns
-from harness.errors import describe
+from harness.commands.verify.trial import Breach, Trial
 from harness.sweep.config import merged
 from harness.sweep.config_layers import load_config
 from harness.training.registry import Plugins, Registry
@@ -31,7 +31,8 @@ def verify_method(
         options: By method, as in `bench.toml`. A checkpoint that a plugin's own option names is loaded as it is.
         cache_dir: A store for several calls to share. By default nothing is kept.
     """
-    name, faults = Registry(plugins).named(name.lower()).name, {}
+    method = Registry(plugins).named(name.lower())
+    faults = {}
     with tempfile.TemporaryDirectory() as scratch, _quiet():
         folder, by_method = Path(scratch), dict(options or {})
         settings: dict[str, Any] = {
@@ -42,14 +43,15 @@ def verify_method(
         settings = merged(StandIns.save(folder).settings(), settings)
         settings |= {"cache_dir": cache_dir or folder / "store", "timed_rows": 4}
         load_config(**settings | {"tasks": ["demo"]})  # a bad option is no fault of the method's
-        trial = Trial(name, settings, folder)
+        trial = Trial(method, settings, folder)
         for check in CHECKS:
-            faults[title := check.__doc__ or check.__name__] = ""
+            title = check.__doc__ or check.__name__
+            faults[title] = ""
             try:
                 check(trial)
             except Exception as error:  # a plugin is anybody's code
                 log.debug("", exc_info=True)
-                faults[title] = str(error) if isinstance(error, Breach) else describe(error)
+                faults[title] = str(error) if isinstance(error, Breach) else trial.explain(error)
                 if check is CHECKS[0]:
                     break  # the others would only repeat it
     return faults
@@ -57,7 +59,7 @@ def verify_method(
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The progress of three tiny runs would bury the verdicts."""
+    """The progress of the tiny runs would bury the verdicts."""
     logger = logging.getLogger("harness")
     level = logger.level
     logger.setLevel(level if level == logging.DEBUG else logging.ERROR)
