@@ -57,10 +57,16 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
         out: The folder to write. By default, `analysis` in the configuration's run folder.
 
     Raises:
-        InputError: Before any training, for a regression task, a depth that the backbone lacks, or as `run` does.
+        InputError: Before any training, for a regression task, a depth that the backbone lacks, a baseline that is
+            not the backbone, or as `run` does.
         JobFailed: If a model fails that the folder's analysis of the same settings has figures of. That one stays.
     """
     config.require_counted_match("analyze")
+    if config.baseline and config.backbone != config.baseline:
+        raise InputError(
+            "`bench analyze` compares classifiers of equal depth that are cut from one model. Here DeeBERT's would be "
+            "cut from the baseline, and BERT-nL from the backbone. Leave out --backbone, or --baseline."
+        )
     folder = Path(out or analysis_folder(config))
     config = config.in_one_process("analyze").model_copy(update={"out": config.run_folder})
     config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})

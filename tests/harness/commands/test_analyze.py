@@ -69,3 +69,10 @@ def test_the_command_shares_the_store_and_refuses_a_bad_depth(analysed, configur
     assert harness.read_analysis("here").probes
     for depths in ("12", "0", "two"):
         assert bench("analyze", "--config", configure.file, "--depths", depths).exit_code == 2
+
+
+def test_a_baseline_that_is_not_the_backbone_is_refused(configure, fine_tuned, models, trained):
+    config = configure(baseline=fine_tuned(["negative", "positive"]), backbone=models.small)
+    with pytest.raises(harness.InputError, match="Leave out --backbone, or --baseline"):
+        harness.analyze(config, [1])
+    assert trained == []

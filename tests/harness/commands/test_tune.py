@@ -104,3 +104,13 @@ def test_overriding_a_tuned_method_ends_its_claim_and_no_tuning_is_lost(small, t
     assert harness.load_config(file, training={"epochs": 9}).tuning == {}
     with pytest.raises(harness.InputError, match="has deebert tuned on demo"):
         harness.tune(small(methods=["baseline"]), 1, file)
+
+
+def test_beside_another_backbone_only_knobs_on_the_given_baseline_are_left_out(configure, fine_tuned, models, tmp_path):
+    baseline, file = fine_tuned(["negative", "positive"]), tmp_path / "tuned.toml"
+    sizes = {"max_train": 16, "speedups": [3]}
+    config = configure(baseline=baseline, backbone=models.small, methods=["deebert", "pabee", "cascadebert"], **sizes)
+    [search] = harness.tune(config, 1, file).searches
+    assert (search.method, search.best) == ("pabee", 0)
+    again = harness.load_config(file)
+    assert (again.baseline, again.backbone, again.tuning) == (baseline, models.small, {"demo": {"pabee": 1}})
