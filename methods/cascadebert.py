@@ -152,9 +152,9 @@ class CascadeBert(Method):
         hard = hard_rows(mistakes) if mistakes else torch.zeros(len(context.train), dtype=torch.bool)
 
         def loss(batch: TrainingBatch) -> Tensor:
-            return self.loss(small(batch), batch.labels, hard[batch.rows].to(batch.labels.device))
+            return self.loss(batch.in_parts(small), batch.labels, hard[batch.rows].to(batch.labels.device))
 
-        context.fit(small, self, loss)
+        context.fit(small, self, loss, whole_updates=True)  # the margin pairs examples
         middle = [context.classifier(f"middle {name}") for name in self.middle_models]
         return Predictor([small, *middle, context.classifier("baseline")])
 

@@ -44,12 +44,18 @@ class DistilBert(StaticMethod):
         return super().work(setup) + self.epochs * setup.baseline.shape.token_flops()
 
     def loss(
-        self, logits: Tensor, states: Tensor, teacher_logits: Tensor, teacher_states: Tensor, labels: Tensor
+        self,
+        logits: Tensor,
+        states: Tensor,
+        teacher_logits: Tensor,
+        teacher_states: Tensor,
+        labels: Tensor,
+        token_weight: float = 1,
     ) -> Tensor:
         return (
             self.soft_weight * soft_loss(logits, teacher_logits, self.temperature)
             + self.hard_weight * task_loss(logits, labels)
-            + self.cosine_weight * cosine_loss(states, teacher_states)
+            + self.cosine_weight * token_weight * cosine_loss(states, teacher_states)
         )
 
     def train(self, context: Context) -> Predictor:
@@ -64,7 +70,8 @@ class DistilBert(StaticMethod):
         def loss(batch: TrainingBatch) -> Tensor:
             logits, states = outputs(student, batch)
             teacher_logits, teacher_states = outputs(teacher, batch)
-            return self.loss(logits, states, teacher_logits, teacher_states, batch.labels)
+            token_weight = batch.token_weight(student.encoder.tokenizer)
+            return self.loss(logits, states, teacher_logits, teacher_states, batch.labels, token_weight)
 
         context.fit(student, self, loss)
         return Predictor([student])

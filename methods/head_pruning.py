@@ -43,7 +43,8 @@ def importance(model: Classifier, context: Context, rows: int) -> tuple[list[Ten
     # Without training's loss scale, a confident model's gradients would round to 0 in fp16.
     device = replace(context.device, precision="fp32") if context.device.precision == "fp16" else context.device
     sample = np.random.RandomState(context.seed).permutation(len(context.holdout))[:rows]
-    for chosen in np.array_split(sample, math.ceil(len(sample) / BATCH_SIZE)):
+    batches = np.array_split(sample, math.ceil(len(sample) / BATCH_SIZE))
+    for chosen in context.passes(context.holdout.inputs, batches, BATCH_SIZE):
         outputs.clear()
         with device.autocast():
             logits = model(Batch(context.holdout.inputs, chosen))

@@ -36,9 +36,10 @@ def similarities(encoder: Encoder, context: Context) -> list[float]:
     rows = np.random.RandomState(context.seed).permutation(len(context.train))[:SIMILARITY_ROWS]
     cosines = []
     encoder.to(context.device.where).eval()
-    for start in range(0, len(rows), BATCH_SIZE):
+    batches = np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
+    for chosen in context.passes(context.train.inputs, batches, BATCH_SIZE):
         with context.device.autocast():
-            states = torch.stack(encoder.walk(Batch(context.train.inputs, rows[start : start + BATCH_SIZE])).states)
+            states = torch.stack(encoder.walk(Batch(context.train.inputs, chosen)).states)
         cosines.append(cosine_similarity(states[:-1].float(), states[1:].float(), dim=-1))
     return torch.cat(cosines, dim=1).mean(1).tolist()
 

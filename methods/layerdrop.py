@@ -7,7 +7,7 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness import Classifier, Context, Job, Needs, Predictor, Recipe, Setup, StaticMethod, TrainingBatch, task_loss
 
@@ -20,7 +20,7 @@ def evenly_spaced(depth: int, whole_depth: int) -> list[int]:
 
 
 class Skipping(Job, Recipe):
-    """The whole backbone, fine-tuned with each layer skipped by one draw for each batch, and no rescaling."""
+    """The whole backbone, fine-tuned with each layer skipped by one draw for each update, and no rescaling."""
 
     version = 1
 
@@ -35,9 +35,11 @@ class Skipping(Job, Recipe):
 
     def train(self, context: Context) -> Predictor:
         model = context.pretrained()
+        layers: list[nn.Module] = []
 
         def loss(batch: TrainingBatch) -> Tensor:
-            layers = [layer for layer in model.encoder.layers if torch.rand(()) >= self.rate]
+            if batch.part == 0:
+                layers[:] = [layer for layer in model.encoder.layers if torch.rand(()) >= self.rate]
             if not layers:
                 return torch.zeros(())
             return task_loss(model.head(model.encoder(batch, layers)[-1]), batch.labels)

@@ -75,7 +75,7 @@ class MagnitudePruning(Method):
 
         def loss(batch: TrainingBatch) -> Tensor:
             share = self.kept(batch.step / batch.steps)
-            if batch.step % self.mask_every == 0 and share < 1:
+            if batch.step % self.mask_every == 0 and batch.part == 0 and share < 1:
                 choose(share)
             return task_loss(model(batch), batch.labels)
 

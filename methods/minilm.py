@@ -54,7 +54,9 @@ class MiniLm(StaticMethod):
                 relation_loss(ours, theirs, walk.layout.mask)
                 for ours, theirs in zip(relations(walk), relations(teacher.walk(batch)), strict=True)
             )
-            return task_loss(student.head(walk.states[-1][walk.layout.first]), batch.labels) + attention + values
+            logits = student.head(walk.states[-1][walk.layout.first])
+            weight = batch.token_weight(student.encoder.tokenizer)
+            return task_loss(logits, batch.labels) + weight * attention + weight * values
 
         context.fit(student, self, loss)
         return Predictor([student])

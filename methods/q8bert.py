@@ -9,7 +9,19 @@ from typing import Self
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from harness import Batch, Context, Declined, Fraction, Method, Predictor, Setup, quantise, rounded, task_loss
+from harness import (
+    Batch,
+    Context,
+    Declined,
+    Fraction,
+    Method,
+    Predictor,
+    Setup,
+    TrainingBatch,
+    quantise,
+    rounded,
+    task_loss,
+)
 from methods.int8 import SHORTFALL, require_cpu
 
 
@@ -21,7 +33,7 @@ class RoundedWeight(nn.Module):
 
 
 class RoundedInput(nn.Module):
-    """A hook. M is a running average of each training batch's largest absolute value, from the first batch's."""
+    """A hook. M is a running average of each update's largest absolute value, from the first update's."""
 
     limit: Tensor | None
 
@@ -29,13 +41,16 @@ class RoundedInput(nn.Module):
         super().__init__()
         self.decay = decay
         self.register_buffer("limit", None)
+        self.begins_update = True
+        """False in an update's later parts, as it counts only once."""
 
     def forward(self, linear: nn.Module, given: tuple[Tensor]) -> tuple[Tensor]:
-        largest = given[0].detach().abs().max().float()
-        if self.limit is None:
-            self.limit = largest
-        elif linear.training:
-            self.limit = self.limit.lerp(largest, 1 - self.decay)
+        if linear.training or self.limit is None:
+            largest = given[0].detach().abs().max().float()
+            if self.begins_update:
+                self.before, self.largest = self.limit, largest
+            self.largest = self.largest.maximum(largest)
+            self.limit = self.largest if self.before is None else self.before.lerp(self.largest, 1 - self.decay)
         return (rounded(given[0], self.limit),)
 
 
@@ -76,8 +91,12 @@ class Q8Bert(Method):
             walk = model.encoder.walk(batch)
             return model.head(walk.states[-1][walk.layout.first])
 
-        trained = nn.ModuleList([model, *inputs.values()])
-        context.fit(trained, self, lambda batch: task_loss(logits(batch), batch.labels), predict=logits)
+        def loss(batch: TrainingBatch) -> Tensor:
+            for hook in inputs.values():
+                hook.begins_update = batch.part == 0
+            return task_loss(logits(batch), batch.labels)
+
+        context.fit(nn.ModuleList([model, *inputs.values()]), self, loss, predict=logits)
         for handle in hooks:
             handle.remove()
         for linear, hook in inputs.items():

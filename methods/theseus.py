@@ -85,10 +85,12 @@ class Theseus(StaticMethod):
         model.encoder.truncate(self.layers)
         successors = model.encoder.layers.requires_grad_(True)
         successor = Classifier(model.encoder, model.head)
+        layers: list[nn.Module] = []
 
         def loss(batch: TrainingBatch) -> Tensor:
-            replaced = torch.rand(self.layers) < self.rate(batch.step, batch.steps)
-            layers = mix(list(successors), list(predecessors), replaced.tolist())
+            if batch.part == 0:  # one draw for each update
+                replaced = torch.rand(self.layers) < self.rate(batch.step, batch.steps)
+                layers[:] = mix(list(successors), list(predecessors), replaced.tolist())
             return task_loss(successor.head(successor.encoder(batch, layers)[-1]), batch.labels)
 
         context.fit(nn.ModuleList([successor, predecessors]), self, loss, predict=successor)

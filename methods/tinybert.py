@@ -36,13 +36,17 @@ def attention_scores(walk: Walk, layer: int) -> Tensor:
     return scores.permute(0, 2, 3, 1)[real[:, :, None] & real[:, None]].float()
 
 
-def layers_loss(student: Walk, teacher: Walk, project: nn.Module) -> Tensor:
+def layers_loss(
+    student: Walk, teacher: Walk, project: nn.Module, token_weight: float = 1, pair_weight: float = 1
+) -> Tensor:
     """Stage 1. Student layer i follows teacher layer iL/n, and the embeddings are layer 0."""
     depth = len(student.projections)
     step = len(teacher.projections) // depth
-    pairs = [(project(student.states[i]), teacher.states[i * step]) for i in range(depth + 1)]
-    pairs += [(attention_scores(student, i - 1), attention_scores(teacher, i * step - 1)) for i in range(1, depth + 1)]
-    return torch.stack([functional.mse_loss(ours.float(), theirs.float()) for ours, theirs in pairs]).sum()
+    states = [(project(student.states[i]), teacher.states[i * step]) for i in range(depth + 1)]
+    scores = [(attention_scores(student, i - 1), attention_scores(teacher, i * step - 1)) for i in range(1, depth + 1)]
+    errors = [token_weight * functional.mse_loss(ours.float(), theirs.float()) for ours, theirs in states]
+    errors += [pair_weight * functional.mse_loss(ours, theirs) for ours, theirs in scores]
+    return torch.stack(errors).sum()
 
 
 def prediction_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
@@ -89,11 +93,12 @@ class TinyBert(StaticMethod):
         project = nn.Linear(student.encoder.shape.width, teacher.shape.width)
         nn.init.eye_(project.weight)
         nn.init.zeros_(project.bias)
-        context.fit(
-            nn.ModuleList([student.encoder, project]),
-            self.model_copy(update={"keep": "last"}),
-            lambda batch: layers_loss(student.encoder.walk(batch), teacher.walk(batch), project),
-        )
+
+        def first_loss(batch: TrainingBatch) -> Tensor:
+            token_weight, pair_weight = (batch.token_weight(student.encoder.tokenizer, power) for power in (1, 2))
+            return layers_loss(student.encoder.walk(batch), teacher.walk(batch), project, token_weight, pair_weight)
+
+        context.fit(nn.ModuleList([student.encoder, project]), self.model_copy(update={"keep": "last"}), first_loss)
         teacher_logits = context.tensors("outputs")["logits"]
 
         def loss(batch: TrainingBatch) -> Tensor:

@@ -1,12 +1,14 @@
 """From texts to tokens, laid end to end with no padding."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from harness.digest import digest
 from harness.models.fast_tokenizer import FastTokenizer
@@ -14,7 +16,8 @@ from harness.models.python_tokenizer import PythonTokenizer
 from harness.tasks.task import Inputs
 from reports.errors import InputError
 
-CHUNK_ROWS = 1000
+CHUNK_ROWS, CHUNK_CHARACTERS = 1000, 250_000
+"""Tokenised at once. The library holds some hundred bytes for each token, even for those that are then cut off."""
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -83,7 +86,7 @@ class Tokenizer:
     def encode(self, inputs: Inputs) -> Tokens:
         known = _encoded.setdefault(inputs, {})
         if self.fingerprint not in known:
-            chunks = [self._encode(inputs.texts[at : at + CHUNK_ROWS]) for at in range(0, len(inputs), CHUNK_ROWS)]
+            chunks = map(self._encode, _chunks(inputs.texts))
             known[self.fingerprint] = Tokens(*map(np.concatenate, zip(*chunks, strict=True)))
         return known[self.fingerprint]
 
@@ -96,6 +99,15 @@ class Tokenizer:
                 "[CLS]. Leave that row out."
             )
         return ids, types * self.types, lengths, cut
+
+
+def _chunks(texts: list[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:
+    start = characters = 0
+    for stop, row in enumerate(texts, 1):
+        characters += sum(map(len, row))
+        if characters >= CHUNK_CHARACTERS or stop - start == CHUNK_ROWS or stop == len(texts):
+            yield texts[start:stop]
+            start, characters = stop, 0
 
 
 shared_tokenizer = lru_cache(maxsize=4)(Tokenizer)
@@ -116,7 +128,10 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class TrainingBatch(Batch):
-    """The rows of one update."""
+    """The rows of one update, or of one part of an update of long texts.
+
+    The loop weighs each part's loss by its share of the examples, so a mean over examples needs no care.
+    """
 
     labels: torch.Tensor
     """[batch], on the device."""
@@ -124,3 +139,20 @@ class TrainingBatch(Batch):
     """The update's number, from 0."""
     steps: int
     """The number of updates in the whole training."""
+    parts: tuple[np.ndarray, ...] = ()
+    """The rows of each of the update's parts, where it has several."""
+    part: int = 0
+    """This one's number, from 0."""
+
+    def token_weight(self, tokenizer: Tokenizer, power: int = 1) -> float:
+        """The factor for a mean over tokens, by which the parts add up to the update's. For pairs, `power` is 2."""
+        if not self.parts:
+            return 1.0
+        lengths = tokenizer.encode(self.inputs).lengths
+        return float(np.mean(lengths[self.rows] ** power) / np.mean(lengths[np.concatenate(self.parts)] ** power))
+
+    def in_parts(self, model: Callable[[Batch], torch.Tensor]) -> torch.Tensor:
+        """[batch, ...] the model's outputs for a whole update, in the memory of one part: each is run twice."""
+        if not self.parts:
+            return model(self)
+        return torch.cat([checkpoint(model, Batch(self.inputs, rows), use_reentrant=False) for rows in self.parts])

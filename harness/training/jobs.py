@@ -64,8 +64,8 @@ class BaselineOutputs(Job):
         order = np.argsort(tokens.lengths, kind="stable")
         states = RowFile.create(context.draft, "states", device.dtype, (len(order), shape.depth, shape.width))
         logits = torch.empty(len(order), context.setup.task.outputs)
-        for start in track(range(0, len(order), PREDICT_BATCH_SIZE), context.title):
-            rows = order[start : start + PREDICT_BATCH_SIZE]
+        batches = np.split(order, range(PREDICT_BATCH_SIZE, len(order), PREDICT_BATCH_SIZE))
+        for rows in track(list(context.passes(context.train.inputs, batches, PREDICT_BATCH_SIZE)), context.title):
             state = encoder.embed(tokens.take(rows))
             hidden, layout, firsts = state.hidden, state.layout, []
             for layer in encoder.layers:

@@ -15,6 +15,7 @@ from harness.models.heads import CustomHead, Head
 from harness.models.tokens import TrainingBatch
 from harness.options import Recipe
 from harness.progress import track
+from harness.runtime.batches import passes
 from harness.tasks.task import Split
 from harness.training.snapshots import Snapshots, State, held_signals
 
@@ -39,6 +40,8 @@ def fit(
     *,
     split: Split,
     rows: np.ndarray,
+    lengths: np.ndarray,
+    whole_updates: bool = False,
     device: Device,
     judge: Callable[[], float],
     title: str,
@@ -46,9 +49,13 @@ def fit(
 ) -> None:
     """Train on `rows` of `split`, shuffled by torch's global generator, and leave the model with dropout off.
 
-    `judge` scores the model as it stands, and is called after each epoch if the recipe keeps the best.
+    `judge` scores the model as it stands, and is called after each epoch if the recipe keeps the best. `lengths`
+    are the tokens of each row of `split`. By them an update of long texts is taken in parts, whose gradients add up;
+    with `whole_updates` the loss is handed all the parts at once.
     """
-    loop = Loop(model, loss, recipe, split=split, rows=rows, device=device)
+    loop = Loop(
+        model, loss, recipe, split=split, rows=rows, lengths=lengths, whole_updates=whole_updates, device=device
+    )
     snapshots.begin_fit(loop.restore)
     steps = track(range(loop.done, loop.steps), title)
     while loop.done < loop.steps:
@@ -66,12 +73,22 @@ class Loop:
     """The state of a training between its updates."""
 
     def __init__(
-        self, model: nn.Module, loss: Loss, recipe: Recipe, *, split: Split, rows: np.ndarray, device: Device
+        self,
+        model: nn.Module,
+        loss: Loss,
+        recipe: Recipe,
+        *,
+        split: Split,
+        rows: np.ndarray,
+        lengths: np.ndarray,
+        whole_updates: bool = False,
+        device: Device,
     ) -> None:
         self.model = model.to(device.where)
         self.loss, self.recipe, self.device = loss, recipe, device
         self.inputs, self.labels = split.inputs, torch.tensor(split.labels)
         self.rows = torch.tensor(rows)
+        self.lengths, self.whole_updates = lengths, whole_updates
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.AdamW(_groups(model, self.weights, recipe), betas=BETAS, eps=EPSILON, fused=True)
         self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
@@ -89,21 +106,34 @@ class Loop:
             self.model.train()
             self.order = self.rows[torch.randperm(len(self.rows))]
         start = step % self.per_epoch * self.recipe.batch_size
-        chosen = self.order[start : start + self.recipe.batch_size]
-        labels = self.labels[chosen].to(self.device.where, non_blocking=True)
-        with self.device.autocast(), _sparse_gradients(self.model):
-            value = self.loss(TrainingBatch(self.inputs, chosen.numpy(), labels, step, self.steps))
+        chosen = self.order[start : start + self.recipe.batch_size].numpy()
+        reached = [self._add_gradients(batch, len(batch.rows) / len(chosen)) for batch in self._batches(chosen, step)]
         # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
-        if value.requires_grad:
+        if any(reached):
             _schedule(self.optimizer, self.recipe, step, self.steps)
-            with _gradients_in(self.buffers):
-                self.scaler.scale(value).backward()
             self.scaler.unscale_(self.optimizer)
             _clip(self.weights, self.optimizer)
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
         self.done = step + 1
+
+    def _batches(self, chosen: np.ndarray, step: int) -> Iterator[TrainingBatch]:
+        """What the loss is handed for one update."""
+        parts = passes(self.lengths, chosen, self.recipe.batch_size, self.device)
+        several = tuple(parts) if len(parts) > 1 else ()
+        for part, rows in enumerate([np.concatenate(parts)] if self.whole_updates else parts):
+            labels = self.labels[rows].to(self.device.where, non_blocking=True)
+            yield TrainingBatch(self.inputs, rows, labels, step, self.steps, several, part)
+
+    def _add_gradients(self, batch: TrainingBatch, share: float) -> bool:
+        """Whether the loss reached any trained weight."""
+        with self.device.autocast(), _sparse_gradients(self.model):
+            value = self.loss(batch)
+        if value.requires_grad:
+            with _gradients_in(self.buffers):
+                self.scaler.scale(value * share).backward()
+        return value.requires_grad
 
     def end_epoch(self, judge: Callable[[], float]) -> None:
         self.model.eval()
@@ -173,7 +203,8 @@ def _clip(weights: list[nn.Parameter], optimizer: Any) -> None:
 def _gradients_in(buffers: dict[nn.Parameter, Tensor]) -> Iterator[None]:
     """Moves each gradient into its buffer as soon as it is complete, so that the next can reuse its memory.
 
-    Left where they are made, a CPU's gradients go back to the system after each update and are paged in again.
+    Left where they are made, a CPU's gradients go back to the system after each update and are paged in again. An
+    update's later parts add to the buffer in place.
     """
 
     def move(weight: Any) -> None:

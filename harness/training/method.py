@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar
@@ -23,6 +23,7 @@ from harness.models.predictor import Classifier, Predictor
 from harness.models.storage import load_predictor
 from harness.models.tokens import Batch
 from harness.options import Options, Recipe, SearchSpace, Span, option_schemas
+from harness.runtime.batches import passes
 from harness.runtime.exits import ExitRule
 from harness.tasks.task import Inputs, Split, Task
 from harness.training.evaluation import Evaluation, Outcome
@@ -138,6 +139,7 @@ class Context:
         *,
         rows: np.ndarray | None = None,
         predict: Callable[[Batch], Tensor] | None = None,
+        whole_updates: bool = False,
     ) -> None:
         """Train the weights of `model` that require a gradient.
 
@@ -148,6 +150,8 @@ class Context:
             loss: By default the task's loss on `model(batch)`.
             rows: The training rows to use, by default all.
             predict: Gives the logits by which the best epoch is judged, by default `model(batch)`.
+            whole_updates: An update of long texts reaches the loss in parts. With this it comes whole, for a loss
+                that compares examples or runs no encoder. `batch.in_parts(model)` then keeps the memory level.
         """
 
         def judge() -> float:
@@ -160,6 +164,8 @@ class Context:
             recipe,
             split=self.train,
             rows=np.arange(len(self.train)) if rows is None else rows,
+            lengths=self._lengths(self.train.inputs),
+            whole_updates=whole_updates,
             device=self.device,
             judge=judge,
             title=self.title,
@@ -170,8 +176,23 @@ class Context:
         """[rows, outputs] the logits of a model that is on the device, brought to the CPU."""
         rows = np.arange(len(inputs)) if rows is None else rows
         batches = np.split(rows, range(PREDICT_BATCH_SIZE, len(rows), PREDICT_BATCH_SIZE))
+        parts = list(self.passes(inputs, batches, PREDICT_BATCH_SIZE))
         with torch.no_grad(), self.device.autocast():
-            return torch.cat([model(Batch(inputs, chosen)) for chosen in batches]).cpu()
+            said = torch.cat([model(Batch(inputs, part)) for part in parts]).cpu()
+        in_order = torch.empty_like(said)
+        in_order[rows.argsort(kind="stable")] = said[np.concatenate(parts).argsort(kind="stable")]
+        return in_order
+
+    def passes(self, inputs: Inputs, batches: Iterable[np.ndarray], batch_size: int) -> Iterator[np.ndarray]:
+        """Batches of up to `batch_size` rows, those of long texts in parts that take no more memory."""
+        lengths = self._lengths(inputs)
+        for rows in batches:
+            yield from passes(lengths, rows, batch_size, self.device)
+
+    def _lengths(self, inputs: Inputs) -> np.ndarray:
+        """[rows] the most tokens that any of the job's models reads of each."""
+        models = self.setup.backbone, self.setup.baseline, *self.checkpoints.values()
+        return np.maximum.reduce([model.tokenizer.encode(inputs).lengths for model in models])
 
 
 def nearest(settings: Sequence[T], speedup: Callable[[T], float], target: float) -> T:

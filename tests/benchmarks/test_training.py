@@ -48,6 +48,7 @@ def compare(benchmark, config, device, data, backbone, figure, tmp_path):
             recipe,
             split=data.train,
             rows=rows,
+            lengths=backbone.tokenizer.encode(data.train.inputs).lengths,
             device=device,
         )
         arguments = transformers.TrainingArguments(

@@ -74,9 +74,9 @@ def test_a_row_is_easy_only_if_every_repeat_gets_it_right():
 def test_difficulty_comes_from_held_out_rows_in_the_same_folds_for_every_repeat(sweep, configure, monkeypatch):
     fitted, predicted, given, fit, predict = [], [], [], Context.fit, Context.predict
 
-    def spy_fit(context, model, recipe, loss=None, *, rows=None):
+    def spy_fit(context, model, recipe, loss=None, *, rows=None, **more):
         fitted.append(rows)
-        fit(context, model, recipe, loss, rows=rows)
+        fit(context, model, recipe, loss, rows=rows, **more)
 
     def spy_predict(context, model, inputs, rows):
         predicted.append((rows, predict(context, model, inputs, rows)))

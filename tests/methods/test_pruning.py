@@ -20,7 +20,9 @@ def test_heads_are_ranked_across_layers_at_unit_length():
 def test_a_head_or_unit_that_nothing_reads_has_no_importance_and_is_cut_without_effect(models, tmp_path):
     model, rows = Checkpoint.find(models.four).load(2).eval(), harness.load_task("demo").holdout
     model.encoder.parts[1].attention_output.weight.data[:, :16] = model.encoder.parts[2].contract.weight.data[:, 5] = 0
-    context = SimpleNamespace(seed=0, holdout=rows, device=Device(torch.device("cpu")))
+    context = SimpleNamespace(
+        seed=0, holdout=rows, device=Device(torch.device("cpu")), passes=lambda _, batches, size: batches
+    )
     of_heads, of_units = head_pruning.importance(model, context, 20)
     assert [(torch.stack(scores) == 0).nonzero().tolist() for scores in (of_heads, of_units)] == [[[1, 0]], [[2, 5]]]
     before, flops = model(batch := Batch(rows.inputs, np.arange(5))), model.flops(rows.inputs)

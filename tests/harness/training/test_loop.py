@@ -14,13 +14,13 @@ from harness.training.loop import fit, rate_factor
 from harness.training.snapshots import Snapshots
 
 
-def train(model, loss, judge=None, rows=range(10), **recipe):
+def train(model, loss, judge=None, rows=range(10), lengths=(128,) * 10, **recipe):
     split = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10))
     device = Device(torch.device("cpu"))
     with tempfile.TemporaryDirectory() as folder:
         snapshots = Snapshots(Store(Path(folder)), 300, device)
         settings = {"split": split, "rows": np.array(rows), "device": device, "judge": judge, "snapshots": snapshots}
-        fit(model, loss, Recipe(**recipe), title="test", **settings)
+        fit(model, loss, Recipe(**recipe), lengths=np.array(lengths), title="test", **settings)
 
 
 def test_the_rate_rises_then_falls_in_lines():
