@@ -1,20 +1,60 @@
-"""Complete classifiers, and the predictor: the ordered stages that every method's training ends in."""
+"""Stages, and the predictor: the ordered stages that every method's training ends in."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from copy import deepcopy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.device import Device
 from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
 from harness.models.int8 import is_int8
-from harness.models.tokens import Batch
+from harness.models.tokens import Batch, Tokenizer
 from harness.tasks.task import Inputs
 
 
-class Stage(nn.Module):
+class BaseStage(nn.Module, ABC):
+    """What every stage tells of itself. It is a `Stage` of an encoder, which the runtimes run, or a `CustomStage`."""
+
+    @property
+    @abstractmethod
+    def tokenizer(self) -> Tokenizer:
+        """The first stage's gives the lengths by which batches are formed, and which an exit rule reads."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """The number of logits."""
+
+    @property
+    @abstractmethod
+    def signals(self) -> int:
+        """How many numbers follow the logits in its output, for the exit rule to read."""
+
+    @property
+    @abstractmethod
+    def layer_count(self) -> int:
+        """The transformer layers that it alone runs."""
+
+    @abstractmethod
+    def flops(self, inputs: Inputs) -> np.ndarray:
+        """[examples] what it alone costs."""
+
+    @property
+    def continues(self) -> bool:
+        """Whether it goes on from the hidden states of the stage before it."""
+        return False
+
+    def cut(self, inputs: Inputs) -> np.ndarray:
+        """[examples] whether each is longer than the stage reads."""
+        return self.tokenizer.encode(inputs).cut
+
+
+class Stage(BaseStage):
     """Layers `start + 1` to `stop` of an encoder, and a head on the last of them.
 
     With `start` 0 it begins from the text. Otherwise it continues from the stage before it.
@@ -24,11 +64,30 @@ class Stage(nn.Module):
         super().__init__()
         self.encoder, self.head, self.start, self.stop = encoder, head, start, stop
 
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.encoder.tokenizer
+
+    @property
+    def outputs(self) -> int:
+        return self.head.linear.out_features
+
+    @property
+    def signals(self) -> int:
+        return self.head.signals
+
+    @property
+    def layer_count(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def continues(self) -> bool:
+        return self.start > 0
+
     def flops(self, inputs: Inputs) -> np.ndarray:
-        """[examples] what this stage alone costs."""
-        shape, lengths = self.encoder.shape, self.encoder.tokenizer.encode(inputs).lengths
+        lengths = self.tokenizer.encode(inputs).lengths
+        embeddings = 0 if self.continues else self.encoder.shape.embedding_flops(lengths)
         layers = sum(layer.layer_flops(lengths) for layer in self.encoder.layer_shapes[self.start : self.stop])
-        embeddings = 0 if self.start else shape.embedding_flops(lengths)
         return np.asarray(embeddings + layers + self.head.flops(lengths))
 
 
@@ -45,20 +104,62 @@ class Classifier(Stage):
         return self.head(self.encoder(batch)[-1])
 
 
+class CustomStage(BaseStage):
+    """A stage of a method's own design, which need not be a transformer. Every runtime runs its `forward`.
+
+    That takes a `Batch` and gives [batch, outputs + signals]. The stage also needs a `kind` and `flops`.
+
+    It is stored as its `kind`, what it hands to this constructor, and its `state_dict`. It is made again by calling
+    its own constructor with the same arguments.
+    """
+
+    KINDS: ClassVar[dict[str, type["CustomStage"]]] = {}
+    kind: ClassVar[str]
+    reads_logits: ClassVar[bool] = False
+    """Whether `forward` is also given the logits of the stages before it, [stages, batch, outputs]."""
+    signals: int = 0
+    layer_count: int = 0
+
+    def __init_subclass__(cls, **more: Any) -> None:
+        super().__init_subclass__(**more)
+        if "kind" in vars(cls):
+            cls.KINDS[cls.kind] = cls
+
+    def __init__(self, tokenizer: Tokenizer, outputs: int, **settings: Any) -> None:
+        """A stage with no tokenizer of its own takes the backbone's. The settings are values that JSON can hold."""
+        super().__init__()
+        self._tokenizer, self._outputs, self.settings = tokenizer, outputs, settings
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+    @property
+    def outputs(self) -> int:
+        return self._outputs
+
+    def for_inference(self, device: Device) -> Self:
+        """The copy that a runtime runs. It stays in float32, unless an override gives it `device.dtype`."""
+        return deepcopy(self).to(device.where).eval()
+
+
 class Predictor(nn.Module):
     """Stages in the order that an example meets them. The method's exit rule says where it stops."""
 
-    def __init__(self, stages: Iterable[Stage]) -> None:
+    def __init__(self, stages: Iterable[Stage | CustomStage]) -> None:
         super().__init__()
-        self.stages = list(stages)
+        self.stages: list[Any] = list(stages)
         self.parts = nn.ModuleList(self.stages)
         if not self.stages:
             raise ValueError("A predictor needs at least one stage.")
-        for number, (before, stage) in enumerate(zip([None, *self.stages], self.stages, strict=False), 1):
-            if not 0 <= stage.start < stage.stop <= len(stage.encoder.layers):
-                raise ValueError(f"Stage {number} runs layers {stage.start + 1} to {stage.stop}, which don't exist.")
-            if stage.start and not (before and before.encoder is stage.encoder and before.stop == stage.start):
-                raise ValueError(f"Stage {number} continues from layer {stage.start}, where no stage before it ends.")
+        before = None
+        for number, stage in enumerate(self.stages, 1):
+            if isinstance(stage, Stage):
+                _check_layers(number, stage, before)
+            before = stage
+        outputs = [stage.outputs for stage in self.stages]
+        if self.custom_stages and len(set(outputs)) > 1:
+            raise ValueError(f"The stages give different numbers of logits: {outputs}.")
 
     @classmethod
     def with_exits(cls, encoder: Encoder, heads: Iterable[Head | CustomHead]) -> "Predictor":
@@ -66,13 +167,46 @@ class Predictor(nn.Module):
         return cls(Stage(encoder, head, layer, layer + 1) for layer, head in enumerate(heads))
 
     @property
-    def encoders(self) -> list[Encoder]:
-        return list(dict.fromkeys(stage.encoder for stage in self.stages))
+    def outputs(self) -> int:
+        """The number of logits."""
+        return self.stages[0].outputs
+
+    @property
+    def signals(self) -> int:
+        """The most that any stage gives."""
+        return max(stage.signals for stage in self.stages)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The last stage's, which as a rule is the backbone's."""
+        return self.stages[-1].tokenizer
 
     @property
     def continued(self) -> list[bool]:
         """For each stage, whether the next one goes on from its hidden states."""
-        return [stage.start > 0 for stage in self.stages[1:]] + [False]
+        return [stage.continues for stage in self.stages[1:]] + [False]
+
+    @property
+    def encoder_stages(self) -> list[Stage]:
+        return [stage for stage in self.stages if isinstance(stage, Stage)]
+
+    @property
+    def custom_stages(self) -> list[CustomStage]:
+        return [stage for stage in self.stages if isinstance(stage, CustomStage)]
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return list(dict.fromkeys(stage.encoder for stage in self.encoder_stages))
+
+    @property
+    def widths(self) -> list[int]:
+        """Each encoder's, and 0 for each custom stage: a count of layers says as little of its cost."""
+        return [encoder.shape.width for encoder in self.encoders] + [0 for _ in self.custom_stages]
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether any layer has lost heads or feed-forward units."""
+        return any(encoder.narrowed for encoder in self.encoders)
 
     @property
     def int8(self) -> bool:
@@ -81,8 +215,24 @@ class Predictor(nn.Module):
     @property
     def custom(self) -> bool:
         """Whether any head is not the standard one."""
-        return any(isinstance(stage.head, CustomHead) for stage in self.stages)
+        return any(isinstance(stage.head, CustomHead) for stage in self.encoder_stages)
+
+    @property
+    def only_head(self) -> Head | None:
+        """The standard head that gives all of its answers, if one does."""
+        [stage, *later] = self.stages
+        if not later and isinstance(stage, Stage) and isinstance(stage.head, Head):
+            return stage.head
+        return None
 
     def copy_heads(self, where: torch.device) -> list[Head | CustomHead]:
-        """Each stage's head, for inference on a device. What they share stays shared."""
-        return [head.to(where).eval() for head in deepcopy([stage.head for stage in self.stages])]
+        """The head of each of `encoder_stages`, for inference on a device. What they share stays shared."""
+        return [head.to(where).eval() for head in deepcopy([stage.head for stage in self.encoder_stages])]
+
+
+def _check_layers(number: int, stage: Stage, before: BaseStage | None) -> None:
+    if not 0 <= stage.start < stage.stop <= len(stage.encoder.layers):
+        raise ValueError(f"Stage {number} runs layers {stage.start + 1} to {stage.stop}, which don't exist.")
+    joins = isinstance(before, Stage) and before.encoder is stage.encoder and before.stop == stage.start
+    if stage.continues and not joins:
+        raise ValueError(f"Stage {number} continues from layer {stage.start}, where no stage before it ends.")

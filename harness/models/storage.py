@@ -1,16 +1,19 @@
 """A predictor on disk: its structure and tokenizers as JSON, its weights as safetensors."""
 
+from itertools import count
 from pathlib import Path
 
 from torch import nn
 
 from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
-from harness.models.predictor import Predictor, Stage
+from harness.models.predictor import CustomStage, Predictor, Stage
 from harness.models.structure import (
     STRUCTURE_FILE,
     STRUCTURE_VERSION,
+    AnyStageEntry,
     CustomHeadEntry,
+    CustomStageEntry,
     EncoderEntry,
     HeadEntry,
     Structure,
@@ -20,19 +23,20 @@ from harness.models.tokens import Tokenizer, shared_tokenizer
 from harness.models.weights import WEIGHTS_FILE, load_weights, save_weights, shared_names
 
 TOKENIZER_FILE = "tokenizer-{}.json"
-"""By the index of its encoder."""
+"""The encoders' are numbered first, and then the custom stages'."""
 
 
 class UnknownHead(LookupError):
-    """A stored head is of a plugin that is not loaded."""
+    """A stored head or stage is of a plugin that is not loaded."""
 
 
 def save_predictor(predictor: Predictor, folder: Path) -> None:
     """Write into an existing folder. A weight that stages share is written once."""
     encoders = predictor.encoders
     stages = [_stage_entry(stage, encoders) for stage in predictor.stages]
-    for index, encoder in enumerate(encoders):
-        (folder / TOKENIZER_FILE.format(index)).write_text(encoder.tokenizer.description, "utf-8")
+    readers: list[Encoder | CustomStage] = [*encoders, *predictor.custom_stages]
+    for index, reader in enumerate(readers):
+        (folder / TOKENIZER_FILE.format(index)).write_text(reader.tokenizer.description, "utf-8")
     tensors = save_weights(predictor, folder)
     Structure(
         version=STRUCTURE_VERSION,
@@ -53,7 +57,14 @@ def load_predictor(folder: Path) -> Predictor:
     """A fresh copy on the CPU, in float32, with nothing frozen and dropout off."""
     structure = Structure.read(folder)
     encoders = [_encoder(entry, _tokenizer(folder, index, entry)) for index, entry in enumerate(structure.encoders)]
-    predictor = Predictor(_stage(entry, encoders) for entry in structure.stages)
+    further_tokenizers = count(len(encoders))
+    stages: list[Stage | CustomStage] = []
+    for entry in structure.stages:
+        if isinstance(entry, CustomStageEntry):
+            stages.append(_custom_stage(entry, _tokenizer(folder, next(further_tokenizers), entry)))
+        else:
+            stages.append(_stage(entry, encoders[entry.encoder]))
+    predictor = Predictor(stages)
     load_weights(predictor, folder, structure)
     return predictor.eval()
 
@@ -67,7 +78,9 @@ def _encoder_entry(encoder: Encoder) -> EncoderEntry:
     )
 
 
-def _stage_entry(stage: Stage, encoders: list[Encoder]) -> HeadEntry | CustomHeadEntry:
+def _stage_entry(stage: Stage | CustomStage, encoders: list[Encoder]) -> AnyStageEntry:
+    if isinstance(stage, CustomStage):
+        return _custom_stage_entry(stage)
     head, index = stage.head, encoders.index(stage.encoder)
     if isinstance(head, CustomHead):
         return CustomHeadEntry(encoder=index, start=stage.start, stop=stage.stop, kind=head.kind, sizes=head.sizes)
@@ -75,6 +88,18 @@ def _stage_entry(stage: Stage, encoders: list[Encoder]) -> HeadEntry | CustomHea
         raise TypeError(f"{type(head).__name__} can't be stored: a head of your own must extend CustomHead.")
     outputs, activation = head.linear.out_features, head.activation_name
     return HeadEntry(encoder=index, start=stage.start, stop=stage.stop, outputs=outputs, activation=activation)
+
+
+def _custom_stage_entry(stage: CustomStage) -> CustomStageEntry:
+    if "kind" not in vars(type(stage)):  # with an inherited one, it would come back as its base class
+        raise TypeError(f"{type(stage).__name__} can't be stored: it needs a `kind` of its own.")
+    return CustomStageEntry(
+        kind=stage.kind,
+        outputs=stage.outputs,
+        settings=stage.settings,
+        max_length=stage.tokenizer.max_length,
+        types=stage.tokenizer.types,
+    )
 
 
 def _tokenizer(folder: Path, index: int, entry: TokenizerEntry) -> Tokenizer:
@@ -92,8 +117,13 @@ def _encoder(entry: EncoderEntry, tokenizer: Tokenizer) -> Encoder:
     return encoder
 
 
-def _stage(entry: HeadEntry | CustomHeadEntry, encoders: list[Encoder]) -> Stage:
-    encoder = encoders[entry.encoder]
+def _custom_stage(entry: CustomStageEntry, tokenizer: Tokenizer) -> CustomStage:
+    if entry.kind not in CustomStage.KINDS:
+        raise UnknownHead(f"No method that is loaded defines the stage {entry.kind!r}.")
+    return CustomStage.KINDS[entry.kind](tokenizer, entry.outputs, **entry.settings)
+
+
+def _stage(entry: HeadEntry | CustomHeadEntry, encoder: Encoder) -> Stage:
     return Stage(encoder, _head(entry, encoder.shape.width), entry.start, entry.stop)
 
 

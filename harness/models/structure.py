@@ -10,7 +10,10 @@ from reports.errors import InputError
 
 STRUCTURE_FILE = "predictor.json"
 STRUCTURE_VERSION = 2
-"""Raise it with any change of this format or of the tensors' names. Every earlier version must still open."""
+"""Raise it with any change of this format or of the tensors' names. Every earlier version must still open.
+
+Version 1 has no `version`, no `tensors` and no custom stages.
+"""
 
 
 class Entry(BaseModel):
@@ -55,14 +58,26 @@ class CustomHeadEntry(StageEntry):
     sizes: dict[str, Any]
 
 
+class CustomStageEntry(TokenizerEntry):
+    """A `CustomStage`."""
+
+    kind: str
+    outputs: PositiveInt
+    settings: dict[str, Any]
+
+
 def _form(entry: object) -> str:
     """Which kind of entry a stage has, so that a fault is reported of that kind alone."""
     keys = entry if isinstance(entry, dict) else getattr(entry, "__dict__", {})
+    if "encoder" not in keys:
+        return "custom stage"
     return "custom head" if "kind" in keys else "head"
 
 
 AnyStageEntry = Annotated[
-    Annotated[HeadEntry, Tag("head")] | Annotated[CustomHeadEntry, Tag("custom head")],
+    Annotated[HeadEntry, Tag("head")]
+    | Annotated[CustomHeadEntry, Tag("custom head")]
+    | Annotated[CustomStageEntry, Tag("custom stage")],
     Discriminator(_form),
 ]
 
@@ -76,7 +91,7 @@ class Structure(Entry):
     shared: dict[str, str]
     """For each further name of a weight that stages share, the name that it is stored under."""
     tensors: int | None = None
-    """How many are stored, from version 2. Without it, the loss of an optional one could not be seen."""
+    """How many are stored. Without it, the loss of an optional one could not be seen."""
 
     def write(self, folder: Path) -> None:
         (folder / STRUCTURE_FILE).write_text(json.dumps(self.model_dump()), "utf-8")

@@ -14,17 +14,21 @@ from harness.models.weights import is_sparse
 
 def is_plain(predictor: Predictor) -> bool:
     """Whether it is one whole encoder, not narrowed, sparse or quantised, under its family's usual head."""
-    stage, *others = predictor.stages
-    usual_head = type(stage.head) is Head and stage.head.activation_name == stage.encoder.family.pooler_activation
+    head = predictor.only_head
+    if head is None:
+        return False
+    [stage] = predictor.encoder_stages
     encoder = stage.encoder
-    smaller = encoder.narrowed or predictor.int8 or any(is_sparse(linear.weight) for linear in encoder.linears)
-    return not others and usual_head and stage.stop == len(encoder.layers) and not smaller
+    usual_head = type(head) is Head and head.activation_name == encoder.family.pooler_activation
+    whole = stage.stop == len(encoder.layers)
+    sparse = any(is_sparse(linear.weight) for linear in encoder.linears)
+    return usual_head and whole and not (predictor.narrowed or predictor.int8 or sparse)
 
 
 def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
     """transformers' sequence classifier, with a copy of the weights of a predictor that `is_plain`."""
-    [stage] = predictor.stages
-    config, outputs = deepcopy(stage.encoder.model.config), stage.head.linear.out_features
+    [stage] = predictor.encoder_stages
+    config, outputs = deepcopy(stage.encoder.model.config), stage.outputs
     config.id2label = dict(enumerate(labels or map(str, range(outputs))))
     config.label2id = {label: index for index, label in config.id2label.items()}
     config.problem_type = "regression" if outputs == 1 else "single_label_classification"

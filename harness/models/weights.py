@@ -4,6 +4,8 @@ A weight's tensor has its name. Further tensors, named `name:part`, belong to th
 
 - in int8, it holds the integers. `limit` is each row's, and `input_limit` that of a linear layer's inputs, if fixed.
 - sparse, it holds the entries that are not 0. `places` has a bit for each entry, and `shape` is the matrix's.
+
+A custom stage's buffers are stored too, as they are.
 """
 
 from collections.abc import Mapping
@@ -16,6 +18,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from harness.models.int8 import LEVELS, is_int8, quantise, weight_integers
+from harness.models.predictor import CustomStage, Predictor
 from harness.models.structure import STRUCTURE_FILE, Structure, damaged
 
 WEIGHTS_FILE = "weights.safetensors"
@@ -34,13 +37,25 @@ def shared_names(model: nn.Module) -> dict[str, str]:
     return {name: first_names[weight] for name, weight in every_name if name != first_names[weight]}
 
 
-def save_weights(model: nn.Module, folder: Path) -> int:
+def save_weights(model: Predictor, folder: Path) -> int:
     """Gives the number of tensors that were written."""
-    tensors: dict[str, Tensor] = {}
+    tensors = {name: buffer.clone() for name, buffer in _stored_buffers(model).items()}  # no two may share memory
     for name, _ in model.named_parameters():
         tensors |= _smallest_form(model, name)
     save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, folder / WEIGHTS_FILE)
     return len(tensors)
+
+
+def _stored_buffers(model: Predictor) -> dict[str, Tensor]:
+    """Those in the custom stages' `state_dict`, but for the limits of int8, which are parts of their weights."""
+    buffers = {}
+    for index, stage in enumerate(model.stages):
+        if isinstance(stage, CustomStage):
+            persistent = stage.state_dict()
+            for name, buffer in stage.named_buffers(remove_duplicate=False):
+                if name in persistent and not is_int8(stage.get_submodule(name.rpartition(".")[0])):
+                    buffers[f"parts.{index}.{name}"] = buffer
+    return buffers
 
 
 def _smallest_form(model: nn.Module, name: str) -> dict[str, Tensor]:
@@ -61,7 +76,7 @@ def _smallest_form(model: nn.Module, name: str) -> dict[str, Tensor]:
     return tensors
 
 
-def load_weights(model: nn.Module, folder: Path, structure: Structure) -> None:
+def load_weights(model: Predictor, folder: Path, structure: Structure) -> None:
     """Give a model that was built from the structure its weights.
 
     Raises:
@@ -71,11 +86,15 @@ def load_weights(model: nn.Module, folder: Path, structure: Structure) -> None:
     if unknown := sorted(structure.shared.keys() - names):
         raise damaged(folder, f"{STRUCTURE_FILE} shares {unknown[0]}, which the model has no place for")
     file = WeightsFile(folder)
-    _fill(model, file, structure.shared)
+    for name, buffer in _stored_buffers(model).items():
+        stored = file.take(name)
+        file.check_shape(name, stored, buffer)
+        buffer.copy_(stored)
+    _fill_parameters(model, file, structure.shared)
     file.check_all_taken(structure.tensors)
 
 
-def _fill(model: nn.Module, file: "WeightsFile", shared: Mapping[str, str]) -> None:
+def _fill_parameters(model: nn.Module, file: "WeightsFile", shared: Mapping[str, str]) -> None:
     weights: dict[str, nn.Parameter] = {}
     # Each module once: `load_state_dict` would walk an encoder once for each of its stages.
     for owner, module in list(model.named_modules()):

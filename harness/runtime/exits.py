@@ -20,7 +20,7 @@ class Evidence:
     hashes: np.ndarray
     """[examples] a number in [0, 1) that depends on the text alone: chance for a rule that must stay pure."""
     signals: np.ndarray | None = None
-    """[stages so far, examples, signals] what a `CustomHead` gives besides its logits."""
+    """[stages so far, examples, signals] what a `CustomHead` or a `CustomStage` gives besides its logits."""
 
     @property
     def log_probabilities(self) -> np.ndarray:

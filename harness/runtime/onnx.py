@@ -77,5 +77,5 @@ def _alone(length: int, heads: frozenset[int]) -> dict[str, np.ndarray]:
 
 
 def load(predictor: Predictor, device: Device) -> list[OnnxStage]:
-    stages = zip(predictor.stages, predictor.continued, predictor.copy_heads(device.where), strict=True)
+    stages = zip(predictor.encoder_stages, predictor.continued, predictor.copy_heads(device.where), strict=True)
     return [OnnxStage(*stage, in_torch=predictor.custom) for stage in stages]

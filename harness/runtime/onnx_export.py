@@ -14,7 +14,7 @@ from torch import nn
 from harness.models.encoder import Encoder
 from harness.models.heads import Head
 from harness.models.predictor import Predictor, Stage
-from harness.runtime.onnx_graph import Graph
+from harness.runtime.onnx_graph import Graph, obstacle_to_export
 from reports.errors import InputError
 
 TOKENS = ("input_ids", "attention_mask", "token_type_ids")
@@ -71,6 +71,8 @@ def padded_model(stage: Stage, continued: bool) -> ModelProto:
 
 def save_onnx(predictor: Predictor, folder: Path) -> None:
     """`model.onnx`, or one file for each of several stages."""
-    for number, (stage, continued) in enumerate(zip(predictor.stages, predictor.continued, strict=True), 1):
+    if obstacle := obstacle_to_export(predictor):
+        raise InputError(f"This model can't be written as ONNX: {obstacle}. Export it without --onnx.")
+    for number, (stage, continued) in enumerate(zip(predictor.encoder_stages, predictor.continued, strict=True), 1):
         name = "model.onnx" if len(predictor.stages) == 1 else f"stage-{number}.onnx"
         onnx.save_model(padded_model(stage, continued), folder / name)

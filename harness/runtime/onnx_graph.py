@@ -41,7 +41,9 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 
 def obstacle_to_export(predictor: Predictor) -> str:
     """Why it can't be written as ONNX files, if it can't."""
-    for stage in predictor.stages:
+    if predictor.custom_stages:
+        return f"its stage {predictor.custom_stages[0].kind!r} is a method's own code, which has no ONNX form"
+    for stage in predictor.encoder_stages:
         encoder = stage.encoder
         if not isinstance(stage.head, Head):
             return f"its head {stage.head.kind!r} has no ONNX form"

@@ -171,5 +171,5 @@ def load(predictor: Predictor, device: Device) -> list[PackedStage]:
     loaded = (PackedHead(head, poolers[head.pooler]) if isinstance(head, Head) else head for head in heads)
     return [
         PackedStage(encoders[stage.encoder], head, stage.start, stage.stop, collects)
-        for stage, head in zip(predictor.stages, loaded, strict=True)
+        for stage, head in zip(predictor.encoder_stages, loaded, strict=True)
     ]

@@ -53,7 +53,7 @@ def proven_graphs(predictor: Predictor, eager: list[PackedStage]) -> list[Graphe
 def _outputs(predictor: Predictor, stages: Sequence[Any], lengths: np.ndarray, *, one_leaves: bool = False) -> Tensor:
     """Of all stages, on seeded random tokens. With `one_leaves`, an example leaves at each encoder's first exit."""
     draw, outputs = np.random.default_rng(lengths), []
-    for planned, stage, continued in zip(predictor.stages, stages, predictor.continued, strict=True):
+    for planned, stage, continued in zip(predictor.encoder_stages, stages, predictor.continued, strict=True):
         if not planned.start:
             tokenizer = planned.encoder.tokenizer
             ids = draw.integers(min(tokenizer.size, planned.encoder.model.config.vocab_size), size=lengths.sum())

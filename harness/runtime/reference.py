@@ -80,5 +80,5 @@ def load(predictor: Predictor, device: Device) -> list[ReferenceStage]:
     encoders = {encoder: ReferenceEncoder(encoder, device) for encoder in predictor.encoders}
     return [
         ReferenceStage(encoders[stage.encoder], head, stage.start, stage.stop)
-        for stage, head in zip(predictor.stages, predictor.copy_heads(device.where), strict=True)
+        for stage, head in zip(predictor.encoder_stages, predictor.copy_heads(device.where), strict=True)
     ]

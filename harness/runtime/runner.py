@@ -13,8 +13,8 @@ from torch import Tensor
 from harness.device import Device
 from harness.errors import NotCapturable, describe
 from harness.models.attention import fused_attention
-from harness.models.predictor import Predictor
-from harness.models.tokens import Tokens
+from harness.models.predictor import CustomStage, Predictor
+from harness.models.tokens import Batch, Tokens
 from harness.progress import track
 from harness.runtime.capture import REPLAYING
 from harness.runtime.choice import Peer, Runtime
@@ -34,13 +34,43 @@ Teachers' outputs come from the packed runtime, so a change in its numbers beyon
 
 
 class LoadedStage(Protocol):
-    """A stage on a runtime. The runtime's module gives a predictor's from `load(predictor, device)`."""
+    """An encoder's stage on a runtime. The runtime's module gives a predictor's from `load(predictor, device)`."""
 
     def begin(self, tokens: Tokens) -> Any:
         """The state of a batch before the first layer. A state's `keep(examples)` is that of those examples alone."""
 
     def run(self, state: Any, leaving: float) -> tuple[Tensor, Any]:
         """[examples, outputs + signals] and the new state, of which a share of about `leaving` will not be used."""
+
+
+class LoadedCustomStage:
+    """A custom stage, which is the same on every runtime."""
+
+    def __init__(self, stage: CustomStage, device: Device) -> None:
+        self.module, self.where = stage.for_inference(device), device.where
+        self.columns = stage.outputs + stage.signals
+
+    def answer(self, batch: Batch, earlier_logits: np.ndarray) -> Tensor:
+        """[examples, outputs + signals], given [stages so far, examples, outputs]."""
+        if self.module.reads_logits:
+            output = self.module(batch, torch.from_numpy(earlier_logits).to(self.where, torch.float32))
+        else:
+            output = self.module(batch)
+        expected = [len(batch.rows), self.columns]
+        if list(output.shape) != expected:
+            raise ValueError(f"The stage {self.module.kind!r} gave the shape {list(output.shape)}, not {expected}.")
+        return output.float()
+
+
+def load_stages(predictor: Predictor, device: Device, runtime: Runtime | Peer) -> list[LoadedStage | LoadedCustomStage]:
+    """The runtime is handed a predictor of the encoders' stages alone."""
+    loaded: list[LoadedStage | LoadedCustomStage] = []
+    if predictor.encoder_stages:
+        loaded += import_module(f"harness.runtime.{runtime}").load(Predictor(predictor.encoder_stages), device)
+    for index, stage in enumerate(predictor.stages):
+        if isinstance(stage, CustomStage):
+            loaded.insert(index, LoadedCustomStage(stage, device))
+    return loaded
 
 
 @dataclass(frozen=True)
@@ -89,11 +119,10 @@ class Runner:
     """A predictor, ready to run on a device. It keeps its own copy of the weights; heads stay in float32."""
 
     def __init__(self, predictor: Predictor, device: Device, runtime: Runtime | Peer = "packed") -> None:
-        self.stages: Sequence[LoadedStage] = import_module(f"harness.runtime.{runtime}").load(predictor, device)
-        self.tokenizers = [stage.encoder.tokenizer for stage in predictor.stages]
+        self.stages = load_stages(predictor, device, runtime)
+        self.tokenizers = [stage.tokenizer for stage in predictor.stages]
         self.continued, self.precision = predictor.continued, device.precision
-        self.outputs = predictor.stages[0].head.linear.out_features
-        self.signals = max(stage.head.signals for stage in predictor.stages)
+        self.outputs, self.signals = predictor.outputs, predictor.signals
         self.graphed: Sequence[LoadedStage] = ()
         self.eager_reason = ""
         if runtime == "packed" and device.where.type == "cuda":
@@ -102,6 +131,10 @@ class Runner:
     def _try_graphs(self, predictor: Predictor) -> None:
         from harness.runtime.probes import proven_graphs
 
+        if predictor.custom_stages:
+            kind = predictor.custom_stages[0].kind
+            self.go_eager(f"Its stage {kind!r} is a method's own code, and only encoders' stages are captured.")
+            return
         try:
             with REPLAYING:
                 self.graphed = proven_graphs(predictor, cast("list[PackedStage]", self.stages))
@@ -150,26 +183,32 @@ class Runner:
         return self._exit_loop(self.stages, inputs, rows, policy)
 
     def _exit_loop(
-        self, stages: Sequence[LoadedStage], inputs: Inputs, rows: np.ndarray, policy: Policy | None
+        self, stages: Sequence[LoadedStage | LoadedCustomStage], inputs: Inputs, rows: np.ndarray, policy: Policy | None
     ) -> Answers:
         last = len(stages) - 1
-        said = np.full((last + 1, len(rows), self.outputs + self.signals), np.nan)
-        logits, signals = said[..., : self.outputs], said[..., self.outputs :] if self.signals else None
+        said = np.full((len(stages), len(rows), self.outputs + self.signals), np.nan)
+        logits = said[..., : self.outputs]
+        signals = said[..., self.outputs :] if self.signals else None
         exits = np.full(len(rows), last)
         lengths, hashes = self.tokenizers[0].encode(inputs).lengths[rows], inputs.hashes[rows]
-        active, state = np.arange(len(rows)), None
+        active = np.arange(len(rows))  # the places in the batch of the examples that have not left
+        state = None  # their hidden states, where the next stage goes on from them
         for index, stage in enumerate(stages):
-            if state is None:
-                state = stage.begin(self.tokenizers[index].encode(inputs).take(rows[active]))
-            if self.continued[index]:
-                output, state = stage.run(state, policy.leaving[index] if policy else 0)
+            if isinstance(stage, LoadedCustomStage):
+                output = stage.answer(Batch(inputs, rows[active]), logits[:index, active])
             else:
-                output, state = stage.run(state, 1)[0], None
+                if state is None:
+                    state = stage.begin(self.tokenizers[index].encode(inputs).take(rows[active]))
+                if self.continued[index]:
+                    output, state = stage.run(state, policy.leaving[index] if policy else 0)
+                else:
+                    output = stage.run(state, 1)[0]
+                    state = None
             said[index, active, : output.shape[1]] = output.cpu().numpy()  # a GPU is waited for once a stage
             if policy is None or index == last:
                 continue
-            so_far = None if signals is None else signals[: index + 1, active]
-            seen = Evidence(logits[: index + 1, active], lengths[active], hashes[active], so_far)
+            signals_so_far = None if signals is None else signals[: index + 1, active]
+            seen = Evidence(logits[: index + 1, active], lengths[active], hashes[active], signals_so_far)
             leaving = policy.rule.exits(seen, policy.knob)
             exits[active[leaving]] = index
             active = active[~leaving]

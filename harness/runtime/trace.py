@@ -46,9 +46,9 @@ class Trace:
         stages = predictor.stages
         return cls(
             logits=answers.stage_logits,
-            layers=np.cumsum([np.full(len(inputs), stage.stop - stage.start) for stage in stages], axis=0),
+            layers=np.cumsum([np.full(len(inputs), stage.layer_count) for stage in stages], axis=0),
             flops=np.cumsum([stage.flops(inputs) for stage in stages], axis=0),
-            lengths=stages[0].encoder.tokenizer.encode(inputs).lengths,
+            lengths=stages[0].tokenizer.encode(inputs).lengths,
             hashes=inputs.hashes,
             signals=answers.stage_signals,
             int8=predictor.int8,

@@ -12,6 +12,7 @@ from torch import nn
 
 from harness import Checkpoint, CustomHead, Device, Predictor, new_linear
 from harness.models.families import FAMILIES
+from harness.models.predictor import CustomStage
 from harness.runtime import buckets, graphs
 from harness.runtime.buckets import Bucket, BucketLayout, Indices
 from harness.runtime.capture import REPLAYING, Recorder
@@ -172,6 +173,33 @@ def test_a_plugins_head_runs_as_a_graph_unless_it_needs_the_host(cuda, exits, he
     assert runner.gpu_path == ("eager" if reason else "graphs")
     assert reason in runner.eager_reason
     assert_answers_as_reference(runner, predictor, exits, "fp16")
+
+
+class ByLength(CustomStage):
+    """A linear layer on the logarithm of an example's length."""
+
+    kind = "test-by-length"
+
+    def __init__(self, tokenizer, outputs):
+        super().__init__(tokenizer, outputs)
+        self.linear = nn.Linear(1, outputs)
+
+    def forward(self, batch):
+        lengths = torch.from_numpy(batch.tokens(self.tokenizer).lengths).float()
+        return self.linear(lengths.log()[:, None].to(self.linear.weight.device))
+
+    def flops(self, inputs):
+        return np.full(len(inputs), 2 * self.outputs)
+
+
+@pytest.mark.gpu
+def test_a_model_with_a_custom_stage_runs_on_the_eager_path_and_says_why(cuda, exits):
+    stages = exits.predictor().stages[:3]
+    predictor = Predictor([ByLength(stages[0].tokenizer, 3), *stages])
+    runner = Runner(predictor, cuda("fp16"))
+    assert runner.gpu_path == "eager"
+    assert "stage 'test-by-length' is a method's own code" in runner.eager_reason
+    assert_answers_as_reference(runner, predictor, exits, "fp16", [np.arange(0, 60, 3)])
 
 
 def bake_a_length(monkeypatch):
