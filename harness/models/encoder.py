@@ -3,7 +3,7 @@
 Shapes: L layers, T tokens in all, B examples, width D.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from harness.models.attention import Layout, attend
 from harness.models.dropout import dropout
-from harness.models.families import FAMILIES, LayerParts
+from harness.models.families import FAMILIES
 from harness.models.flops import Shape
+from harness.models.layer import Activate, AddBack, Attention, Layer, LayerParts, Norm, Operations
 from harness.models.tokens import Batch, Tokenizer, Tokens
 
 
@@ -64,11 +65,9 @@ class Encoder(nn.Module):
     @property
     def layer_shapes(self) -> list[Shape]:
         """Each layer's own sizes, which pruning sets apart from `shape`."""
-        shape, size = self.shape, self.head_size
+        shape = replace(self.shape, head_size=self.head_size)
         return [
-            replace(
-                shape, heads=parts.query.out_features // size, head_size=size, feed_forward=parts.expand.out_features
-            )
+            replace(shape, heads=parts.query.out_features // self.head_size, feed_forward=parts.expand.out_features)
             for parts in self.parts
         ]
 
@@ -99,16 +98,11 @@ class Encoder(nn.Module):
         """Cut the matrices of the layer at that index down to those heads and feed-forward units, at least one each."""
         parts, size = self.parts[index], self.head_size
         columns = [head * size + offset for head in heads for offset in range(size)]
-        for kept, writers, reader in (
-            (columns, (parts.query, parts.key, parts.value), parts.attention_output),
-            (list(units), (parts.expand,), parts.contract),
-        ):
-            for linear in writers:
-                linear.weight, linear.bias = (
-                    nn.Parameter(values.data[kept]) for values in (linear.weight, linear.bias)
-                )
-                linear.out_features = len(kept)
-            reader.weight, reader.in_features = nn.Parameter(reader.weight.data[:, kept]), len(kept)
+        for linear in (parts.query, parts.key, parts.value):
+            _keep_outputs(linear, columns)
+        _keep_inputs(parts.attention_output, columns)
+        _keep_outputs(parts.expand, list(units))
+        _keep_inputs(parts.contract, list(units))
 
     def forward(self, batch: Batch, layers: Sequence[nn.Module] | None = None) -> Tensor:
         """[L, B, D] the first token's state after each layer. `layers` stand in for the encoder's own."""
@@ -116,17 +110,19 @@ class Encoder(nn.Module):
         hidden, layout = self._embed(batch)
         states = []
         for layer in lower:
-            hidden, _ = self._layer(layer, hidden, hidden, layout)
+            hidden = self._bound(layer)(hidden, layout)
             states.append(hidden[layout.first])
         # Nothing reads the other tokens after the top layer, which needs only their keys and values.
-        return torch.stack([*states, self._layer(top, hidden[layout.first], hidden, layout)[0]])
+        states.append(self._bound(top).for_first_tokens(hidden, hidden[layout.first], layout))
+        return torch.stack(states)
 
     def walk(self, batch: Batch, layers: Sequence[nn.Module] | None = None) -> Walk:
         """Like a call, for a loss that reads more than the first token."""
         hidden, layout = self._embed(batch)
         walk = Walk(layout, [hidden], [])
-        for layer in self.layers if layers is None else layers:
-            hidden, projected = self._layer(layer, hidden, hidden, layout)
+        for layer in map(self._bound, self.layers if layers is None else layers):
+            projected = layer.project(hidden)
+            hidden = layer.finish(hidden, projected, layout)
             query, key, value = (part.unflatten(1, (-1, self.head_size)) for part in projected)
             walk.states.append(hidden)
             walk.projections.append((query, key, value))
@@ -137,17 +133,56 @@ class Encoder(nn.Module):
         layout = Layout(tokens.lengths, self.model.device)
         return Embedder(self).packed(tokens, layout), layout
 
-    def _layer(self, layer: nn.Module, wanted: Tensor, hidden: Tensor, layout: Layout) -> tuple[Tensor, list[Tensor]]:
-        """The layer's output for the `wanted` tokens, which attend to `hidden` [T, D], and its three projections."""
-        family, config, parts = self.family, self.model.config, self.family.parts_of(layer)
-        rate = getattr(config, family.hidden_dropout) * self.training
-        attention_rate = getattr(config, family.attention_dropout) * self.training
-        query, key, value = parts.query(wanted), parts.key(hidden), parts.value(hidden)
-        heads = query.shape[1] // self.head_size
-        attended = parts.attention_output(attend(query, key, value, layout, heads, attention_rate))
-        mixed = parts.attention_norm(wanted + dropout(attended, rate * family.drops_attention_output))
-        output = parts.contract(self.activation(parts.expand(mixed)))
-        return parts.output_norm(mixed + dropout(output, rate * family.drops_output)), [query, key, value]
+    def _bound(self, layer: nn.Module) -> Layer[Tensor]:
+        """Made anew for each pass, as a method may swap layers and modules at any time."""
+        return Layer(self.family.steps, ModuleOperations(self, layer))
+
+
+def _keep_outputs(linear: nn.Linear, kept: list[int]) -> None:
+    linear.weight = nn.Parameter(linear.weight.data[kept])
+    linear.bias = nn.Parameter(linear.bias.data[kept])
+    linear.out_features = len(kept)
+
+
+def _keep_inputs(linear: nn.Linear, kept: list[int]) -> None:
+    linear.weight = nn.Parameter(linear.weight.data[:, kept])
+    linear.in_features = len(kept)
+
+
+class ModuleOperations(Operations[Tensor]):
+    """A layer's own modules, with their hooks and gradients, and with dropout where the encoder is in training."""
+
+    def __init__(self, encoder: Encoder, layer: nn.Module) -> None:
+        self.encoder, self.parts = encoder, encoder.family.parts_of(layer)
+
+    def project(self, step: Attention) -> Callable[[Tensor, Tensor | None], tuple[Tensor, ...]]:
+        def operation(hidden: Tensor, firsts: Tensor | None) -> tuple[Tensor, ...]:
+            asking = hidden if firsts is None else firsts
+            return self.parts.query(asking), self.parts.key(hidden), self.parts.value(hidden)
+
+        return operation
+
+    def attend(self, step: Attention) -> Callable[[tuple[Tensor, ...], Layout, bool], Tensor]:
+        def operation(projected: tuple[Tensor, ...], layout: Layout, first_only: bool) -> Tensor:
+            query, key, value = projected
+            heads = query.shape[1] // self.encoder.head_size
+            return attend(query, key, value, layout, heads, self._rate(step.dropout))
+
+        return operation
+
+    def activate(self, step: Activate) -> Callable[[Tensor], Tensor]:
+        linear = getattr(self.parts, step.part)
+        return lambda value: self.encoder.activation(linear(value))
+
+    def norm(self, step: Norm) -> Callable[[Tensor], Tensor]:
+        return getattr(self.parts, step.part)
+
+    def add_back(self, step: AddBack) -> Callable[[Tensor, Tensor], Tensor]:
+        linear, rate = getattr(self.parts, step.part), self._rate(step.dropout)
+        return lambda residual, value: residual + dropout(linear(value), rate)
+
+    def _rate(self, setting: str | None) -> float:
+        return getattr(self.encoder.model.config, setting) if setting and self.encoder.training else 0.0
 
 
 class Embedder(nn.Module):
@@ -166,5 +201,5 @@ class Embedder(nn.Module):
 
     def packed(self, tokens: Tokens, layout: Layout) -> Tensor:
         """[T, D]. transformers is given all tokens as one row, each with its own position."""
-        arrays = tokens.ids, tokens.types, self.family.positions(self.config, tokens.ids, layout)
-        return self(*(layout.send(array)[None] for array in arrays))[0]
+        positions = self.family.positions(self.config, tokens.ids, layout)
+        return self(layout.send(tokens.ids)[None], layout.send(tokens.types)[None], layout.send(positions)[None])[0]

@@ -2,27 +2,14 @@
 
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from harness.models.attention import Layout
 from harness.models.flops import Shape
-
-
-class LayerParts(NamedTuple):
-    """The modules of one post-norm transformer layer."""
-
-    query: Any
-    key: Any
-    value: Any
-    attention_output: Any
-    attention_norm: Any
-    expand: Any
-    contract: Any
-    output_norm: Any
-
+from harness.models.layer import LayerParts, LayerSteps, post_norm
 
 BERT_PARTS = LayerParts(
     query="attention.self.query",
@@ -34,6 +21,7 @@ BERT_PARTS = LayerParts(
     contract="output.dense",
     output_norm="output.LayerNorm",
 )
+BERT_STEPS = post_norm()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +32,7 @@ class Family:
     shared: bool = False
     """Whether `layers` holds one layer, which runs at every depth."""
     parts: LayerParts = BERT_PARTS
+    steps: LayerSteps = BERT_STEPS
     projection: str | None = None
     """The linear layer that brings narrow embeddings to the layers' width."""
     pooler: str | None = "pooler.dense"
@@ -56,10 +45,6 @@ class Family:
     """Whether positions are counted on from the padding token's id."""
     feed_forward: str = "intermediate_size"
     activation: str = "hidden_act"
-    hidden_dropout: str = "hidden_dropout_prob"
-    attention_dropout: str = "attention_probs_dropout_prob"
-    drops_attention_output: bool = True
-    drops_output: bool = True
 
     def shape(self, config: Any) -> Shape:
         projected = self.projection and (self.shared or config.embedding_size != config.hidden_size)
@@ -74,7 +59,8 @@ class Family:
 
     def longest(self, config: Any) -> int:
         """The most tokens that have a position."""
-        return config.max_position_embeddings - (config.pad_token_id + 1 if self.positions_follow_padding else 0)
+        unused = config.pad_token_id + 1 if self.positions_follow_padding else 0
+        return config.max_position_embeddings - unused
 
     def positions(self, config: Any, ids: np.ndarray, layout: Layout) -> np.ndarray:
         """[tokens] each token's row in the table of positions."""
@@ -83,7 +69,8 @@ class Family:
         # As in transformers, a text's own "<pad>" is not counted.
         counted = ids != config.pad_token_id
         so_far = counted.cumsum()
-        return (so_far - np.repeat((so_far - counted)[layout.starts], layout.lengths)) * counted + config.pad_token_id
+        in_earlier_examples = np.repeat((so_far - counted)[layout.starts], layout.lengths)
+        return config.pad_token_id + np.where(counted, so_far - in_earlier_examples, 0)
 
     def layers_of(self, model: Any) -> nn.ModuleList:
         layers = model.get_submodule(self.layers)
@@ -113,15 +100,13 @@ FAMILIES = {
             contract="ffn.lin2",
             output_norm="output_layer_norm",
         ),
+        steps=post_norm(attention_dropout="attention_dropout", attention_output_dropout=None, output_dropout="dropout"),
         pooler=None,
         head=("pre_classifier", "classifier"),
         pooler_activation="relu",
         token_types=False,
         feed_forward="hidden_dim",
         activation="activation",
-        hidden_dropout="dropout",
-        attention_dropout="attention_dropout",
-        drops_attention_output=False,
     ),
     "electra": Family(projection="embeddings_project", pooler=None, head=ROBERTA.head, pooler_activation="gelu"),
     "albert": Family(
@@ -137,10 +122,10 @@ FAMILIES = {
             contract="ffn_output",
             output_norm="full_layer_layer_norm",
         ),
+        steps=post_norm(output_dropout=None),
         projection="encoder.embedding_hidden_mapping_in",
         pooler="pooler",
         head=("albert.pooler", "classifier"),
-        drops_output=False,
     ),
 }
 USUAL_SETTINGS = {

@@ -23,6 +23,11 @@ def power_of_two(count: int) -> int:
     return 2 ** (count - 1).bit_length()
 
 
+def rounded_up(count: int, step: int) -> int:
+    """To a multiple of `step`."""
+    return count + -count % step
+
+
 class Bucket(NamedTuple):
     """T, B and S."""
 
@@ -36,9 +41,10 @@ class Bucket(NamedTuple):
         examples = power_of_two(len(lengths))
         # Attention tells first tokens from all tokens by their number, so T may not be B.
         tokens = max(int(lengths.sum()), examples + 1, FEWEST_TOKENS)
-        whole = power_of_two(tokens)
-        step = max(min(whole, TILE_TOKENS), whole // 16)
-        return cls(tokens + -tokens % step, examples, max(power_of_two(int(lengths.max())), FEWEST_TOKENS))
+        doubling = power_of_two(tokens)
+        step = max(min(doubling, TILE_TOKENS), doubling // 16)
+        longest = max(power_of_two(int(lengths.max())), FEWEST_TOKENS)
+        return cls(rounded_up(tokens, step), examples, longest)
 
 
 class Indices:

@@ -16,7 +16,7 @@ from harness.models.attention import Layout
 from harness.models.heads import CustomHead, Head, answer
 from harness.models.predictor import Predictor, Stage
 from harness.models.tokens import Tokens
-from harness.runtime.onnx_graph import layout_inputs, stage_model
+from harness.runtime.onnx_packed import layout_inputs, stage_model
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,20 @@ class OnnxStage:
     """A stage's session, with as many threads as torch has."""
 
     def __init__(self, stage: Stage, continued: bool, head: Head | CustomHead, in_torch: bool) -> None:
-        self.head, in_graph = head, None if in_torch or isinstance(head, CustomHead) else head
-        self.in_torch = in_graph is None
+        """With `in_torch` even a standard head stays out of the graph, as a later one may read every layer."""
+        in_graph = head if isinstance(head, Head) and not in_torch else None
+        self.head, self.in_torch, self.continued = head, in_graph is None, continued
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         # Each session has its own threads, which would otherwise spin on the cores that the next stage needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # A session that is made from bytes keeps them, beside its own copy of the weights.
         with tempfile.TemporaryDirectory() as folder:
-            onnx.save_model(stage_model(stage, continued, in_graph), file := Path(folder, "stage.onnx"))
+            file = Path(folder, "stage.onnx")
+            onnx.save_model(stage_model(stage, continued, in_graph), file)
             self.session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         self.inputs = [value.name for value in self.session.get_inputs()]
-        self.heads = frozenset(layer.heads for layer in stage.encoder.layer_shapes[stage.start : stage.stop])
+        self.head_counts = frozenset(layer.heads for layer in stage.encoder.layer_shapes[stage.start : stage.stop])
         self.positions = partial(stage.encoder.family.positions, stage.encoder.model.config)
 
     def begin(self, tokens: Tokens) -> OnnxState:
@@ -59,23 +61,25 @@ class OnnxStage:
         return OnnxState({"ids": tokens.ids, "types": tokens.types, "positions": positions}, layout)
 
     def run(self, state: OnnxState, leaving: float) -> tuple[Tensor, OnnxState]:
-        layout, heads = state.layout, self.heads
-        arrays = state.arrays | (
-            _alone(layout.tokens, heads) if len(layout.lengths) == 1 else layout_inputs(layout, heads)
-        )
+        layout = state.layout
+        if len(layout.lengths) == 1:
+            arrays = state.arrays | _lone_example_inputs(layout.tokens, self.head_counts)
+        else:
+            arrays = state.arrays | layout_inputs(layout, self.head_counts)
         outputs = self.session.run(None, {name: arrays[name] for name in self.inputs})
         if not self.in_torch:
-            return torch.from_numpy(outputs[0]), OnnxState({"hidden": outputs[1]} if outputs[1:] else {}, layout)
+            carried = {"hidden": outputs[1]} if self.continued else {}
+            return torch.from_numpy(outputs[0]), OnnxState(carried, layout)
         *firsts, hidden = map(torch.from_numpy, outputs)
         state = OnnxState({"hidden": outputs[-1]}, layout, (*state.firsts, *firsts))
         return answer(self.head, state.firsts, lambda: hidden, layout), state
 
 
 @cache
-def _alone(length: int, heads: frozenset[int]) -> dict[str, np.ndarray]:
-    return layout_inputs(Layout(np.array([length]), torch.device("cpu")), heads)
+def _lone_example_inputs(length: int, head_counts: frozenset[int]) -> dict[str, np.ndarray]:
+    return layout_inputs(Layout(np.array([length]), torch.device("cpu")), head_counts)
 
 
 def load(predictor: Predictor, device: Device) -> list[OnnxStage]:
     stages = zip(predictor.encoder_stages, predictor.continued, predictor.copy_heads(device.where), strict=True)
-    return [OnnxStage(*stage, in_torch=predictor.custom) for stage in stages]
+    return [OnnxStage(stage, continued, head, in_torch=predictor.custom) for stage, continued, head in stages]

@@ -3,8 +3,8 @@
 Shapes: B examples, padded to S tokens, A heads of size E, width D = A * E.
 """
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -13,8 +13,9 @@ from torch import nn
 
 from harness.models.encoder import Encoder
 from harness.models.heads import Head
+from harness.models.layer import Attention, Layer
 from harness.models.predictor import Predictor, Stage
-from harness.runtime.onnx_graph import Graph, obstacle_to_export
+from harness.runtime.onnx_graph import Axes, Graph, GraphOperations, Output, Projections, Signature, obstacle_to_export
 from reports.errors import InputError
 
 TOKENS = ("input_ids", "attention_mask", "token_type_ids")
@@ -27,46 +28,66 @@ class PaddedGraph(Graph):
 
     def __init__(self) -> None:
         super().__init__()
-        padding = self.node("Cast", self.node("Sub", self.whole(1), "attention_mask"), to=TensorProto.FLOAT)
+        padding = self.node("Cast", self.node("Sub", self.integer(1), "attention_mask"), to=TensorProto.FLOAT)
         penalty = self.node("Mul", padding, self.constant(np.array(np.finfo(np.float32).min)))
         self.node("Unsqueeze", penalty, self.constant(np.array([1, 2])), output="mask")
 
-    def whole(self, number: int) -> str:
+    def integer(self, number: int) -> str:
         return self.constant(np.array(number, np.int64))
 
     def embedded(self, encoder: Encoder) -> str:
-        counted, before = "attention_mask", -1
+        counted, offset = "attention_mask", -1  # a position is the count of tokens so far, plus the offset
         if encoder.family.positions_follow_padding:
-            before = encoder.model.config.pad_token_id
-            real = self.node("Not", self.node("Equal", "input_ids", self.whole(before)))
+            offset = encoder.model.config.pad_token_id
+            real = self.node("Not", self.node("Equal", "input_ids", self.integer(offset)))
             counted = self.node("Mul", counted, self.node("Cast", real, to=TensorProto.INT64))
-        so_far = self.node("Mul", self.node("CumSum", counted, self.whole(1)), counted)
-        types = "token_type_ids" if encoder.tokenizer.types else self.node("Mul", "input_ids", self.whole(0))
-        return self.embeddings(encoder, "input_ids", types, self.node("Add", so_far, self.whole(before)))
+        so_far = self.node("Mul", self.node("CumSum", counted, self.integer(1)), counted)
+        types = "token_type_ids" if encoder.tokenizer.types else self.node("Mul", "input_ids", self.integer(0))
+        positions = self.node("Add", so_far, self.integer(offset))
+        return self.embeddings(encoder, "input_ids", types, positions)
 
-    def padded_layer(self, encoder: Encoder, layer: nn.Module, hidden: str) -> str:
-        parts, size = encoder.family.parts_of(layer), encoder.head_size
-        query, key, value = (
-            self.transpose(self.reshape(self.linear(part, hidden), 0, 0, -1, size), 0, 2, 1, 3)
-            for part in (parts.query, parts.key, parts.value)
-        )
-        attended = self.reshape(self.transpose(self.weigh(query, key, value, size), 0, 2, 1, 3), 0, 0, -1)
-        return self.rest_of_layer(encoder, parts, self.linear(parts.attention_output, attended), hidden)
+
+class PaddedOperations(GraphOperations):
+    """On states [B, S, D]. Every layer runs for all tokens."""
+
+    def project(self, step: Attention) -> Callable[[str, str | None], Projections]:
+        graph, parts = self.graph, self.parts
+
+        def by_head(linear: nn.Linear, hidden: str) -> str:
+            """[B, A, S, E]"""
+            return graph.transpose(graph.reshape(graph.linear(linear, hidden), 0, 0, -1, self.head_size), 0, 2, 1, 3)
+
+        def operation(hidden: str, firsts: str | None) -> Projections:
+            return by_head(parts.query, hidden), by_head(parts.key, hidden), by_head(parts.value, hidden)
+
+        return operation
+
+    def attend(self, step: Attention) -> Callable[[Projections, None, bool], str]:
+        def operation(projected: Projections, layout: None, first_only: bool) -> str:
+            weighed = self.graph.weigh(*projected, self.head_size)
+            return self.graph.reshape(self.graph.transpose(weighed, 0, 2, 1, 3), 0, 0, -1)
+
+        return operation
 
 
 def padded_model(stage: Stage, continued: bool) -> ModelProto:
     """Gives `logits`, and if another stage continues from it `state`, which that takes as `hidden`."""
-    graph, encoder = PaddedGraph(), stage.encoder
-    hidden = "hidden" if stage.start else graph.embedded(encoder)
-    for layer in encoder.layers[stage.start : stage.stop]:
-        hidden = graph.padded_layer(encoder, layer, hidden)
-    if not isinstance(head := stage.head, Head):
+    graph, encoder, head = PaddedGraph(), stage.encoder, stage.head
+    if not isinstance(head, Head):
         raise InputError(f"The head {head.kind!r} has no ONNX form. Export this model without --onnx.")
-    logits = graph.logits(head, graph.node("Gather", hidden, graph.whole(0), axis=1)), ["B", head.linear.out_features]
-    state: list[int | str] = ["B", "S", encoder.shape.width]
-    inputs: dict[str, Any] = dict.fromkeys(TOKENS, (TensorProto.INT64, ["B", "S"]))
-    outputs: dict[str, Any] = {"logits": logits} | ({"state": (hidden, state)} if continued else {})
-    return graph.finish(inputs | {"hidden": (TensorProto.FLOAT, state)}, outputs)
+    hidden = "hidden" if stage.continues else graph.embedded(encoder)
+    for module in encoder.layers[stage.start : stage.stop]:
+        layer = Layer(encoder.family.steps, PaddedOperations(graph, encoder, module))
+        hidden = layer(hidden, layout=None)
+    firsts = graph.node("Gather", hidden, graph.integer(0), axis=1)
+
+    state_axes: Axes = ["B", "S", encoder.shape.width]
+    inputs: dict[str, Signature] = dict.fromkeys(TOKENS, (TensorProto.INT64, ["B", "S"]))
+    inputs["hidden"] = TensorProto.FLOAT, state_axes
+    outputs: dict[str, Output] = {"logits": (graph.logits(head, firsts), ["B", stage.outputs])}
+    if continued:
+        outputs["state"] = hidden, state_axes
+    return graph.finish(inputs, outputs)
 
 
 def save_onnx(predictor: Predictor, folder: Path) -> None:

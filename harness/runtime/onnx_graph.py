@@ -1,9 +1,7 @@
-"""A stage as an ONNX graph of standard operators, on packed tokens that are padded for attention alone.
+"""Building ONNX graphs of standard operators: what the onnx runtime's and the exported ones have in common."""
 
-Shapes: T tokens in all, B examples, the longest of S tokens, A heads of size E, width D = A * E.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,25 +10,23 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from harness.device import has_int8
-from harness.models.attention import Layout
 from harness.models.encoder import Encoder
-from harness.models.families import LayerParts
-from harness.models.flops import Shape
 from harness.models.heads import Head
 from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
-from harness.models.predictor import Predictor, Stage
+from harness.models.layer import Activate, AddBack, Norm, Operations
+from harness.models.predictor import Predictor
+
+Axes = Sequence[int | str]
+Signature = tuple[int, Axes]
+"""An input's type and axes."""
+Output = tuple[str, Axes]
+"""An output's value and axes."""
+Projections = tuple[str, str, str]
+"""Queries, keys and values."""
 
 OPSET, IR_VERSION = 20, 9
 MAX_BYTES = 2 * 10**9
-PROJECTIONS = ("queries", "keys", "values")
-Signature = tuple[int, Sequence[int | str]]
-INPUTS: dict[str, Signature] = {
-    **dict.fromkeys(["ids", "types", "positions"], (TensorProto.INT64, ["T"])),
-    "first": (TensorProto.INT64, ["B"]),
-    "grid": (TensorProto.INT64, ["B", "S"]),
-    "mask": (TensorProto.FLOAT, ["B", 1, 1, "S"]),
-}
-"""The tokens, and with `head_inputs` what `layout_inputs` gives. A graph takes only those that it uses."""
+UNSIGNED_ZERO = 128
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "gelu": ("Gelu", {}),
     "gelu_new": ("Gelu", {"approximate": "tanh"}),
@@ -50,7 +46,7 @@ def obstacle_to_export(predictor: Predictor) -> str:
         if encoder.activation_name not in ACTIVATIONS:
             return f"its activation {encoder.activation_name!r} has no ONNX form"
         parts = nn.ModuleList(encoder.layers[stage.start : stage.stop])
-        if not stage.start:
+        if not stage.continues:
             parts.append(encoder.model.embeddings)
         if sum(_graph_bytes(module) for module in parts.modules()) >= MAX_BYTES:
             return "a stage's weights are over the 2 GB that an ONNX file holds"
@@ -60,25 +56,6 @@ def obstacle_to_export(predictor: Predictor) -> str:
 def _graph_bytes(module: nn.Module) -> int:
     weights = sum(weight.numel() for weight in module.parameters(recurse=False))
     return weights if isinstance(module, nn.Linear) and is_int8(module) else 4 * weights
-
-
-def head_inputs(heads: int) -> dict[str, Signature]:
-    """Those that depend on a layer's number of heads, and are named for it."""
-    padding: dict[str, Signature] = {f"{name}{heads}": (TensorProto.INT64, ["B", heads, "S"]) for name in PROJECTIONS}
-    return {**padding, f"unpad{heads}": (TensorProto.INT64, ["T", heads])}
-
-
-def layout_inputs(layout: Layout, head_counts: frozenset[int]) -> dict[str, np.ndarray]:
-    """Indices into rows of size E, with which one Gather both pads and transposes, and a mask to add to the scores."""
-    grid, mask = layout.grid.numpy(), np.where(layout.mask.numpy(), np.float32(0), -np.inf)
-    example, position = np.divmod(layout.slots.numpy()[:, None], grid.shape[1])
-    arrays = {"first": layout.starts, "grid": grid, "mask": mask[:, None, None]}
-    for heads in head_counts:
-        head = np.arange(heads)
-        for part, name in enumerate(PROJECTIONS):
-            arrays[f"{name}{heads}"] = (3 * grid[:, None] + part) * heads + head[:, None]
-        arrays[f"unpad{heads}"] = (example * heads + head) * grid.shape[1] + position
-    return arrays
 
 
 class Graph:
@@ -116,22 +93,34 @@ class Graph:
 
     def products(self, value: str, *layers: nn.Linear) -> str:
         """The layers' outputs side by side, without their biases."""
-        if not is_int8(layers[0]):
-            return self.product(value, torch.cat([layer.weight for layer in layers]).T)
+        if is_int8(layers[0]):
+            return self._int8_products(value, layers)
+        return self.product(value, torch.cat([layer.weight for layer in layers]).T)
+
+    def _int8_products(self, value: str, layers: Sequence[nn.Linear]) -> str:
+        inputs, input_zero, input_step = self._quantised(value, layers[0].get_buffer("input_limit"))
+        signed = torch.cat([weight_integers(layer) for layer in layers]).T
+        if self.portable:
+            matrix = self.constant((signed.int() + UNSIGNED_ZERO).to(torch.uint8))
+            matrix_zero = self.constant(np.array(UNSIGNED_ZERO, np.uint8))
+            sums = self.node("MatMulInteger", inputs, matrix, input_zero, matrix_zero)
+        else:
+            sums = self.node("MatMulInteger", inputs, self.constant(signed), input_zero)
+        sums = self.node("Cast", sums, to=TensorProto.FLOAT)
+        weight_steps = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers]) / LEVELS
+        return self.node("Mul", self.node("Mul", sums, self.constant(weight_steps)), input_step)
+
+    def _quantised(self, value: str, limit: Tensor | None) -> tuple[str, str, str]:
+        """Unsigned integers, the one that stands for 0, and their step. Without a limit, each token has its own."""
         levels = LEVELS if has_int8() or self.portable else LEVELS // 2  # as in the packed runtime
-        if (limit := layers[0].get_buffer("input_limit")) is None:
+        if limit is None:
             reach = self.node("ReduceMax", self.node("Abs", value), self.constant(np.array([-1])))
         else:
-            value, reach = self.node("Clip", value, self.constant(-limit), self.constant(limit)), self.constant(limit)
+            value = self.node("Clip", value, self.constant(-limit), self.constant(limit))
+            reach = self.constant(limit)
         step = self.node("Div", self.node("Max", reach, self.number(TINY)), self.number(levels))
         zero = self.constant(np.array(levels + 1, np.uint8))
-        whole = self.node("QuantizeLinear", self.node("Div", value, step), self.number(1), zero)
-        signed = torch.cat([weight_integers(layer) for layer in layers]).T
-        matrix = self.constant((signed.int() + 128).to(torch.uint8) if self.portable else signed)
-        matrix_zero = [self.constant(np.array(128, np.uint8))] if self.portable else []
-        sums = self.node("Cast", self.node("MatMulInteger", whole, matrix, zero, *matrix_zero), to=TensorProto.FLOAT)
-        steps = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers]) / LEVELS
-        return self.node("Mul", self.node("Mul", sums, self.constant(steps)), step)
+        return self.node("QuantizeLinear", self.node("Div", value, step), self.number(1), zero), zero, step
 
     def number(self, value: float) -> str:
         return self.constant(np.array(value, np.float32))
@@ -140,8 +129,8 @@ class Graph:
         return self.node("Add", self.products(value, layer), self.constant(layer.bias if bias is None else bias))
 
     def norm(self, norm: nn.LayerNorm, value: str) -> str:
-        weights = self.constant(norm.weight), self.constant(norm.bias)
-        return self.node("LayerNormalization", value, *weights, epsilon=norm.eps)
+        weight, bias = self.constant(norm.weight), self.constant(norm.bias)
+        return self.node("LayerNormalization", value, weight, bias, epsilon=norm.eps)
 
     def activation(self, name: str, value: str) -> str:
         if name not in ACTIVATIONS:
@@ -161,49 +150,8 @@ class Graph:
         total = self.norm(tables.LayerNorm, self.node("Add", total, look_up(tables.position_embeddings, positions)))
         return self.linear(projection, total) if projection else total
 
-    def layer(self, encoder: Encoder, index: int, hidden: str, *, first_only: bool) -> str:
-        """[T, D], or [B, D] for the first tokens alone."""
-        parts, shape = encoder.parts[index], encoder.layer_shapes[index]
-        wanted = self.node("Gather", hidden, "first") if first_only else hidden
-        if first_only and not is_int8(parts.key):
-            attended = self.reshape(self._attend_first(parts, shape, wanted, hidden), -1, parts.value.out_features)
-        else:
-            attended = self.reshape(self._attend(parts, shape, hidden), -1, parts.value.out_features)
-            attended = self.node("Gather", attended, "first") if first_only else attended
-        # Softmax is blind to the keys' bias. The values' passes through it whole, and in float joins the next bias.
-        if is_int8(output := parts.attention_output):
-            attended = self.linear(output, self.node("Add", attended, self.constant(parts.value.bias)))
-        else:
-            attended = self.linear(output, attended, output(parts.value.bias))
-        return self.rest_of_layer(encoder, parts, attended, wanted)
-
-    def rest_of_layer(self, encoder: Encoder, parts: LayerParts, attended: str, hidden: str) -> str:
-        mixed = self.norm(parts.attention_norm, self.node("Add", attended, hidden))
-        expanded = self.activation(encoder.activation_name, self.linear(parts.expand, mixed))
-        return self.norm(parts.output_norm, self.node("Add", self.linear(parts.contract, expanded), mixed))
-
-    def _attend(self, parts: LayerParts, shape: Shape, hidden: str) -> str:
-        """[T, A, E]"""
-        size, heads = shape.head_size, shape.heads
-        projected = self.reshape(self.products(hidden, parts.query, parts.key, parts.value), -1, size)
-        query, key, value = (self.node("Gather", projected, f"{name}{heads}") for name in PROJECTIONS)  # [B, A, S, E]
-        query = self.node("Add", query, self.constant(parts.query.bias.view(-1, 1, size)))
-        return self.node("Gather", self.reshape(self.weigh(query, key, value, size), -1, size), f"unpad{heads}")
-
-    def _attend_first(self, parts: LayerParts, shape: Shape, first: str, hidden: str) -> str:
-        """[B, A, E]. A lone query can take on the keys' weights, and its result the values', sparing the rest."""
-        heads, width, size = shape.heads, shape.width, shape.head_size
-
-        def by_head(value: str, weights: Tensor) -> str:
-            return self.transpose(self.product(self.transpose(value, 1, 0, 2), weights), 1, 0, 2)
-
-        query = self.reshape(self.linear(parts.query, first), -1, heads, size)
-        query = self.reshape(by_head(query, parts.key.weight.view(heads, size, width)), -1, 1, heads, width)
-        states = self.node("Unsqueeze", self.node("Gather", hidden, "grid"), self.constant(np.array([1])))
-        mean = self.reshape(self.weigh(query, states, states, size), -1, heads, width)
-        return by_head(mean, parts.value.weight.view(heads, size, width).mT)
-
     def weigh(self, query: str, key: str, value: str, size: int) -> str:
+        """Attention with heads of that size, on [examples, heads, tokens, ...]. The graph must have a `mask` to add."""
         scores = self.node("MatMul", query, self.transpose(key, 0, 1, 3, 2))
         scaled = self.node("Mul", scores, self.number(size**-0.5))
         return self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
@@ -214,9 +162,7 @@ class Graph:
             pooled = self.activation(name, pooled)
         return self.linear(head.linear, pooled)
 
-    def finish(
-        self, inputs: Mapping[str, Signature], outputs: Mapping[str, tuple[str, Sequence[int | str]]]
-    ) -> ModelProto:
+    def finish(self, inputs: Mapping[str, Signature], outputs: Mapping[str, Output]) -> ModelProto:
         """Declare those of the inputs that are used, and the outputs: for each name, its value and its axes."""
         built = self.model.graph
         for name, (value, axes) in outputs.items():
@@ -227,25 +173,22 @@ class Graph:
         return self.model
 
 
-def stage_model(stage: Stage, continued: bool, head: Head | None) -> ModelProto:
-    """Gives `logits` [B, outputs], and if another stage continues from it `state`, which that takes as `hidden`.
+class GraphOperations(Operations[str]):
+    """The steps that treat all tokens alike, and so are the same in any layout. The layout is in the graph's inputs."""
 
-    Without a head it gives `state`, and as `first0`, `first1`, ... the first token after each of its layers.
-    """
-    graph, encoder = Graph(), stage.encoder
-    state: list[int | str] = ["T", encoder.shape.width]
-    hidden, whole = (
-        "hidden" if stage.start else graph.embeddings(encoder, "ids", "types", "positions"),
-        continued or not head,
-    )
-    outputs: dict[str, tuple[str, Any]] = {}
-    for index in range(stage.start, stage.stop):
-        hidden = graph.layer(encoder, index, hidden, first_only=index == stage.stop - 1 and not whole)
-        if not head:
-            outputs[f"first{index}"] = graph.node("Gather", hidden, "first"), ["B", state[1]]
-    if head:
-        first = graph.node("Gather", hidden, "first") if whole else hidden
-        outputs["logits"] = graph.logits(head, first), ["B", head.linear.out_features]
-    by_heads = {name: kind for layer in encoder.layer_shapes for name, kind in head_inputs(layer.heads).items()}
-    inputs: dict[str, Any] = INPUTS | by_heads | {"hidden": (TensorProto.FLOAT, state)}
-    return graph.finish(inputs, outputs | ({"state": (hidden, state)} if whole else {}))
+    def __init__(self, graph: Graph, encoder: Encoder, layer: nn.Module) -> None:
+        self.graph, self.parts = graph, encoder.family.parts_of(layer)
+        self.activation_name = encoder.activation_name
+        self.width, self.head_size = encoder.shape.width, encoder.head_size
+        self.heads = self.parts.query.out_features // self.head_size
+
+    def activate(self, step: Activate) -> Callable[[str], str]:
+        graph, linear = self.graph, getattr(self.parts, step.part)
+        return lambda value: graph.activation(self.activation_name, graph.linear(linear, value))
+
+    def norm(self, step: Norm) -> Callable[[str], str]:
+        return partial(self.graph.norm, getattr(self.parts, step.part))
+
+    def add_back(self, step: AddBack) -> Callable[[str, str], str]:
+        graph, linear = self.graph, getattr(self.parts, step.part)
+        return lambda residual, value: graph.node("Add", graph.linear(linear, value), residual)

@@ -3,19 +3,23 @@
 Shapes: T tokens in all, B examples, width D. States may have a few more rows than tokens: see `kernel_rows`.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from harness.device import Device
 from harness.models.attention import Layout, attend
 from harness.models.encoder import Embedder, Encoder
 from harness.models.heads import CustomHead, Head, answer
+from harness.models.layer import Activate, AddBack, Attention, Layer, Norm, Operations
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
-from harness.runtime.buckets import power_of_two
+from harness.runtime.buckets import power_of_two, rounded_up
 from harness.runtime.linear import Linear, product
 
 PASS_TOKENS = {"cpu": 24, "cuda": 4096}
@@ -28,59 +32,74 @@ def kernel_rows(tokens: int) -> int:
 
     oneDNN builds a kernel for each new shape and keeps it, at 0.5 ms and 0.6 MB apiece, so shapes have to be few.
     """
-    return tokens + -tokens % min(max(2 ** (tokens.bit_length() - 5), 4), 32)
+    doubling = 2 ** tokens.bit_length()
+    return rounded_up(tokens, step=min(max(doubling // 32, 4), 32))
 
 
 def _filled(values: Tensor, rows: int) -> Tensor:
     """With rows of zeros after the values, on a CPU."""
-    return nn.functional.pad(values, (0, 0, 0, rows - len(values))) if values.is_cpu and len(values) < rows else values
+    missing = rows - values.shape[0]
+    return nn.functional.pad(values, (0, 0, 0, missing)) if missing > 0 and values.is_cpu else values
 
 
-class PackedLayer:
-    """One transformer layer in two parts: the projections, which every token needs, and the rest."""
+class PackedOperations(Operations[Tensor]):
+    """On copies of a layer's weights. The three projections are one product, and each other product is fused."""
 
     def __init__(self, encoder: Encoder, layer: nn.Module, device: Device) -> None:
-        parts = encoder.family.parts_of(layer)
-        self.heads = parts.query.out_features // encoder.head_size
-        self.query_key_value = product(device, parts.query, parts.key, parts.value)
-        self.attention_output = product(device, parts.attention_output)
-        self.attention_norm = deepcopy(parts.attention_norm).to(device.where, device.dtype)
-        self.expand = product(device, parts.expand)
-        self.activation = encoder.activation_name, encoder.activation
-        self.contract = product(device, parts.contract)
-        self.output_norm = deepcopy(parts.output_norm).to(device.where, device.dtype)
+        self.encoder, self.parts, self.device = encoder, encoder.family.parts_of(layer), device
 
-    def __call__(self, hidden: Tensor, layout: Layout) -> Tensor:
-        """[T, D] to [T, D]."""
-        return self.finish(hidden, self.project(hidden), layout)
+    def project(self, step: Attention) -> Callable[[Tensor, Tensor | None], Tensor]:
+        """[T, 3D]. Every token gets its query, so that the layer can be finished for the first tokens or for all."""
+        fused = product(self.device, self.parts.query, self.parts.key, self.parts.value)
+        return lambda hidden, firsts: fused(_filled(hidden, kernel_rows(hidden.shape[0])))
 
-    def project(self, hidden: Tensor) -> Tensor:
-        return self.query_key_value(_filled(hidden, kernel_rows(len(hidden))))
+    def attend(self, step: Attention) -> Callable[[Tensor, Layout, bool], Tensor]:
+        heads = self.parts.query.out_features // self.encoder.head_size
 
-    def finish(self, hidden: Tensor, projected: Tensor, layout: Layout, *, first_only: bool = False) -> Tensor:
-        """The output [T, D], or [B, D] for the first tokens alone, from the input and its projections [T, 3D]."""
-        query, key, value = projected[: layout.tokens].chunk(3, dim=1)
-        rows = kernel_rows(layout.tokens)
-        if first_only:
-            query, hidden = query.index_select(0, layout.first), hidden.index_select(0, layout.first)
-            rows = power_of_two(len(query))
-        attended = _filled(attend(query, key, value, layout, self.heads), rows)
-        hidden = self.attention_norm(self.attention_output.added_to(_filled(hidden, rows), attended))
-        hidden = self.output_norm(self.contract.added_to(hidden, self.expand.activated(hidden, *self.activation)))
-        return hidden[: len(query)] if first_only else hidden
+        def operation(projected: Tensor, layout: Layout, first_only: bool) -> Tensor:
+            query, key, value = projected[: layout.tokens].chunk(3, dim=1)
+            if first_only:
+                query, rows = query.index_select(0, layout.first), power_of_two(layout.examples)
+            else:
+                rows = kernel_rows(layout.tokens)
+            return _filled(attend(query, key, value, layout, heads), rows)
+
+        return operation
+
+    def activate(self, step: Activate) -> Callable[[Tensor], Tensor]:
+        linear = self.expand = product(self.device, getattr(self.parts, step.part))
+        return partial(linear.activated, name=self.encoder.activation_name, activation=self.encoder.activation)
+
+    def norm(self, step: Norm) -> Callable[[Tensor], Tensor]:
+        norm = deepcopy(getattr(self.parts, step.part)).to(self.device.where, self.device.dtype)
+        shape, weight, bias, epsilon = norm.normalized_shape, norm.weight, norm.bias, norm.eps
+        return lambda value: torch.layer_norm(value, shape, weight, bias, epsilon)
+
+    def add_back(self, step: AddBack) -> Callable[[Tensor, Tensor], Tensor]:
+        linear = product(self.device, getattr(self.parts, step.part))
+        return lambda residual, value: linear.added_to(_filled(residual, value.shape[0]), value)
+
+
+def _packed_layer(encoder: Encoder, module: nn.Module, device: Device) -> Layer[Tensor]:
+    operations = PackedOperations(encoder, module, device)
+    layer = Layer(encoder.family.steps, operations)
+    layer.expand = operations.expand  # type: ignore[attr-defined]
+    return layer
 
 
 class PackedHead:
     """A head in float32. At batch 1 an early exit pays for one at every layer, so its pooler is pre-packed too."""
 
     def __init__(self, head: Head, pooler: Linear) -> None:
-        self.pooler, self.activation = pooler, (head.activation_name, head.activation)
+        self.pooler, self.activation_name, self.activation = pooler, head.activation_name, head.activation
         self.weight, self.bias = head.linear.weight.detach(), head.linear.bias.detach()
 
     def __call__(self, first: Tensor) -> Tensor:
         """[B, D] to [B, outputs]."""
-        pooled = self.pooler.activated(_filled(first.float(), power_of_two(len(first))), *self.activation)
-        return nn.functional.linear(pooled[: len(first)], self.weight, self.bias)
+        examples = first.shape[0]
+        filled = _filled(first.float(), power_of_two(examples))
+        pooled = self.pooler.activated(filled, self.activation_name, self.activation)
+        return nn.functional.linear(pooled[:examples], self.weight, self.bias)
 
 
 @dataclass(frozen=True)
@@ -109,7 +128,7 @@ class PackedEncoder:
         self.device = device
         self.shape, self.head_size = encoder.shape, encoder.head_size
         self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
-        distinct = {layer: PackedLayer(encoder, layer, device) for layer in dict.fromkeys(encoder.layers)}
+        distinct = {layer: _packed_layer(encoder, layer, device) for layer in dict.fromkeys(encoder.layers)}
         self.layers = [distinct[layer] for layer in encoder.layers]
 
     def embed(self, tokens: Tokens) -> PackedState:
@@ -132,26 +151,36 @@ class PackedStage:
         return self.encoder.embed(tokens)
 
     def run(self, state: PackedState, leaving: float) -> tuple[Tensor, PackedState]:
-        hidden, layout, firsts, head = state.hidden, state.layout, state.firsts, self.head
+        hidden, layout, firsts = state.hidden, state.layout, state.firsts
         *lower, top = self.encoder.layers[self.start : self.stop]
         if state.projected is not None:
             hidden = self.encoder.layers[self.start - 1].finish(hidden, state.projected, layout)
         for layer in lower:
             hidden = layer(hidden, layout)
-            firsts += (hidden.index_select(0, layout.first),) if self.collects else ()
-        projected: Tensor = top.project(hidden)
-        put_off = not (isinstance(head, CustomHead) and head.reads == "tokens") and (
-            leaving == 1 or first_tokens_pay(leaving, layout.tokens, layout.examples, PASS_TOKENS[layout.device.type])
-        )
-        if put_off:
-            firsts += (top.finish(hidden, projected, layout, first_only=True),)
+            if self.collects:
+                firsts += (hidden.index_select(0, layout.first),)
+
+        projected = top.project(hidden)
+        if self._puts_off(leaving, layout):
+            first = top.finish(hidden.index_select(0, layout.first), projected, layout, first_only=True)
+            first = first[: layout.examples]
         else:
-            hidden = top.finish(hidden, projected, layout)
-            firsts += (hidden.index_select(0, layout.first),)
-        state = PackedState(hidden, layout, projected if put_off else None, firsts if self.collects else ())
-        if isinstance(head, CustomHead):
-            return answer(head, firsts, lambda: hidden[: layout.tokens], layout), state
-        return head(firsts[-1]), state
+            hidden, projected = top.finish(hidden, projected, layout), None
+            first = hidden.index_select(0, layout.first)
+        firsts += (first,)
+
+        state = PackedState(hidden, layout, projected, firsts if self.collects else ())
+        if isinstance(self.head, CustomHead):
+            return answer(self.head, firsts, lambda: hidden[: layout.tokens], layout), state
+        return self.head(first), state
+
+    def _puts_off(self, leaving: float, layout: Layout) -> bool:
+        """Whether to finish the top layer for the first tokens alone, and leave the others to the next stage."""
+        if isinstance(self.head, CustomHead) and self.head.reads == "tokens":
+            return False
+        if leaving == 1:
+            return True
+        return first_tokens_pay(leaving, layout.tokens, layout.examples, PASS_TOKENS[layout.device.type])
 
 
 def first_tokens_pay(leaving: float, tokens: int, examples: int, pass_tokens: int) -> bool:
@@ -159,7 +188,9 @@ def first_tokens_pay(leaving: float, tokens: int, examples: int, pass_tokens: in
 
     That saves the tokens of the examples that leave, and costs a second pass unless they all do.
     """
-    return leaving * tokens > examples + (1 - leaving**examples) * pass_tokens
+    tokens_saved = leaving * tokens
+    chance_that_any_stays = 1 - leaving**examples
+    return tokens_saved > examples + chance_that_any_stays * pass_tokens
 
 
 def load(predictor: Predictor, device: Device) -> list[PackedStage]:

@@ -1,0 +1,85 @@
+"""A layer is described once, and every back end follows the description."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import transformers
+
+from harness import Batch, Checkpoint, Device, Encoder, Inputs, Predictor
+from harness.models import encoder as training
+from harness.models.encoder import Embedder
+from harness.models.families import FAMILIES
+from harness.models.layer import Activate, AddBack, Attention, Branch, LayerSteps, Norm
+from harness.runtime.onnx_export import TOKENS, save_onnx
+from harness.runtime.runner import Runner
+
+TEXTS = Inputs([("the film was good",), ("awful",), ("it was not bad , it was great",)])
+BATCH = Batch(TEXTS, np.arange(3))
+PRE_NORM = LayerSteps(
+    before=(Norm("attention_norm"),),
+    attention=Attention("attention_probs_dropout_prob"),
+    after=(
+        AddBack("attention_output", None),
+        Branch(),
+        Norm("output_norm"),
+        Activate("expand"),
+        AddBack("contract", None),
+    ),
+)
+
+
+def pre_norm_logits(model, row):
+    """Written out for one example, on transformers' own attention."""
+    tokens = Batch(TEXTS, np.array([row])).tokens(model.tokenizer)
+    hidden = Embedder(model.encoder)(torch.from_numpy(tokens.ids)[None], torch.from_numpy(tokens.types)[None])
+    for layer, parts in zip(model.encoder.layers, model.encoder.parts, strict=True):
+        hidden = hidden + parts.attention_output(layer.attention.self(parts.attention_norm(hidden))[0])
+        hidden = hidden + parts.contract(layer.intermediate(parts.output_norm(hidden)))
+    return model.head(hidden[:, 0])
+
+
+@torch.no_grad()
+def test_another_order_of_steps_needs_only_another_description(models, tmp_path):
+    torch.manual_seed(0)
+    model = Checkpoint.find(models.small, 24).load(3).eval()
+    for weight in model.parameters():
+        weight += 0.2 * torch.randn_like(weight)  # biases start at 0 and norms at 1, which would hide a fault
+    expected = torch.cat([pre_norm_logits(model, row) for row in range(3)])
+    assert not torch.allclose(model(BATCH), expected, atol=0.01)
+
+    model.encoder.family = replace(model.encoder.family, steps=PRE_NORM)
+    found = {"training": model(BATCH)}
+    for runtime in ("packed", "onnx"):
+        found[runtime] = Runner(Predictor([model]), Device(torch.device("cpu")), runtime).run(TEXTS, 3).logits
+    save_onnx(Predictor([model]), tmp_path)
+    ids, types, mask = BATCH.tokens(model.tokenizer).padded()
+    fed = dict(zip(TOKENS, (ids, mask, types), strict=True))
+    [found["export"]] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, fed)
+    for back_end, logits in found.items():
+        np.testing.assert_allclose(logits, expected, atol=1e-5, err_msg=back_end)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_layer_drops_out_where_transformers_does_and_at_its_rates(models, monkeypatch, family):
+    tokenizer = Checkpoint.find(models.small, 24).tokenizer
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, FAMILIES[family].feed_forward: 8}
+    rates = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.2, "dropout": 0.3, "attention_dropout": 0.4}
+    config = transformers.AutoConfig.for_model(family, vocab_size=tokenizer.size, pad_token_id=0, **sizes, **rates)
+    encoder = Encoder(transformers.AutoModel.from_config(config, attn_implementation="eager"), tokenizer).train()
+    encoder.model.embeddings.eval()
+    theirs, ours = [], []
+
+    def their_dropout(values, p, training, inplace=False):
+        if training:
+            theirs.append(p)
+        return values
+
+    monkeypatch.setattr(torch.nn.functional, "dropout", their_dropout)
+    monkeypatch.setattr(training, "dropout", lambda values, rate: ours.append(rate) or values)
+    monkeypatch.setattr(training, "attend", lambda query, *others: ours.append(others[-1]) or query)
+    encoder.layers[0](torch.zeros(1, 3, 8), None)
+    encoder(BATCH)
+    assert [rate for rate in ours if rate] == theirs != []
