@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from harness.models.int8 import quantise as quantise
     from harness.models.int8 import rounded as rounded
     from harness.models.predictor import Classifier as Classifier
+    from harness.models.predictor import CustomStage as CustomStage
     from harness.models.predictor import Predictor as Predictor
     from harness.models.predictor import Stage as Stage
     from harness.models.tokens import Batch as Batch

@@ -68,9 +68,10 @@ class PythonTokenizer:
         types = np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8)
         lengths = np.array([len(row) for row in encoded["input_ids"]], np.int64)
         cut = np.zeros(len(rows), bool)
-        for row in np.flatnonzero(lengths == self._max_length):
+        # An empty second text gets no special tokens, but transformers keeps room for them.
+        for row in np.flatnonzero(lengths >= self._max_length - self._theirs.num_special_tokens_to_add(pair=True)):
             [whole] = self._theirs([rows[row]], verbose=False)["input_ids"]
-            cut[row] = len(whole) > self._max_length
+            cut[row] = len(whole) > lengths[row]
         return ids, types, lengths, cut
 
     def save(self, folder: Path, input_names: list[str], pad_id: int) -> None:

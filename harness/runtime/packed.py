@@ -67,7 +67,7 @@ class PackedOperations(Operations[Tensor]):
         return operation
 
     def activate(self, step: Activate) -> Callable[[Tensor], Tensor]:
-        linear = self.expand = product(self.device, getattr(self.parts, step.part))
+        linear = product(self.device, getattr(self.parts, step.part))
         return partial(linear.activated, name=self.encoder.activation_name, activation=self.encoder.activation)
 
     def norm(self, step: Norm) -> Callable[[Tensor], Tensor]:
@@ -78,13 +78,6 @@ class PackedOperations(Operations[Tensor]):
     def add_back(self, step: AddBack) -> Callable[[Tensor, Tensor], Tensor]:
         linear = product(self.device, getattr(self.parts, step.part))
         return lambda residual, value: linear.added_to(_filled(residual, value.shape[0]), value)
-
-
-def _packed_layer(encoder: Encoder, module: nn.Module, device: Device) -> Layer[Tensor]:
-    operations = PackedOperations(encoder, module, device)
-    layer = Layer(encoder.family.steps, operations)
-    layer.expand = operations.expand  # type: ignore[attr-defined]
-    return layer
 
 
 class PackedHead:
@@ -128,7 +121,10 @@ class PackedEncoder:
         self.device = device
         self.shape, self.head_size = encoder.shape, encoder.head_size
         self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
-        distinct = {layer: _packed_layer(encoder, layer, device) for layer in dict.fromkeys(encoder.layers)}
+        distinct = {
+            layer: Layer(encoder.family.steps, PackedOperations(encoder, layer, device))
+            for layer in dict.fromkeys(encoder.layers)
+        }
         self.layers = [distinct[layer] for layer in encoder.layers]
 
     def embed(self, tokens: Tokens) -> PackedState:

@@ -122,7 +122,7 @@ class Runner:
         self.stages = load_stages(predictor, device, runtime)
         self.tokenizers = [stage.tokenizer for stage in predictor.stages]
         self.continued, self.precision = predictor.continued, device.precision
-        self.outputs, self.signals = predictor.outputs, predictor.signals
+        self.outputs, self.signals, self.int8 = predictor.outputs, predictor.signals, predictor.int8
         self.graphed: Sequence[LoadedStage] = ()
         self.eager_reason = ""
         if runtime == "packed" and device.where.type == "cuda":

@@ -171,8 +171,8 @@ class Node:
             if isinstance(result, Predictor):
                 save_predictor(result, folder)
                 record["parameters"] = sum(weight.numel() for weight in result.parameters())
-                record["widths"] = [encoder.shape.width for encoder in result.encoders]
-                record["narrowed"] = any(encoder.narrowed for encoder in result.encoders)
+                record["widths"] = result.widths
+                record["narrowed"] = result.narrowed
                 record["bytes"] = stored_bytes(folder)
             else:
                 save_file({name: one.contiguous() for name, one in result.items()}, folder / TENSORS_FILE)

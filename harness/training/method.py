@@ -19,7 +19,7 @@ from harness.errors import Declined
 from harness.models.checkpoint import Checkpoint
 from harness.models.flops import Shape
 from harness.models.heads import Head
-from harness.models.predictor import Classifier, Predictor
+from harness.models.predictor import Classifier, Predictor, Stage
 from harness.models.storage import load_predictor
 from harness.models.tokens import Batch
 from harness.options import Options, Recipe, SearchSpace, Span, option_schemas
@@ -119,8 +119,8 @@ class Context:
     def classifier(self, need: str) -> Classifier:
         """The complete model that ends a needed job's predictor. Each call gives a new copy."""
         last = self.predictor(need).stages[-1]
-        if not isinstance(last.head, Head):
-            raise TypeError(f"{need} ends in a head of its own design, so it gives no plain classifier.")
+        if not isinstance(last, Stage) or not isinstance(last.head, Head):
+            raise TypeError(f"{need} ends in a head or stage of its own design, so it gives no plain classifier.")
         return Classifier(last.encoder, last.head)
 
     def teacher(self, need: str) -> Classifier:

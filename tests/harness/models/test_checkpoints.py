@@ -202,7 +202,7 @@ def test_any_texts_and_pairs_are_read_and_cut_as_by_transformers(pair, rows):
         columns, one = [[text] for text in row], tokens.take(np.array([number]))
         expected = theirs(*columns, truncation=True, max_length=12, return_token_type_ids=True)
         assert ([one.ids.tolist()], [one.types.tolist()]) == (expected.input_ids, expected.token_type_ids)
-        assert one.cut.item() == (len(theirs(*columns).input_ids[0]) > 12)
+        assert one.cut.item() == (theirs(*columns).input_ids != expected.input_ids)
 
 
 def test_a_fingerprint_follows_the_tokens_and_not_the_folder(built):

@@ -8,8 +8,7 @@ import torch
 import transformers
 from torch import nn
 
-from harness import Batch, Checkpoint, Device, ExitRule, InputError, Knob, Predictor, Stage, quantise
-from harness.models.predictor import CustomStage
+from harness import Batch, Checkpoint, CustomStage, Device, ExitRule, InputError, Knob, Predictor, Stage, quantise
 from harness.models.storage import load_predictor, save_predictor
 from harness.models.to_transformers import is_plain
 from harness.runtime.onnx_export import save_onnx

@@ -80,7 +80,7 @@ def slow_start(monkeypatch):
             return None, 1.0
         if hasattr(runner, "runners"):
             runner = runner.runners[work.args[0]]
-        rate = 0.5 if hasattr(runner.stages[0].encoder.layers[0].expand, "steps") else 1
+        rate = 0.5 if runner.int8 else 1
         layers = np.cumsum([stage.stop - stage.start for stage in runner.stages])[answers.exits]
         return answers, float((6 + rate * layers).sum())
 
