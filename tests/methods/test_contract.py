@@ -51,7 +51,7 @@ def test_the_packed_runtime_projects_the_counted_tokens_and_no_others(sweep, mon
     evaluation, row = sweep.evaluation(method, target), row_of(sweep, method, target)
     runner, sizes = Runner(evaluation.predictor(), CPU, "packed"), []
     for layer in {layer for stage in runner.stages for layer in stage.encoder.layers}:
-        layer.project = lambda hidden, project=layer.project: sizes.append(len(hidden)) or project(hidden)
+        layer.project = lambda hidden, *more, project=layer.project: sizes.append(len(hidden)) or project(hidden, *more)
     runner.run(evaluation.inputs, 32, evaluation.trace().policy(evaluation.rule, row.knob))
     layers = evaluation.at_target().layers
     assert sum(sizes) == (layers * evaluation.trace().lengths).sum()
