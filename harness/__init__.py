@@ -6,8 +6,10 @@ does each on first use, so that `bench --help` and `bench report` never import t
 
 from typing import TYPE_CHECKING
 
-from harness import lazy_imports, telemetry
+from harness import lazy_imports, name_clashes, telemetry
 
+name_clashes.import_own_package("methods")
+name_clashes.import_own_package("reports")
 telemetry.turn_off()
 
 if TYPE_CHECKING:

@@ -52,7 +52,9 @@ def test_every_built_in_job_declares_its_own_version():
 
 
 def test_a_comment_in_every_methods_file_changes_no_key(tmp_path):
-    for file in shutil.copytree(Path(methods.__file__).parent, tmp_path / "methods").glob("*.py"):
+    for package in ("harness", "methods", "reports"):
+        shutil.copytree(Path(methods.__file__).parents[1] / package, tmp_path / package)
+    for file in (tmp_path / "methods").glob("*.py"):
         file.write_text(file.read_text("utf-8") + "# a comment\n", "utf-8")
     where, digests = subprocess.check_output(
         [sys.executable, "-c", PRINT_DIGESTS], cwd=tmp_path, text=True
