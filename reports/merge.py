@@ -80,7 +80,8 @@ def _same_task(first_name: str, first: TaskRecord, name: str, record: TaskRecord
                 f"({one} against {other}). {WAY_OUT}"
             )
     changed = list(dict.fromkeys([*first.changed_options, *record.changed_options]))
-    return first_name, first.model_copy(update={"changed_options": changed})
+    readings = first.other_readings | record.other_readings
+    return first_name, first.model_copy(update={"changed_options": changed, "other_readings": readings})
 
 
 def _same_row(first: Row, second: Row) -> Row:

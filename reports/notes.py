@@ -198,10 +198,18 @@ def _task_note(record: TaskRecord, rows: list[Row], dev: bool) -> str:
         kind = "" if record.own_data else " (development set, not test)"
         how = f" on {scored} rows{kind}; {trained}; {over}" if dev else f"; {trained}"
     metric = METRICS[record.metric] + (f" of {record.labels[1]!r}" if record.own_data and record.metric == "f1" else "")
-    cut = " and ".join(f"{count:,} {split}" for split, count in record.rows_cut.items() if count)
+    cut = _cut_rows(record.rows_cut)
     cut = cut and f"; {cut} rows were cut at {record.conditions.max_length} tokens"
+    for model, reading in record.other_readings.items():
+        cut += (
+            f"; {model} reads at most {reading.max_length} tokens, which cut {_cut_rows(reading.rows_cut) or 'no'} rows"
+        )
     constant = _constant_note(record) if dev else ""
     return f"{record.title}: {metric}{how}{cut}.{constant} {record.note}".strip()
+
+
+def _cut_rows(rows_cut: dict[str, int]) -> str:
+    return " and ".join(f"{count:,} {split}" for split, count in rows_cut.items() if count)
 
 
 def _constant_note(record: TaskRecord) -> str:
@@ -238,7 +246,7 @@ def _clock_note(merged: Merged, task: str) -> str:
     counts = " or ".join(map(str, sorted({row.n_timed or 0 for row in rows})))
     widest = max(clock_margin(row, speedup) for row in rows for speedup in ("speedup_latency", "speedup_throughput"))
     fewest = min(row.n_timed or 0 for row in rows)
-    batch = fewest / math.ceil(fewest / conditions.batch_size)
+    batch = min(row.mean_batch or fewest / math.ceil(fewest / conditions.batch_size) for row in rows)
     unsettled = f" The budget ended before every interval was within {TOLERANCE:.0%}: raise timing_seconds."
     return (
         f"Timed on the {conditions.runtime} runtime, on {counts} examples a split, in turns with the baseline, without "

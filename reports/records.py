@@ -126,6 +126,8 @@ class Row(Record):
     matmul_ratios: dict[str, Ratio] = {}
     """In the baseline's row, for `latency` and `throughput`: the time of a fixed matrix product over an example's."""
     n_timed: int | None = None
+    mean_batch: float | None = None
+    """The examples in a batch of the throughput. Long texts go in smaller ones than `batch_size`."""
     gpu_path: GpuPath | None = None
     """That was timed."""
     eager_reason: str = ""
@@ -196,12 +198,21 @@ class Conditions(Record):
     data: dict[str, str]
     """A hash of those rows' texts and labels, by split."""
     max_length: int
+    """The baseline's, and that of every model that is not among the task's `other_readings`."""
     match: str
     calibrate: str
     precision: str
     runtime: str
     batch_size: int
     hardware: str
+
+
+class Reading(Record):
+    """How much a model reads of a task's texts."""
+
+    max_length: int
+    rows_cut: dict[str, int]
+    """By split, the rows used that were longer."""
 
 
 class TaskRecord(Record):
@@ -223,6 +234,8 @@ class TaskRecord(Record):
     """Each scored split's labels, packed."""
     rows_cut: dict[str, int] = {}
     """By split, the rows used that were longer than `max_length`."""
+    other_readings: dict[str, Reading] = {}
+    """By name, the models that read another length."""
     scale: Scale | None = None
     """Of the stored models' outputs."""
     own_data: bool = False

@@ -56,7 +56,8 @@ def eval_table(merged: Merged) -> Table:
         conditions = merged.tasks[row.task].conditions
         notes.append(
             f"Timed on the {conditions.runtime} runtime, on {row.n_timed} examples, without tokenising. Latency is at "
-            f"batch 1, and examples per second at batch {conditions.batch_size}. {noise_note(row.clock_noise or 0)}"
+            f"batch 1, and examples per second at batch {row.mean_batch or conditions.batch_size:.0f}. "
+            f"{noise_note(row.clock_noise or 0)}"
         )
     return Table("Score [95% interval] and cost per example", ["Score", *costs], [Group.plain("", [cells])], notes)
 

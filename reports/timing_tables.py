@@ -7,7 +7,7 @@ from itertools import groupby
 from reports.markup import ABSENT, Group, Table, figure
 from reports.notes import noise_note, path_notes, runtime_notes
 from reports.records import Ratio
-from reports.timings import CONTROL, TOLERANCE, Latency, TimedModel, Timings
+from reports.timings import CONTROL, TOLERANCE, Latency, Pass, TimedModel, Timings
 
 UNSETTLED_MARK = "?"
 LATENCY_HEADER = ["Mean", "p50", "p90", "p99"]
@@ -107,6 +107,12 @@ def footing_notes(timings: Timings) -> list[str]:
     return [f"The {runtime} runtime in {precision} on {hardware}; {versions}.", *paths]
 
 
+def _has_long_texts(done: Pass) -> bool:
+    """Short ones never make more batches than their number needs."""
+    examples = sum(map(len, done.ids))
+    return len(done.ids) > math.ceil(examples / done.batch_size)
+
+
 def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
     notes = [f"{_name(model, timings)} failed: {model.reason}" for model in timings.failed]
     if not (passes := [done for model in timed for done in model.passes]):
@@ -119,11 +125,12 @@ def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
             f"{UNSETTLED_MARK} The budget ended before the interval was within {TOLERANCE:.0%}: raise --seconds."
         )
     means = {done.batch_size: sum(map(len, done.ids)) / len(done.ids) for done in passes}
-    notes += [
-        f"With so few examples, batch {size} averages {mean:.3g}: raise --rows."
-        for size, mean in means.items()
-        if mean < 0.9 * size
-    ]
+    of_long_texts = {done.batch_size for done in passes if _has_long_texts(done)}
+    for size, mean in means.items():
+        if mean < 0.9 * size and size in of_long_texts:
+            notes.append(f"Long texts are batched by their tokens, so batch {size} averages {mean:.3g}.")
+        elif mean < 0.9 * size:
+            notes.append(f"With so few examples, batch {size} averages {mean:.3g}: raise --rows.")
     notes += runtime_notes(timings.settings["runtime"])
     if controls := [done.speedup for model in timed if model.method == CONTROL for done in model.passes]:
         held = sum(ratio.low <= 1 <= ratio.high for ratio in controls)

@@ -68,7 +68,10 @@ class SweepFlags(FlagGroup):
     )
     max_train: Annotated[int | None, option("Train on a sample of this many rows.", "N")] = None
     max_eval: Annotated[int | None, option("Score a sample of this many rows a split.", "N")] = None
-    max_length: Annotated[int | None, option("Cut inputs at this many tokens. Default: 128.", "N")] = None
+    max_length: Annotated[
+        int | None,
+        option("Cut inputs at this many tokens. Default: 128, or more where your own texts are longer.", "N"),
+    ] = None
     options: Options = None
     precision: Annotated[str | None, option("auto takes bf16 where the hardware has it.", "auto|fp32|bf16|fp16")] = None
     runtime: Annotated[str | None, option("Default: packed.", "packed|reference|onnx")] = None

@@ -19,7 +19,8 @@ from harness.clock.settings import ClockSettings
 from harness.clock.workload import Subject, Workload, memory_groups, representative_rows
 from harness.errors import describe
 from harness.models.storage import load_predictor, stored_bytes
-from harness.runtime.runner import Answers, Runner, token_batches
+from harness.runtime.batches import passes, token_batches
+from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
 from reports import samples
 from reports.timings import CONTROL, Pass, TimedModel
@@ -191,9 +192,10 @@ class Measurement:
     def _served(self, member: Member, rows: np.ndarray) -> float:
         with member.or_fail():
             if not member.reason:
-                answers, seconds = timed(self.device, partial(self._answer, member), rows)
-                member.served.append(answers)
-                return seconds
+                parts = passes(self.baseline.subject.trace.lengths, rows, self.settings.batch_sizes[-1], self.device)
+                runs = [timed(self.device, partial(self._answer, member), part) for part in parts]
+                member.served += [answers for answers, _ in runs]
+                return sum(seconds for _, seconds in runs)
         return 0.0
 
     def _serve(self) -> None:

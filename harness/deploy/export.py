@@ -184,7 +184,7 @@ def _manifest(
         scale=scale,
         text_columns=setup.text_columns,
         label_column=setup.label_column,
-        max_length=conditions.max_length,
+        max_length=predictor.tokenizer.max_length,
         backbone=setup.backbone,
         backbone_revision=conditions.backbone_revision,
         baseline=setup.baseline,

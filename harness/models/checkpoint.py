@@ -41,14 +41,23 @@ class Checkpoint:
 
     @classmethod
     def find(
-        cls, name: str, max_length: int | None = None, *, fine_tuned: bool = False, commit: str | None = None
+        cls,
+        name: str,
+        max_length: int | None = None,
+        *,
+        fine_tuned: bool = False,
+        commit: str | None = None,
+        or_less: bool = False,
     ) -> "Checkpoint":
         """Fetch the configuration and the tokenizer, by default of the Hub's newest commit and at the model's length.
 
-        A `fine_tuned` model is fed just as transformers feeds it, even where that leaves out the token types.
+        A `fine_tuned` model is fed just as transformers feeds it, even where that leaves out the token types. With
+        `or_less`, a model that can't read `max_length` tokens reads all that it can.
         """
         commit = None if Path(name).is_dir() else commit or _newest_commit(name)
         found = read_description(name, commit, fine_tuned)
+        if max_length and or_less:
+            max_length = min(max_length, found.longest)
         if not max_length and found.usual_length < SHORTEST:
             raise InputError(
                 f"The tokenizer of {name!r} has model_max_length = {found.usual_length}. Give --max-length."

@@ -23,7 +23,7 @@ class BaseStage(nn.Module, ABC):
     @property
     @abstractmethod
     def tokenizer(self) -> Tokenizer:
-        """The first stage's gives the lengths by which batches are formed, and which an exit rule reads."""
+        """The first stage's gives the lengths that an exit rule reads."""
 
     @property
     @abstractmethod

@@ -16,6 +16,7 @@ from harness.models.attention import fused_attention
 from harness.models.predictor import CustomStage, Predictor
 from harness.models.tokens import Batch, Tokens
 from harness.progress import track
+from harness.runtime.batches import token_batches
 from harness.runtime.capture import REPLAYING
 from harness.runtime.choice import Peer, Runtime
 from harness.runtime.exits import Evidence, Policy
@@ -102,19 +103,6 @@ class Answers:
         return cls(rows[order], logits[:, order], np.concatenate([part.exits for part in parts])[order], signals)
 
 
-def token_batches(lengths: np.ndarray, rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
-    """`rows` sorted by length, in batches of about equal numbers of tokens that average `batch_size` examples.
-
-    Time and memory follow tokens. A fixed count would starve the products on short texts and swell on long ones.
-    """
-    ordered = rows[np.argsort(lengths[rows], kind="stable")]
-    if batch_size == 1:
-        return list(ordered[:, None])
-    ends = lengths[ordered].cumsum()
-    numbers = (ends - lengths[ordered] / 2) * np.ceil(len(rows) / batch_size) // ends[-1]
-    return np.split(ordered, np.flatnonzero(np.diff(numbers)) + 1)
-
-
 class Runner:
     """A predictor, ready to run on a device. It keeps its own copy of the weights; heads stay in float32."""
 
@@ -155,7 +143,9 @@ class Runner:
         self.graphed, self.eager_reason = (), reason
 
     def batches(self, inputs: Inputs, rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
-        return token_batches(self.tokenizers[0].encode(inputs).lengths, rows, batch_size)
+        """By the tokens of the stage that reads the most, or of the first of those."""
+        tokenizer = max(self.tokenizers, key=lambda tokenizer: tokenizer.max_length)
+        return token_batches(tokenizer.encode(inputs).lengths, rows, batch_size)
 
     def run(
         self,

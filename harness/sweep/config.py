@@ -3,6 +3,7 @@
 import logging
 import tomllib
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from harness.device import Device
 from harness.errors import unknown
+from harness.models.checkpoint import Checkpoint
 from harness.options import Options
 from harness.runtime.choice import Runtime
 from harness.store import Store
@@ -27,6 +29,8 @@ PRESETS = ("paper", "laptop", "smoke")
 PATHS = {"data_dir", "cache_dir", "out"}
 EXECUTION = {"executor", "slurm", "checkpoint_seconds"}
 """Settings that say how the work is done, and change no result."""
+PAPERS_LENGTH = 128
+"""In tokens."""
 Values = dict[str, Any]
 
 
@@ -49,7 +53,8 @@ class Config(Options):
     label_map: dict[str, str] = Field(default_factory=dict)
     max_train: PositiveInt | dict[str, PositiveInt] | None = None
     max_eval: PositiveInt | None = None
-    max_length: Annotated[int, Field(ge=8)] = 128
+    max_length: Annotated[int, Field(ge=8)] | None = None
+    """None, on your own data or with a `baseline`, leaves it to the plan, which settles it for each task and model."""
     device: str = "auto"
     executor: Executor = "local"
     slurm: SlurmSettings = SlurmSettings()
@@ -146,8 +151,14 @@ class Config(Options):
             defaults=Config(**self.preset_settings).public(),
             data_dir=self.data_dir,
             changed_options={task: self.changed_options(task) for task in self.tasks},
+            former_length=lambda: _served_length(self.baseline) if self.baseline else PAPERS_LENGTH,
         )
         return request.folder()
+
+
+@cache
+def _served_length(baseline: str) -> int:
+    return Checkpoint.find(baseline, fine_tuned=True).tokenizer.max_length
 
 
 def preset_values(name: str) -> Values:

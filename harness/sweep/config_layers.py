@@ -9,9 +9,8 @@ from typing import Any
 
 from harness.device import Device
 from harness.errors import describe
-from harness.models.checkpoint import Checkpoint
 from harness.options import Recipe
-from harness.sweep.config import PATHS, Config, Values, merged, preset_values
+from harness.sweep.config import PAPERS_LENGTH, PATHS, Config, Values, merged, preset_values
 from harness.sweep.executor_settings import SlurmSettings, devices_for
 from harness.sweep.tolerances import Tolerances
 from harness.tasks.catalog import TASKS, check_own_name, own_name, task_names
@@ -48,10 +47,10 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
 
     _check_sources(config)
     _check_clock(config)
-    if config.baseline and "max_length" not in values:
-        longest = Checkpoint.find(config.baseline, fine_tuned=True).tokenizer.max_length
-        return config.model_copy(update={"max_length": longest})
-    return config
+    left_to_the_plan = config.baseline or any(task in config.data for task in config.tasks)
+    if config.max_length or left_to_the_plan:
+        return config
+    return config.model_copy(update={"max_length": PAPERS_LENGTH})
 
 
 def _resolved(from_toml: Values, from_flags: Values) -> Values:

@@ -1,6 +1,7 @@
 """The folder of a run that is given no `--out`. It must outlast an upgrade, as it pins the models' commits."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from glob import escape
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ class Request:
     data_dir: Path | None
     changed_options: dict[str, list[str]]
     """By task."""
+    former_length: Callable[[], int]
+    """What the first release recorded as `max_length` where none was given."""
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -32,27 +35,45 @@ class Request:
 
     def folder(self) -> Path:
         """Named for what the user chose. An earlier run of the same request keeps its folder, whatever its name."""
-        stem = "-".join([*self.settings["tasks"], self.settings["preset"] or ""])
-        changed = {task: sorted(options) for task, options in self.changed_options.items()}
-        named = RUNS / f"{stem}-{digest([self.chosen, changed, str(self.data_dir)])[:6]}"
+        named = self._named
         if named.exists():
             return named
-        earlier = sorted(RUNS.glob(f"{escape(stem)}-{'[0-9a-f]' * 6}"))
+        earlier = sorted(RUNS.glob(f"{escape(self._stem)}-{'[0-9a-f]' * 6}"))
         return next(filter(self._is_held_by, earlier), named)
+
+    @property
+    def _stem(self) -> str:
+        return "-".join([*self.settings["tasks"], self.settings["preset"] or ""])
+
+    @property
+    def _named(self) -> Path:
+        changed = {task: sorted(options) for task, options in self.changed_options.items()}
+        return RUNS / f"{self._stem}-{digest([self.chosen, changed, str(self.data_dir)])[:6]}"
 
     def _is_held_by(self, folder: Path) -> bool:
         try:
             local = read_local(folder)
-            return self._has_settings(local.config, local.data_dir) and self._has_options(local.config, folder)
+            alike = self._has_settings(local.config, local.data_dir) and self._has_options(local.config, folder)
+            return alike and self._has_length(local.config.get("max_length"), folder)
         except InputError:
             return False
 
     def _has_settings(self, earlier: dict[str, Any], data_dir: Path | None) -> bool:
-        """A setting that the earlier run didn't know must be at its default."""
+        """A setting that the earlier run didn't know must be at its default. The length is left to `_has_length`."""
         if data_dir != (self.data_dir and self.data_dir.resolve()):
             return False
-        theirs = self._comparable(self.defaults | earlier)
+        theirs = self._comparable(self.defaults | earlier | {"max_length": self.settings["max_length"]})
         return all(value == theirs[name] for name, value in self._comparable(self.settings).items())
+
+    def _has_length(self, earlier: int | None, folder: Path) -> bool:
+        """The same setting, or the first release's default where today's gives the same length."""
+        if earlier is None or self.settings["max_length"] is not None:
+            return earlier == self.settings["max_length"]
+        was_chosen = folder == replace(self, settings=self.settings | {"max_length": earlier})._named
+        if was_chosen or earlier != self.former_length():
+            return False
+        tasks = read_results(folder).tasks.values() if (folder / "results.json").exists() else ()
+        return not any(task.own_data and not task.given_baseline and task.rows_cut.get("train") for task in tasks)
 
     def _has_options(self, earlier: dict[str, Any], folder: Path) -> bool:
         """The same ones, or the same changes to a preset that has been edited since."""

@@ -7,6 +7,8 @@ from typing import Any
 
 from harness.errors import JobFailed
 from harness.sweep.config import Config
+from harness.sweep.graph import Experiment
+from harness.sweep.lengths import other_readings
 from harness.sweep.plan import Plan, checkpoints_of
 from harness.sweep.scores import empty_row
 from reports.errors import InputError
@@ -14,7 +16,7 @@ from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, figure_
 from reports.kept_rows import newly_failed, with_earlier_rows
 from reports.ownership import check_own
 from reports.privacy import without_folders
-from reports.records import Local, Results
+from reports.records import Local, Reading, Results, TaskRecord
 
 
 def local_of(work: Plan) -> Local:
@@ -68,6 +70,27 @@ def check_same_run(work: Plan) -> None:
         for model, revision in revisions.items():
             if model.revision != revision:
                 raise InputError(f"{folder} holds a run on another revision of {model.name}. {HOW_TO_REPLACE}")
+        _check_same_lengths(folder, tasks[data.task.name], experiment)
+
+
+def _check_same_lengths(folder: Path, earlier: TaskRecord, experiment: Experiment) -> None:
+    """By what the models read, whether that was given or is the default."""
+    was, now = earlier.conditions.max_length, experiment.setup.baseline.tokenizer.max_length
+    others_were, others_now = _lengths(earlier.other_readings), _lengths(other_readings(experiment))
+    if (was, others_were) == (now, others_now):
+        return
+    read_then, read_now = (" and ".join(map(str, one)) for one in ([was, *others_were], [now, *others_now]))
+    to_go_on = "" if others_were else f" To go on with it, give --max-length {was}."
+    raise InputError(
+        f"{folder} holds a run of {earlier.title} with max_length = {read_then}, not {read_now}.{to_go_on} "
+        f"{HOW_TO_REPLACE}"
+    )
+
+
+def _lengths(readings: Mapping[str, Reading]) -> list[int]:
+    """A record names a model without its folder."""
+    by_name = {without_folders(name): reading.max_length for name, reading in readings.items()}
+    return sorted(set(by_name.values()))
 
 
 def _in_effect(work: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,6 +99,7 @@ def _in_effect(work: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
     bases = {entry.method for name, entry in config.compose.items() if name in work.methods_used}
     methods = work.methods_used | bases
     kept = dict(settings)
+    kept.pop("max_length", None)  # `_check_same_lengths` compares what comes of it
     for key in ("options", "compose"):
         if key in kept:
             kept[key] = _only(kept[key], methods)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
-import numpy as np
 import torch
 
 from harness.device import Device
@@ -15,16 +14,17 @@ from harness.models.labels import given_outputs
 from harness.runtime.exits import ExitRule
 from harness.store import Store
 from harness.sweep import dry_run
-from harness.sweep.config import Config
+from harness.sweep.config import PAPERS_LENGTH, Config
 from harness.sweep.evaluation import StoredEvaluation
 from harness.sweep.graph import Experiment, Node
 from harness.sweep.ledger import Ledger
+from harness.sweep.lengths import covering, main_reading, other_readings, without_outliers
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task
 from harness.tasks.typos import with_typos
 from harness.training.method import Method, Setup
 from reports.errors import InputError
-from reports.records import Scale
+from reports.records import Reading, Scale
 
 log = logging.getLogger(__name__)
 
@@ -150,14 +150,20 @@ def plan(config: Config) -> Plan:
     earlier = Ledger.of(Store.open(config.cache_dir), config.run_folder)
     work = Planner(config, earlier.sweep.revisions if earlier.began and config.run_folder.exists() else {}).plan(config)
     for name, experiment in {experiment.data.task.name: experiment for experiment in work.entries}.items():
-        data, cut = experiment.data, rows_cut(experiment.data, experiment.setup)
+        data = experiment.data
         if name in config.data:
             counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
             log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
-        if any(cut.values()):
-            counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in cut.items())
-            log.warning("%s: %s rows are cut at %d tokens (--max-length).", name, ", ".join(counts), config.max_length)
+        _warn_of_cuts(name, main_reading(experiment), data)
+        for model, reading in other_readings(experiment).items():
+            _warn_of_cuts(f"{name}, for {model}", reading, data)
     return work
+
+
+def _warn_of_cuts(title: str, reading: Reading, data: TaskData) -> None:
+    if any(reading.rows_cut.values()):
+        counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in reading.rows_cut.items())
+        log.warning("%s: %s rows are cut at %d tokens (--max-length).", title, ", ".join(counts), reading.max_length)
 
 
 class Planner:
@@ -170,13 +176,33 @@ class Planner:
     def __init__(
         self, config: Config, revisions: Mapping[str, str], recorded: Mapping[str, Mapping[str, str]] | None = None
     ) -> None:
-        def checkpoint(name: str, *, fine_tuned: bool = False) -> Checkpoint:
-            return Checkpoint.find(name, config.max_length, fine_tuned=fine_tuned, commit=revisions.get(name))
-
         self.device = Device(torch.device(config.devices[0]), config.precision)
-        self.checkpoint = cache(checkpoint)
+        self.revisions = dict(revisions)
+        self.find = cache(self._find)
+        self.checkpoint = cache(partial(self._checkpoint, config))
         self.recorded = recorded or {}
         self.task = cache(partial(self._task, config))
+
+    def _find(self, name: str, fine_tuned: bool, length: int | None, *, or_less: bool = False) -> Checkpoint:
+        found = Checkpoint.find(name, length, fine_tuned=fine_tuned, commit=self.revisions.get(name), or_less=or_less)
+        self.revisions[name] = found.revision  # for the same model at another length
+        return found
+
+    def _checkpoint(self, config: Config, task: str, name: str, *, fine_tuned: bool = False) -> Checkpoint:
+        """At the length that it reads of the task's texts."""
+        if config.max_length:
+            return self.find(name, fine_tuned, config.max_length)
+        reader, data = partial(self.find, name, fine_tuned, or_less=True), self.task(task)
+        own_data = task in config.data
+        if fine_tuned:
+            model = self.find(name, fine_tuned, None)
+        elif config.baseline:
+            model = reader(self.checkpoint(task, config.baseline, fine_tuned=True).tokenizer.max_length)
+        elif own_data:
+            model = covering(reader, data)
+        else:
+            model = reader(PAPERS_LENGTH)
+        return without_outliers(model, reader, data) if own_data else model
 
     def _task(self, config: Config, name: str) -> TaskData:
         rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
@@ -191,15 +217,15 @@ class Planner:
             methods_used.add(name)
             return config.method(name, task)
 
-        data = self.task(task)
-        baseline = self.checkpoint(config.baseline or config.backbone, fine_tuned=bool(config.baseline))
-        backbone = baseline if config.backbone == baseline.name else self.checkpoint(config.backbone)
+        data, checkpoint = self.task(task), partial(self.checkpoint, task)
+        baseline = checkpoint(config.baseline or config.backbone, fine_tuned=bool(config.baseline))
+        backbone = baseline if config.backbone == baseline.name else checkpoint(config.backbone)
         setup = Setup(
             task=data.task,
             train_rows=len(data.train),
             backbone=backbone,
             baseline=baseline,
-            checkpoint=self.checkpoint,
+            checkpoint=checkpoint,
             method=cache(method),
             given_outputs=given_outputs(baseline.outputs, data.task, config.label_map) if config.baseline else (),
             device=self.device.where.type,
@@ -249,12 +275,3 @@ def entry_of(experiment: Experiment, method: Method, target: float) -> Entry:
         raise InputError(f"The method {method.name!r} needs itself. Check the methods that its options name.") from None
     except Exception as problem:  # one method's fault must not cost the others' results
         return entry(method=method, problem=problem)
-
-
-def rows_cut(data: TaskData, setup: Setup) -> dict[str, int]:
-    """By split, the rows that are too long for the baseline or the backbone."""
-    counts = {}
-    for name, split in data.used.items():
-        cut = [model.tokenizer.encode(split.inputs).cut for model in {setup.baseline, setup.backbone}]
-        counts[name] = int(np.any(cut, axis=0).sum())
-    return counts

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from harness.clock.machine import provenance
 from harness.sweep.config import Config
 from harness.sweep.graph import Experiment
-from harness.sweep.plan import rows_cut
+from harness.sweep.lengths import main_reading, other_readings
 from harness.tasks.catalog import TaskData
 from reports.privacy import publishable
 from reports.records import Conditions, Curve, Results, Row, TaskRecord
@@ -29,7 +29,7 @@ def results_of(
 
 
 def _task_record(experiment: Experiment, config: Config, hardware: list[str]) -> TaskRecord:
-    data, setup = experiment.data, experiment.setup
+    data, setup, reading = experiment.data, experiment.setup, main_reading(experiment)
     tuned = bool(config.tuning.get(data.task.name))
     return TaskRecord(
         title=data.task.title,
@@ -43,7 +43,8 @@ def _task_record(experiment: Experiment, config: Config, hardware: list[str]) ->
         backbone=setup.backbone.name,
         baseline="" if setup.baseline_is_backbone else setup.baseline.name,
         gold={name: pack(split.labels) for name, split in data.scored.items()},
-        rows_cut=rows_cut(data, setup),
+        rows_cut=reading.rows_cut,
+        other_readings=other_readings(experiment),
         scale=experiment.scale,
         own_data=data.task.name in config.data,
         given_baseline=bool(config.baseline),
@@ -53,7 +54,7 @@ def _task_record(experiment: Experiment, config: Config, hardware: list[str]) ->
             baseline_revision="" if setup.baseline_is_backbone else setup.baseline.revision,
             rows={name: len(split) for name, split in data.splits.items()},
             data={name: split.fingerprint for name, split in data.splits.items()},
-            max_length=config.max_length,
+            max_length=reading.max_length,
             match=config.match,
             calibrate=config.calibrate,
             precision=config.precision,

@@ -134,6 +134,7 @@ def clock_columns(record: TimedModel, baseline: bool) -> dict[str, Any]:
         "throughput_per_s": batched.throughput_per_s,
         "clock_noise": max(single.noise, batched.noise),
         "n_timed": len(single.ids),
+        "mean_batch": len(single.ids) / len(batched.ids),
         "gpu_path": record.gpu_path,
         "eager_reason": record.eager_reason,
         "disagreements": record.disagreements,

@@ -66,6 +66,8 @@ class Stopwatch:
         what = asdict(shape)
         if source != self.baseline:
             what["cut from"] = source.revision
+        if source.tokenizer.max_length != self.baseline.tokenizer.max_length:
+            what["max_length"] = source.tokenizer.max_length
         return self._stored(what, measure)
 
     def knob(self, model: object, runner: Callable[[], Runner], trace: Trace, rule: ExitRule, target: float) -> float:
@@ -118,7 +120,7 @@ class Stopwatch:
         runtime: list[object] = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
         if self.device.where.type == "cuda":
             runtime.append("graphs")  # no time of the eager path holds for them
-        work = [self.baseline.revision, config.max_length, self.inputs.fingerprint]
+        work = [self.baseline.revision, self.baseline.tokenizer.max_length, self.inputs.fingerprint]
         machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]
         key = digest(["stopwatch", what, runtime, work, machine, config.timed_rows, config.timing_seconds])
         store.ensure(key, lambda _: {"title": "a measurement for --match", "value": measure()})

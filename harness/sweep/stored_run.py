@@ -278,7 +278,7 @@ def _settings(results: Results, local: Local) -> dict[str, Any]:
     conditions = next(iter(results.tasks.values())).conditions
     return {
         **{name: stored[name] for name in LOCAL_SETTINGS if name in stored},
-        **conditions.model_dump(include={"max_length", "match", "calibrate", "precision", "runtime"}),
+        **conditions.model_dump(include={"match", "calibrate", "precision", "runtime"}),
         "eval_batch_size": conditions.batch_size,
         "data": {name: _fields_of(DataSpec, spec) for name, spec in stored.get("data", {}).items()},
         "compose": {name: _fields_of(Composed, table) for name, table in stored.get("compose", {}).items()},

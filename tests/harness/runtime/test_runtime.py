@@ -11,7 +11,8 @@ from harness import Checkpoint, Device, InputError, Predictor
 from harness.models.attention import attend
 from harness.models.encoder import Encoder
 from harness.runtime import choice, packed
-from harness.runtime.runner import Runner, token_batches
+from harness.runtime.batches import token_batches
+from harness.runtime.runner import Runner
 
 CPU = Device(torch.device("cpu"))
 

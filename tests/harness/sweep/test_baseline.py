@@ -31,7 +31,7 @@ def test_the_baseline_is_the_given_model_as_it_stands(given, fine_tuned, tickets
     config = given(folder, methods=["table1"], max_eval=400, speedups=[2])
     results = harness.run(config)
     record, rows = results.tasks["tickets"], list(csv.DictReader(tickets.eval.open()))
-    assert (record.labels, config.max_length, config.backbone) == (("praise", "refunds"), 40, folder)
+    assert (record.labels, record.conditions.max_length, config.backbone) == (("praise", "refunds"), 40, folder)
     expected = [label.lower() for label in plain_answers(folder, [row["body"] for row in rows])]
     assert [record.labels[int(index)] for index in unpack(results.rows[0].predictions, 400)] == expected
     assert 60 < results.rows[0].score == sum(map(str.__eq__, expected, (row["queue"] for row in rows))) / 4
@@ -63,7 +63,7 @@ def test_what_does_not_fit_is_refused(given, fine_tuned, labels, settings, messa
 
 def test_a_model_that_is_not_fine_tuned_is_no_baseline(given, models):
     with pytest.raises(InputError, match="is a BertModel, not a fine-tuned sequence classifier"):
-        given(models.four)
+        harness.plan(given(models.four))
 
 
 def test_rows_that_it_may_have_seen_are_not_scored(given, fine_tuned, tickets, tmp_path):
