@@ -82,7 +82,9 @@ if TYPE_CHECKING:
     from harness.training.evaluation import Outcome as Outcome
     from harness.training.jobs import BaselineOutputs as BaselineOutputs
     from harness.training.jobs import FineTune as FineTune
-    from harness.training.loop import task_loss as task_loss
+    from harness.training.losses import kind_of as kind_of
+    from harness.training.losses import log_probabilities as log_probabilities
+    from harness.training.losses import task_loss as task_loss
     from harness.training.method import Context as Context
     from harness.training.method import EarlyExitMethod as EarlyExitMethod
     from harness.training.method import Job as Job
@@ -109,6 +111,7 @@ if TYPE_CHECKING:
     from reports.gate import Verdict as Verdict
     from reports.gate_output import verdict_junit as verdict_junit
     from reports.gate_output import verdict_markdown as verdict_markdown
+    from reports.kinds import TaskKind as TaskKind
     from reports.recommendation import Recommendation as Recommendation
     from reports.records import Results as Results
     from reports.records import Row as Row

@@ -16,6 +16,7 @@ class Albert(Method):
     title = "ALBERT"
     version = 1
     family = "sharing"
+    several_labels = True
     shortfall = "sharing weights saves bytes, and no time"
 
     model: str = ALBERT
@@ -37,5 +38,6 @@ class AlbertPabee(Pabee):
     title = "ALBERT + PABEE"
     version = 1
     family = "sharing"
+    several_labels = True
 
     model: str | None = ALBERT

@@ -10,6 +10,7 @@ class Baseline(Method):
     title = "Baseline"
     version = 1
     starts_from = "baseline"
+    several_labels = True
 
     def work(self, setup: Setup) -> float:
         return 0 if setup.given_outputs else super().work(setup)

@@ -10,6 +10,7 @@ class BertNL(StaticMethod):
     title = "BERT-nL"
     version = 1
     family = "pruning"
+    several_labels = True
 
     def train(self, context: Context) -> Predictor:
         model = context.pretrained(depth=self.depth)

@@ -17,6 +17,7 @@ class BertSmall(StaticMethod):
     title = "BERT-small"
     version = 1
     starts_from = "baseline"  # only in that its depths are shares of the baseline's
+    several_labels = True
 
     checkpoints: dict[PositiveInt, str] = Field(
         default={depth: f"google/bert_uncased_L-{depth}_H-768_A-12" for depth in (2, 4, 6, 8, 10)}

@@ -23,7 +23,9 @@ from harness import (
     Knob,
     Predictor,
     Setup,
+    TaskKind,
     TrainingBatch,
+    kind_of,
     new_linear,
 )
 from methods.deebert import LowEntropy, exits_loss
@@ -59,11 +61,15 @@ def alternating_loss(logits: Sequence[Tensor], labels: Tensor, step: int, learne
 
 
 def errors(logits: Tensor, labels: Tensor) -> Tensor:
-    """[exits, batch] what u should be: 1 for a wrong class and 0 for a right one, or tanh of a number's error."""
+    """[exits, batch] what u should be: 1 for a wrong answer and 0 for a right one, or tanh of a number's error."""
     logits = logits.detach()
-    if logits.shape[-1] == 1:
-        return (logits[..., 0] - labels).abs().tanh().float()
-    return (logits.argmax(-1) != labels).float()
+    match kind_of(logits, labels):
+        case TaskKind.ONE_LABEL:
+            return (logits.argmax(-1) != labels).float()
+        case TaskKind.SEVERAL_LABELS:
+            return ((logits > 0) != labels).any(-1).float()
+        case TaskKind.SCORE:
+            return (logits[..., 0] - labels).abs().tanh().float()
 
 
 class LowDoubt(ExitRule):
@@ -81,6 +87,7 @@ class Berxit(EarlyExitMethod):
     name = "berxit"
     title = "BERxiT"
     version = 1
+    several_labels = True
 
     batch_size: PositiveInt = 8
     learned: bool = True
@@ -115,4 +122,4 @@ class Berxit(EarlyExitMethod):
         return predictor
 
     def exit_rule(self, setup: Setup) -> ExitRule:
-        return LowDoubt() if self.learned else LowEntropy(setup.task.outputs)
+        return LowDoubt() if self.learned else LowEntropy(setup.task.choices)

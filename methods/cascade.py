@@ -16,6 +16,7 @@ class Cascade(Method):
     version = 1
     family = "cascades"
     regression = False
+    several_labels = True
 
     stages: tuple[str | dict[str, Any], ...] = Field(default=({"method": "bert-nl", "at": 6}, "baseline"), min_length=2)
     """Each a method's name, or a table of its `method`, the target that it is made for as `at`, and any options."""

@@ -27,8 +27,10 @@ from harness import (
     SearchSpace,
     Setup,
     Span,
+    TaskKind,
     Tensors,
     TrainingBatch,
+    kind_of,
     task_loss,
 )
 
@@ -54,16 +56,16 @@ class Fold(Job, Recipe):
         return 3 * self.epochs * (1 - 1 / self.folds) * setup.checkpoint(self.model).shape.token_flops()
 
     def train(self, context: Context) -> Tensors:
-        train = context.train
+        train, kind = context.train, context.setup.task.kind
         # The folds are the same in every repeat; the new weights, dropout and order of rows are not.
         held_out = np.random.RandomState(context.seed).permutation(len(train)) % self.folds == self.fold
         [own_seed] = np.random.SeedSequence([context.seed, self.repeat, self.fold]).generate_state(1)
         torch.manual_seed(int(own_seed))
         model = context.pretrained("model")
         context.fit(model, self, rows=np.flatnonzero(~held_out))
-        predicted = context.predict(model, train.inputs, np.flatnonzero(held_out)).argmax(-1).numpy()
+        logits = context.predict(model, train.inputs, np.flatnonzero(held_out)).numpy()
         wrong = np.zeros(len(train), bool)
-        wrong[held_out] = predicted != train.labels[held_out]
+        wrong[held_out] = kind.differ(kind.predictions(logits), train.labels[held_out])
         return {"wrong": torch.from_numpy(wrong)}
 
 
@@ -72,10 +74,17 @@ def hard_rows(mistakes: list[Tensor]) -> Tensor:
     return torch.stack(mistakes).any(0)
 
 
-def margin_loss(logits: Tensor, hard: Tensor, margin: float) -> Tensor:
+def confidence(logits: Tensor, kind: TaskKind) -> Tensor:
+    """[batch] the top probability, or that of the least sure label's answer."""
+    if kind is TaskKind.SEVERAL_LABELS:
+        return logits.abs().amin(-1).sigmoid()
+    return logits.softmax(-1).amax(-1)
+
+
+def margin_loss(logits: Tensor, hard: Tensor, margin: float, kind: TaskKind) -> Tensor:
     """Difficulty-aware regularisation: each easy example should beat a random hard one's confidence by the margin."""
-    confidence = logits.softmax(-1).amax(-1)
-    of_easy, of_hard = confidence[~hard], confidence[hard]
+    confidences = confidence(logits, kind)
+    of_easy, of_hard = confidences[~hard], confidences[hard]
     if not len(of_easy) or not len(of_hard):
         return logits.new_zeros(())
     partners = of_hard[torch.randint(len(of_hard), (len(of_easy),))]
@@ -99,6 +108,7 @@ class CascadeBert(Method):
     version = 1
     family = "cascades"
     regression = False
+    several_labels = True
 
     batch_size: PositiveInt = 16
     epochs: PositiveInt = 5
@@ -144,7 +154,8 @@ class CascadeBert(Method):
 
     def loss(self, logits: Tensor, labels: Tensor, hard: Tensor) -> Tensor:
         """The first model's share of the paper's loss. The other models have their cross-entropy alone."""
-        return task_loss(logits, labels) + self.margin_weight * margin_loss(logits, hard, self.margin)
+        margin = margin_loss(logits, hard, self.margin, kind_of(logits, labels))
+        return task_loss(logits, labels) + self.margin_weight * margin
 
     def train(self, context: Context) -> Predictor:
         small = context.pretrained("small")

@@ -54,6 +54,7 @@ class DeeBert(EarlyExitMethod):
     version = 1
     starts_from = "baseline"
     regression = False
+    several_labels = True
 
     batch_size: PositiveInt = 8
 
@@ -80,4 +81,4 @@ class DeeBert(EarlyExitMethod):
         return Predictor.with_exits(baseline.encoder, [*heads, baseline.head])
 
     def exit_rule(self, setup: Setup) -> ExitRule:
-        return LowEntropy(setup.task.outputs)
+        return LowEntropy(setup.task.choices)

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from harness import Classifier, Context, Needs, Predictor, Setup, StaticMethod, TrainingBatch, task_loss
+from harness import Classifier, Context, Needs, Predictor, Setup, StaticMethod, TrainingBatch, kind_of, task_loss
 from methods.kd import soft_loss
 
 
@@ -31,6 +31,7 @@ class DistilBert(StaticMethod):
     version = 1
     family = "distillation"
     starts_from = "baseline"
+    several_labels = True
 
     temperature: PositiveFloat = 2.0
     soft_weight: NonNegativeFloat = 5.0
@@ -53,7 +54,7 @@ class DistilBert(StaticMethod):
         token_weight: float = 1,
     ) -> Tensor:
         return (
-            self.soft_weight * soft_loss(logits, teacher_logits, self.temperature)
+            self.soft_weight * soft_loss(logits, teacher_logits, self.temperature, kind_of(logits, labels))
             + self.hard_weight * task_loss(logits, labels)
             + self.cosine_weight * token_weight * cosine_loss(states, teacher_states)
         )

@@ -23,7 +23,9 @@ from harness import (
     Layout,
     Predictor,
     Setup,
+    TaskKind,
     attend,
+    log_probabilities,
     new_linear,
     task_loss,
 )
@@ -55,9 +57,9 @@ class AttentionHead(CustomHead):
         return 2 * (projections + attention + first_token)
 
 
-def self_distillation_loss(logits: Sequence[Tensor]) -> Tensor:
+def self_distillation_loss(logits: Sequence[Tensor], kind: TaskKind) -> Tensor:
     """Stage 2: the sum of KL(last head || head i), with no labels and no temperature."""
-    *students, teacher = (one.log_softmax(-1) for one in logits)
+    *students, teacher = (log_probabilities(one, kind) for one in logits)
     return (teacher.exp() * (teacher - torch.stack(students))).sum((0, 2)).mean()
 
 
@@ -78,6 +80,7 @@ class FastBert(EarlyExitMethod):
     title = "FastBERT"
     version = 1
     regression = False
+    several_labels = True
 
     warmup: Fraction = 0.1
     exit_epochs: PositiveInt = 5
@@ -112,7 +115,7 @@ class FastBert(EarlyExitMethod):
         context.fit(
             nn.ModuleList(exits),
             self.model_copy(update=stage2),
-            lambda batch: self_distillation_loss(every_answer(batch)),
+            lambda batch: self_distillation_loss(every_answer(batch), context.setup.task.kind),
         )
         return Predictor.with_exits(encoder, heads)
 

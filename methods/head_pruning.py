@@ -81,6 +81,7 @@ class HeadPruning(Method):
     version = 1
     family = "pruning"
     starts_from = "baseline"
+    several_labels = True
     shortfall = "attention is only about a third of a layer's cost, and without retraining it can't lose all its heads"
 
     heads: PositiveInt | None = None

@@ -27,6 +27,7 @@ class Int8(Method):
     title = "Dynamic int8"
     version = 1
     family = "quantisation"
+    several_labels = True
     shortfall = SHORTFALL
     rule_options = frozenset({"at"})
 

@@ -1,6 +1,7 @@
 """Knowledge distillation (Hinton et al. 2015): a student learns the labels and the teacher's softened probabilities.
 
-For regression, which the paper doesn't treat, the soft term is the squared error to the teacher.
+The paper treats one label alone. For several, the soft term is the sum of each one's; for regression, it is the squared
+error to the teacher.
 """
 
 from typing import Self
@@ -19,16 +20,19 @@ from harness import (
     Setup,
     Span,
     StaticMethod,
+    TaskKind,
     TrainingBatch,
+    kind_of,
+    log_probabilities,
     task_loss,
 )
 
 
-def soft_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+def soft_loss(student: Tensor, teacher: Tensor, temperature: float, kind: TaskKind) -> Tensor:
     """T^2 KL(teacher || student), from logits [batch, classes]; the mean over the batch."""
-    if student.shape[-1] == 1:
+    if kind is TaskKind.SCORE:
         return functional.mse_loss(student, teacher)
-    log_student, log_teacher = ((logits / temperature).log_softmax(-1) for logits in (student, teacher))
+    log_student, log_teacher = (log_probabilities(logits / temperature, kind) for logits in (student, teacher))
     return temperature**2 * (log_teacher.exp() * (log_teacher - log_student)).sum(-1).mean()
 
 
@@ -39,6 +43,7 @@ class Kd(StaticMethod):
     title = "KD"
     version = 1
     family = "distillation"
+    several_labels = True
 
     model: str | None = None
     """A complete pre-trained model to be the student, whatever the target."""
@@ -66,7 +71,9 @@ class Kd(StaticMethod):
         return 3 * self.epochs * student.shape.token_flops(self.depth)
 
     def loss(self, logits: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
-        return (1 - self.alpha) * task_loss(logits, labels) + self.alpha * soft_loss(logits, teacher, self.temperature)
+        hard = task_loss(logits, labels)
+        soft = soft_loss(logits, teacher, self.temperature, kind_of(logits, labels))
+        return (1 - self.alpha) * hard + self.alpha * soft
 
     def train(self, context: Context) -> Predictor:
         student = context.pretrained("model" if self.model else None, depth=self.depth)

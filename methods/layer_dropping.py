@@ -51,6 +51,7 @@ class LayerDropping(StaticMethod):
     title = "Layer dropping"
     version = 1
     family = "pruning"
+    several_labels = True
 
     scheme: Scheme = "contribution"
     """Which layers go. `top` is BERT-nL; `odd` and `even` drop every other one from the top, and so half at most."""

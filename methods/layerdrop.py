@@ -55,6 +55,7 @@ class LayerDrop(StaticMethod):
     title = "LayerDrop"
     version = 1
     family = "pruning"
+    several_labels = True
 
     rate: Rate = 0.5
     """The chance that a layer is skipped."""

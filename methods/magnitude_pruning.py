@@ -42,6 +42,7 @@ class MagnitudePruning(Method):
     title = "Magnitude pruning"
     version = 1
     family = "pruning"
+    several_labels = True
     shortfall = "sparse matrices save bytes, and no time on dense kernels"
 
     density: Annotated[float, Field(gt=0, le=1)] = 0.3

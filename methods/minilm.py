@@ -32,6 +32,7 @@ class MiniLm(StaticMethod):
     title = "MiniLM-style"
     version = 1
     family = "distillation"
+    several_labels = True
 
     def for_target(self, setup: Setup, target: float) -> Self:
         setup.require_same_tokens()

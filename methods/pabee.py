@@ -1,7 +1,7 @@
 """PABEE (Zhou et al. 2020): a classifier after every layer, and an exit once enough of them in a row agree.
 
 Departure from the authors' code: each example has its own counter, so batches give the same answers as single examples.
-The option `mix` is our extension, and not the paper's.
+The option `mix` is our extension, and not the paper's. With several labels, two layers must agree on every one.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,20 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from harness import Batch, Context, EarlyExitMethod, Evidence, ExitRule, Knob, Needs, Predictor, Setup, Shape, task_loss
+from harness import (
+    Batch,
+    Context,
+    EarlyExitMethod,
+    Evidence,
+    ExitRule,
+    Knob,
+    Needs,
+    Predictor,
+    Setup,
+    Shape,
+    TaskKind,
+    task_loss,
+)
 
 
 def weighted_loss(logits: Sequence[Tensor], labels: Tensor) -> Tensor:
@@ -29,10 +42,11 @@ class Patience(ExitRule):
         self.tolerance = tolerance
 
     def measure(self, seen: Evidence) -> np.ndarray:
-        if seen.logits.shape[-1] == 1:
-            agrees = np.abs(np.diff(seen.logits[..., 0], axis=0)) < self.tolerance
+        said = seen.kind.predictions(seen.logits)
+        if seen.kind is TaskKind.SCORE:
+            agrees = np.abs(said[1:] - said[:-1]) < self.tolerance
         else:
-            agrees = np.diff(seen.logits.argmax(-1), axis=0) == 0
+            agrees = ~seen.kind.differ(said[1:], said[:-1])
         counter = np.zeros(agrees.shape[1], int)  # the paper's cnt
         for agreed in agrees:
             counter = np.where(agreed, counter + 1, 0)
@@ -59,6 +73,7 @@ class Pabee(EarlyExitMethod):
     name = "pabee"
     title = "PABEE"
     version = 1
+    several_labels = True
     rule_options = frozenset({"tolerance", "mix"})
 
     epochs: PositiveInt = 5

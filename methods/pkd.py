@@ -20,7 +20,10 @@ from harness import (
     SearchSpace,
     Setup,
     StaticMethod,
+    TaskKind,
     TrainingBatch,
+    kind_of,
+    log_probabilities,
     task_loss,
 )
 
@@ -42,11 +45,11 @@ def teacher_layers(layer_map: str, depth: int, teacher_depth: int) -> list[int]:
     return [teacher_depth - depth + i for i in range(1, depth)]
 
 
-def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+def distillation_loss(student: Tensor, teacher: Tensor, temperature: float, kind: TaskKind) -> Tensor:
     """DS, from logits [batch, classes]: T^2 KL(teacher || student), averaged over the batch and the classes."""
-    if student.shape[-1] == 1:
+    if kind is TaskKind.SCORE:
         return functional.mse_loss(student, teacher)
-    log_student, log_teacher = ((logits / temperature).log_softmax(-1) for logits in (student, teacher))
+    log_student, log_teacher = (log_probabilities(logits / temperature, kind) for logits in (student, teacher))
     return temperature**2 * (log_teacher.exp() * (log_teacher - log_student)).mean()
 
 
@@ -64,6 +67,7 @@ class Pkd(StaticMethod):
     title = "BERT-PKD"
     version = 1
     family = "distillation"
+    several_labels = True
 
     learning_rate: PositiveFloat = 5e-5
     epochs: PositiveInt = 4
@@ -104,7 +108,7 @@ class Pkd(StaticMethod):
         """(1 - alpha) CE + alpha DS + beta PT."""
         return (
             (1 - self.alpha) * task_loss(logits, labels)
-            + self.alpha * distillation_loss(logits, teacher_logits, self.temperature)
+            + self.alpha * distillation_loss(logits, teacher_logits, self.temperature, kind_of(logits, labels))
             + self.beta * patient_loss(states, teacher_states, self.normalise)
         )
 

@@ -66,6 +66,7 @@ class Q8Bert(Method):
     title = "Q8BERT"
     version = 1
     family = "quantisation"
+    several_labels = True
     shortfall = SHORTFALL
 
     limit_decay: Fraction = 0.9999

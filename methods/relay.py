@@ -37,6 +37,7 @@ class Relay(Method):
     version = 1
     family = "cascades"
     regression = False
+    several_labels = True
 
     learning_rate: PositiveFloat = 1e-4
     epochs: PositiveInt = 2

@@ -73,6 +73,7 @@ class RightTool(EarlyExitMethod):
     title = "Right-Tool"
     version = 1
     regression = False
+    several_labels = True
 
     epochs: PositiveInt = 2
     exits: tuple[PositiveInt, ...] = ()

@@ -47,6 +47,7 @@ class Theseus(StaticMethod):
     version = 1
     family = "distillation"
     starts_from = "baseline"
+    several_labels = True
 
     epochs: PositiveInt = 15
     keep: Literal["last", "best"] = "best"

@@ -23,8 +23,10 @@ from harness import (
     Predictor,
     Setup,
     StaticMethod,
+    TaskKind,
     TrainingBatch,
     Walk,
+    kind_of,
     task_loss,
 )
 
@@ -51,9 +53,13 @@ def layers_loss(
 
 def prediction_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
     """Stage 2: the soft cross-entropy, averaged over the batch and the classes. Regression takes the gold labels."""
-    if student.shape[-1] == 1:
-        return task_loss(student, labels)
-    return -(teacher.softmax(-1) * student.log_softmax(-1)).mean()
+    match kind_of(student, labels):
+        case TaskKind.ONE_LABEL:
+            return -(teacher.softmax(-1) * student.log_softmax(-1)).mean()
+        case TaskKind.SEVERAL_LABELS:
+            return functional.binary_cross_entropy_with_logits(student, teacher.sigmoid())
+        case TaskKind.SCORE:
+            return task_loss(student, labels)
 
 
 class TinyBert(StaticMethod):
@@ -63,6 +69,7 @@ class TinyBert(StaticMethod):
     title = "TinyBERT-style"
     version = 1
     family = "distillation"
+    several_labels = True
 
     learning_rate: PositiveFloat = 5e-5
     epochs: PositiveInt = 10

@@ -38,6 +38,7 @@ class WidthPruning(Method):
     version = 1
     family = "pruning"
     starts_from = "baseline"
+    several_labels = True
     shortfall = "it keeps every layer, and a head in each"
 
     share: Share | None = None

@@ -14,7 +14,7 @@ BLOCK_ENTRIES = 2**23
 
 
 def resampled_scores(metric: Metric, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """[M, R] in percent, from `predicted` [M, N]."""
+    """[M, R] in percent, from `predicted` [M, N], or for several labels [M, N, labels]."""
     size = max(BLOCK_ENTRIES // len(labels), 1)
     blocks = (_draws(len(labels), start, min(size, RESAMPLES - start)) for start in range(0, RESAMPLES, size))
     return np.concatenate([weighted_scores(metric, labels, predicted, draws) for draws in blocks], axis=1)
@@ -29,6 +29,8 @@ def _draws(examples: int, start: int, count: int) -> np.ndarray:
 
 def weighted_scores(metric: Metric, labels: np.ndarray, predicted: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """[M, R] what `metrics.score` gives where each example counts as many times as `draws` [R, N] says."""
+    if labels.ndim == 2:
+        return np.array([_f1_of_several(metric, labels, answers, draws) for answers in predicted])
 
     def count(holds: np.ndarray) -> np.ndarray:
         return (np.atleast_2d(holds).astype("f") @ draws.T).astype(float)
@@ -43,7 +45,7 @@ def weighted_scores(metric: Metric, labels: np.ndarray, predicted: np.ndarray, d
 
     total = draws.sum(1, dtype=float)
     match metric:
-        case "accuracy":
+        case "accuracy" | "micro-f1":
             above, below = count(predicted == labels), total
         case "f1":
             above, below = 2 * count((predicted == 1) & (labels == 1)), count(predicted == 1) + count(labels == 1)
@@ -63,6 +65,20 @@ def weighted_scores(metric: Metric, labels: np.ndarray, predicted: np.ndarray, d
             above, spread = np.stack([[(draws * r * true).sum(1), (draws * r * r).sum(1)] for r in ranks], axis=1)
             below = np.sqrt(spread * (draws * true * true).sum(1))
     return 100 * _ratio(above, below)
+
+
+def _f1_of_several(metric: Metric, labels: np.ndarray, predicted: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """[R] from booleans [N, labels]. An example is drawn with all its labels, as their errors go together."""
+    from scipy.sparse import csr_array
+
+    def by_label(holds: np.ndarray) -> np.ndarray:
+        """[labels, R]"""
+        return (csr_array(holds.T).astype("f") @ draws.T).astype(float)
+
+    right, met = by_label(labels & predicted), by_label(labels) + by_label(predicted)
+    if metric == "macro-f1":
+        return 100 * _ratio(_ratio(2 * right, met).sum(0), (met > 0).sum(0))
+    return 100 * _ratio(2 * right.sum(0), met.sum(0))
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

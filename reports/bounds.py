@@ -52,11 +52,20 @@ class Comparison:
     @cached_property
     def sizes(self) -> np.ndarray:
         """[classes] the rows of each."""
+        if self.labels.ndim == 2:
+            return self.labels.sum(0)
         return np.bincount(self.labels.astype(int), minlength=self.classes)
+
+    @property
+    def thin_classes(self) -> np.ndarray:
+        """Those that widen the bound: hardly seen, though the metric counts them like any other."""
+        return np.flatnonzero(self.sizes < THIN) if self.metric == "macro-f1" else np.array([], int)
 
     @cached_property
     def _kinds(self) -> tuple[np.ndarray, np.ndarray]:
         """[3, kinds] the different rows, then the worst that could come next; and how often each was seen."""
+        if self.labels.ndim == 2:
+            return self._kinds_of_several()
         rows = np.array([self.labels, self.baseline, self.candidate])
         rows = rows[:, np.lexsort(rows)]
         starts = np.flatnonzero(np.diff(rows, prepend=np.nan).any(0))
@@ -65,9 +74,22 @@ class Comparison:
         else:
             rarest, other = (1, 0) if self.metric == "f1" else np.lexsort([self.sizes, self.sizes == 0])[:2]
             worst = [[rarest, rarest, other]]
-        if self.metric == "macro-f1":
-            worst += [[thin, thin, self.sizes.argmax()] for thin in np.flatnonzero(self.sizes < THIN)]
+        worst += [[thin, thin, self.sizes.argmax()] for thin in self.thin_classes]
         return np.column_stack([rows[:, starts], *worst]), np.diff(starts, append=len(self.labels))
+
+    def _kinds_of_several(self) -> tuple[np.ndarray, np.ndarray]:
+        """[3, kinds, labels]. In the worst row the candidate loses as many labels as any row has, and those are the
+        rarest, and it gives as many wrong ones.
+        """
+        rows, counts = np.unique(np.stack([self.labels, self.baseline, self.candidate]), axis=1, return_counts=True)
+        most = max(rows.sum(2).max(), 1)
+        place = np.lexsort([self.sizes, self.sizes == 0]).argsort()  # among the labels, from the rarest that was seen
+        lost, wrong = place < most, (most <= place) & (place < 2 * most)
+        worst = [[lost, lost, wrong]]
+        for thin in self.thin_classes:
+            alone = np.arange(len(place)) == thin
+            worst.append([alone, alone, np.zeros_like(alone)])
+        return np.concatenate([rows, np.array(worst).swapaxes(0, 1)], axis=1), counts
 
     def _drops(self, weights: np.ndarray) -> np.ndarray:
         kinds, _ = self._kinds
@@ -87,8 +109,8 @@ class Comparison:
         equal. Where the candidate never wins a row, accuracy's bound is Clopper and Pearson's. In macro-F1 every class
         counts alike, so each that has hardly been seen gets such a row too.
         """
-        kinds, counts = self._kinds
-        still_thin = [self.sizes[int(label)] * scale < THIN for label in kinds[0, len(counts) + 1 :]]
+        _, counts = self._kinds
+        still_thin = [self.sizes[label] * scale < THIN for label in self.thin_classes]
         shapes = np.concatenate([counts * scale, [1], still_thin])
         draw = np.random.RandomState(zlib.crc32(counts.astype("<i8").tobytes()))
         block = max(BLOCK_ENTRIES // 4 // len(shapes), 1)

@@ -4,30 +4,27 @@ from typing import Literal
 
 import numpy as np
 
-Metric = Literal["accuracy", "f1", "macro-f1", "matthews", "spearman"]
-LOWEST = {"accuracy": 0, "f1": 0, "macro-f1": 0, "matthews": -100, "spearman": -100}
+Metric = Literal["accuracy", "f1", "micro-f1", "macro-f1", "matthews", "spearman"]
+LOWEST = {"accuracy": 0, "f1": 0, "micro-f1": 0, "macro-f1": 0, "matthews": -100, "spearman": -100}
 
 TARGET_TOLERANCE = 0.01
 COLLAPSED_SHARE = 0.98
 COLLAPSED_EXCESS = 0.10
 
 
-def predictions(logits: np.ndarray) -> np.ndarray:
-    """Classes, or values for regression, from logits [..., outputs]."""
-    return logits[..., 0] if logits.shape[-1] == 1 else logits.argmax(-1)
-
-
 def score(metric: Metric, labels: np.ndarray, predicted: np.ndarray) -> float:
     """The metric in percent.
 
     F1 is that of class 1, macro-F1 is the mean over the classes that are true or predicted of some example, and the
-    correlation with a constant is 0.
+    correlation with a constant is 0. Several labels come as booleans [examples, labels].
     """
+    if labels.ndim == 2:
+        return _f1_of_several(metric, labels, predicted)
     from scipy.stats import spearmanr
     from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
     match metric:
-        case "accuracy":
+        case "accuracy" | "micro-f1":
             value = accuracy_score(labels, predicted)
         case "f1":
             value = f1_score(labels, predicted, zero_division=0)
@@ -40,6 +37,16 @@ def score(metric: Metric, labels: np.ndarray, predicted: np.ndarray) -> float:
     return 100 * float(value)
 
 
+def _f1_of_several(metric: Metric, labels: np.ndarray, predicted: np.ndarray) -> float:
+    """scikit-learn's macro-F1 would count a label that is neither true nor predicted of any example."""
+    right, met = (labels & predicted).sum(0), labels.sum(0) + predicted.sum(0)
+    if not met.any():
+        return 0.0
+    if metric == "macro-f1":
+        return float(np.mean(200 * right[met > 0] / met[met > 0]))
+    return float(200 * right.sum() / met.sum())
+
+
 def speedup(baseline_costs: np.ndarray, costs: np.ndarray) -> float:
     """The ratio of the totals over the same examples (CascadeBERT, eq. 7), which is not the mean of the ratios."""
     return float(np.sum(baseline_costs) / np.sum(costs))
@@ -47,6 +54,7 @@ def speedup(baseline_costs: np.ndarray, costs: np.ndarray) -> float:
 
 def collapsed(labels: np.ndarray, predicted: np.ndarray) -> bool:
     """Whether one answer takes 98% of the predictions, and at least 10 points less of the labels."""
-    answers, counts = np.unique(predicted, return_counts=True)
+    answers, counts = np.unique(predicted, axis=0, return_counts=True)
     share = counts.max() / len(predicted)
-    return bool(share >= COLLAPSED_SHARE and share - np.mean(labels == answers[counts.argmax()]) >= COLLAPSED_EXCESS)
+    true_share = (labels == answers[counts.argmax()]).reshape(len(labels), -1).all(1).mean()
+    return bool(share >= COLLAPSED_SHARE and share - true_share >= COLLAPSED_EXCESS)

@@ -18,6 +18,7 @@ AVERAGE_NOTE = (
 METRICS = {
     "accuracy": "accuracy",
     "f1": "F1",
+    "micro-f1": "micro-F1",
     "macro-f1": "macro-F1",
     "matthews": "Matthews correlation",
     "spearman": "Spearman correlation",

@@ -10,7 +10,6 @@ from harness.runtime.choice import Peer, Runtime
 from harness.runtime.exits import Policy
 from harness.runtime.trace import Trace
 from harness.tasks.task import Inputs
-from reports.metrics import predictions
 
 SAMPLES_TRIED, ROWS_TRIED = 5000, 2**23
 """Large samples are all near the mean, so fewer of them are tried."""
@@ -42,7 +41,7 @@ class Subject:
 
     @cached_property
     def predictions(self) -> np.ndarray:
-        return predictions(self.trace.logits[self.exits, np.arange(len(self.exits))])
+        return self.trace.kind.predictions(self.trace.logits[self.exits, np.arange(len(self.exits))])
 
     @property
     def costs(self) -> np.ndarray:

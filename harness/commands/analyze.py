@@ -181,9 +181,9 @@ def _measure(work: Plan, probe: PlannedProbe) -> Iterator[Probe]:
         evaluation = work.evaluation(entry, name)
         trace = evaluation.trace()
         logits = trace.logits[stage]
-        predicted = metrics.predictions(logits)
-        confidence = np.exp(logits.max(-1) - np.logaddexp.reduce(logits, -1))
-        hard = predicted != split.labels
+        predicted = trace.kind.predictions(logits)
+        confidence = trace.kind.confidence(logits)
+        hard = trace.kind.differ(predicted, split.labels)
         yield Probe(
             task=data.task.name,
             split=name,
@@ -194,7 +194,7 @@ def _measure(work: Plan, probe: PlannedProbe) -> Iterator[Probe]:
             mean_flops=float(trace.flops[stage].mean()),
             score=metrics.score(data.task.metric, split.labels, predicted),
             predictions=pack(predicted),
-            calibration_error=100 * calibration_error(confidence, hard),
+            calibration_error=100 * calibration_error(trace.kind.probability(logits), hard),
             dis=_percent(difficulty_inversion_score(confidence, hard)),
             auroc=_percent(auroc(confidence, hard)),
         )

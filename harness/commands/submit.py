@@ -168,7 +168,7 @@ def _experiment(run: StoredRun, row: Row) -> Experiment:
 
 def _written(task: glue.GlueTask, logits: np.ndarray) -> list[str]:
     """As in GLUE's training files: a class's number or its name, or a similarity within the scale."""
-    predicted = metrics.predictions(logits)
+    predicted = task.kind.predictions(logits)
     if task.regression:
         return [f"{value:.3f}" for value in predicted.clip(*SIMILARITY_RANGE)]
     return [str(index) if task.tsv_numbered else task.labels[index] for index in predicted]

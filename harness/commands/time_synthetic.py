@@ -95,7 +95,7 @@ def _workload(clock: ClockSettings, scratch: Path, target: float) -> Workload:
     for (method, title), predictor in _predictors(config, tokenizer, target).items():
         log.info("Synthetic %s: checking %s against reference", title.lower(), clock.runtime)
         oracle = Runner(predictor, Device(clock.on.where), "reference")
-        trace = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace")
+        trace = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace", several_labels=False)
         policy = None
         if len(predictor.stages) > 1:
             rule = HighRank(trace)

@@ -222,7 +222,7 @@ def _stored_score(work: Plan, entry: Entry) -> float:
         for node in evaluation.node.lineage():
             node.train(work.store)
         outcome = entry.method.evaluate(evaluation)
-        predicted = metrics.predictions(outcome.logits)
+        predicted = task.kind.predictions(outcome.logits)
         score = metrics.score(task.metric, holdout.labels, predicted)
         baseline = baseline_costs(entry.experiment.setup, holdout.inputs)
         reached = metrics.speedup(baseline[match], getattr(outcome, match))

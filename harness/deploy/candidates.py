@@ -65,8 +65,9 @@ def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) 
         if precision != "fp32":
             predictor = load_predictor(subject.folder)
             runner = Runner(predictor, Device(device.where, precision), runtime)
+            title, several = f"the baseline in {precision}", subject.trace.several_labels
             try:
-                trace = Trace.record(predictor, runner, inputs, config.eval_batch_size, f"the baseline in {precision}")
+                trace = Trace.record(predictor, runner, inputs, config.eval_batch_size, title, several_labels=several)
             except FloatingPointError:
                 continue
             subject = replace(subject, trace=trace, traced_precision=precision)

@@ -185,7 +185,7 @@ def _check_same_evaluation(folder: Path, model: Model, split: Split) -> None:
 def _measure(
     model: Model, split: Split, spec: DataSpec, class_of_output: np.ndarray, clock: ClockSettings | None
 ) -> tuple[Row, list[TimedModel]]:
-    trace = Trace.record(model.predictor, model.runner, split.inputs, model.batch_size, "scoring")
+    trace = Trace.record(model.predictor, model.runner, split.inputs, model.batch_size, "scoring", several_labels=False)
     policy, metric = model.policy, spec.metric or "accuracy"
     with tempfile.TemporaryDirectory() as scratch:
         subject = Subject(

@@ -53,6 +53,10 @@ class BaseStage(nn.Module, ABC):
         """[examples] whether each is longer than the stage reads."""
         return self.tokenizer.encode(inputs).cut
 
+    def shift(self, offsets: Tensor) -> None:
+        """Add `offsets` [outputs] to its logits, for good. That is how several labels get their thresholds."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `shift`, by which several labels get thresholds.")
+
 
 class Stage(BaseStage):
     """Layers `start + 1` to `stop` of an encoder, and a head on the last of them.
@@ -89,6 +93,9 @@ class Stage(BaseStage):
         embeddings = 0 if self.continues else self.encoder.shape.embedding_flops(lengths)
         layers = sum(layer.layer_flops(lengths) for layer in self.encoder.layer_shapes[self.start : self.stop])
         return np.asarray(embeddings + layers + self.head.flops(lengths))
+
+    def shift(self, offsets: Tensor) -> None:
+        self.head.linear.bias.data += offsets
 
 
 class Classifier(Stage):

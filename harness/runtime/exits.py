@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from reports.kinds import TaskKind
+
 COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
 
@@ -21,11 +23,17 @@ class Evidence:
     """[examples] a number in [0, 1) that depends on the text alone: chance for a rule that must stay pure."""
     signals: np.ndarray | None = None
     """[stages so far, examples, signals] what a `CustomHead` or a `CustomStage` gives besides its logits."""
+    several_labels: bool = False
+    """Whether each logit is a label's own yes or no."""
+
+    @property
+    def kind(self) -> TaskKind:
+        return TaskKind.of(self.logits.shape[-1], self.several_labels)
 
     @property
     def log_probabilities(self) -> np.ndarray:
-        """[examples, classes] of the stage that has just run."""
-        return self.logits[-1] - np.logaddexp.reduce(self.logits[-1], axis=-1, keepdims=True)
+        """[examples, classes] of the stage that has just run. Of several labels, the least sure one's no and yes."""
+        return self.kind.log_probabilities(self.logits[-1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,3 +78,5 @@ class Policy:
 
     A runtime may order its work by it. No answer depends on it.
     """
+    several_labels: bool = False
+    """Of the task, for the rule's `Evidence`."""

@@ -198,7 +198,9 @@ class Runner:
             if policy is None or index == last:
                 continue
             signals_so_far = None if signals is None else signals[: index + 1, active]
-            seen = Evidence(logits[: index + 1, active], lengths[active], hashes[active], signals_so_far)
+            seen = Evidence(
+                logits[: index + 1, active], lengths[active], hashes[active], signals_so_far, policy.several_labels
+            )
             leaving = policy.rule.exits(seen, policy.knob)
             exits[active[leaving]] = index
             active = active[~leaving]

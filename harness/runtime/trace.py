@@ -13,7 +13,8 @@ from harness.models.predictor import Predictor
 from harness.runtime.exits import Evidence, ExitRule, Policy
 from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
-from reports.metrics import predictions, speedup
+from reports.kinds import TaskKind
+from reports.metrics import speedup
 
 FLOAT32_TOLERANCE, USUAL_LOGIT = 1e-4, 10
 LOW_PRECISION_TOLERANCE, LOW_PRECISION_SHARE = 0.1, 0.1
@@ -37,9 +38,13 @@ class Trace:
     """[stages, examples, signals]"""
     int8: bool = False
     """Whether the model rounds to 8 bits, so that the last bit of a sum can move its logits visibly."""
+    several_labels: bool = False
+    """Whether each logit is a label's own yes or no."""
 
     @classmethod
-    def record(cls, predictor: Predictor, runner: Runner, inputs: Inputs, batch_size: int, title: str) -> "Trace":
+    def record(
+        cls, predictor: Predictor, runner: Runner, inputs: Inputs, batch_size: int, title: str, *, several_labels: bool
+    ) -> "Trace":
         answers = runner.run(inputs, batch_size, title=title)
         if not np.isfinite(answers.stage_logits).all():
             raise not_finite(runner.precision)
@@ -52,6 +57,7 @@ class Trace:
             hashes=inputs.hashes,
             signals=answers.stage_signals,
             int8=predictor.int8,
+            several_labels=several_labels,
         )
 
     @property
@@ -69,7 +75,8 @@ class Trace:
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> "Trace":
         stored: dict[str, Any] = {f.name: arrays[prefix + f.name] for f in fields(cls) if prefix + f.name in arrays}
-        return cls(int8=bool(stored.pop("int8", False)), **stored)
+        flags: dict[str, Any] = {name: bool(stored[name]) for name in ("int8", "several_labels") if name in stored}
+        return cls(**stored | flags)
 
     def take(self, rows: np.ndarray) -> "Trace":
         by_example = {name: array for name, array in self.arrays.items() if np.ndim(array)}
@@ -78,8 +85,12 @@ class Trace:
         )
 
     @property
+    def kind(self) -> TaskKind:
+        return self.evidence.kind
+
+    @property
     def evidence(self) -> Evidence:
-        return Evidence(self.logits, self.lengths, self.hashes, self.signals)
+        return Evidence(self.logits, self.lengths, self.hashes, self.signals, self.several_labels)
 
     def exits(self, rule: ExitRule | None, knob: float) -> np.ndarray:
         """[examples] the stage that answers each, from 0."""
@@ -95,7 +106,7 @@ class Trace:
             return None
         left = np.bincount(self.exits(rule, knob), minlength=len(self.logits))
         arrived = left[::-1].cumsum()[::-1]
-        return Policy(rule, knob, tuple((left / np.maximum(arrived, 1)).tolist()))
+        return Policy(rule, knob, tuple((left / np.maximum(arrived, 1)).tolist()), self.several_labels)
 
     def solve(self, rule: ExitRule, costs: np.ndarray, baseline_costs: np.ndarray, target: float) -> float:
         """The knob whose speed-up is nearest the target. `costs` is this trace's `layers` or `flops`."""
@@ -127,23 +138,26 @@ class Trace:
         Raises:
             RuntimeMismatch: If rounding can't account for them. With `exact`, as when both are in float32, such a
                 row's logits must be within 1e-4 of the trace's, which puts it that near a boundary. Otherwise at
-                most a tenth of the predictions may differ.
+                most a tenth of the predictions may differ, where each of several labels that is given counts as one.
         """
         rule, knob = (policy.rule, policy.knob) if policy else (None, 0.0)
         rows, traced, exact = answers.rows, self.logits[:, answers.rows], exact and not self.int8
         real = np.where(np.isnan(answers.stage_logits), traced, answers.stage_logits)
-        implied = _exits(Evidence(real, self.lengths[rows], self.hashes[rows], answers.stage_signals), rule, knob)
-        if (answers.exits != implied).any() or np.isnan(answers.logits).any():
+        seen = Evidence(real, self.lengths[rows], self.hashes[rows], answers.stage_signals, self.several_labels)
+        if (answers.exits != _exits(seen, rule, knob)).any() or np.isnan(answers.logits).any():
             raise RuntimeMismatch("The real run's exits don't follow from its logits. Is the exit rule pure?")
         exits = self.exits(rule, knob)[rows]
-        difference = np.abs(predictions(answers.logits) - predictions(self.logits[exits, rows]))
-        # Rounding grows with the numbers, which in regression may be of any size. A class is a whole step.
-        scale = max(1, np.abs(traced).max() / USUAL_LOGIT) if traced.shape[-1] == 1 else 1
-        changed = difference > scale * (FLOAT32_TOLERANCE if exact else LOW_PRECISION_TOLERANCE)
+        said, scored = self.kind.predictions(answers.logits), self.kind.predictions(self.logits[exits, rows])
+        if self.kind is TaskKind.SCORE:
+            scale = max(1, np.abs(traced).max() / USUAL_LOGIT)  # rounding grows with scores, which may be of any size
+            changed = np.abs(said - scored) > scale * (FLOAT32_TOLERANCE if exact else LOW_PRECISION_TOLERANCE)
+        else:
+            scale, changed = 1, self.kind.differ(said, scored)
         differing = changed | (answers.exits != exits)
         if exact and (gap := np.abs(real - traced)[:, differing].max(initial=0)) > scale * FLOAT32_TOLERANCE:
             raise RuntimeMismatch(f"The real run's answers differ, on logits up to {gap:.2g} from the scored ones.")
-        if not exact and changed.sum() > np.ceil(LOW_PRECISION_SHARE * len(rows)):
+        predictions = max(len(rows), scored.sum()) if self.several_labels else len(rows)
+        if not exact and changed.sum() > np.ceil(LOW_PRECISION_SHARE * predictions):
             raise RuntimeMismatch(
                 f"The real run changed {changed.sum()} of {len(rows)} scored predictions. Try --precision fp32."
             )

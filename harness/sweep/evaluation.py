@@ -65,7 +65,8 @@ class StoredEvaluation(Evaluation):
         title = f"{self.node.title}, trace"
 
         def make(folder: Path) -> dict[str, Any]:
-            trace = Trace.record(self.predictor(), self.runner(), traced, self.config.eval_batch_size, title)
+            size, several = self.config.eval_batch_size, self.node.experiment.setup.task.several_labels
+            trace = Trace.record(self.predictor(), self.runner(), traced, size, title, several_labels=several)
             trace.save(folder / TRACE_FILE)
             return {"title": title, "model": self.node.key}
 

@@ -24,6 +24,7 @@ from harness.training.loop import TRAINING_VERSION
 from harness.training.method import Context, Job, Setup
 from harness.training.snapshots import Snapshots
 from harness.training.tensors import TENSORS_FILE
+from harness.training.thresholds import set_thresholds
 from harness.training.versions import code_digest
 from reports.records import Scale
 
@@ -45,6 +46,11 @@ class Experiment:
     @property
     def title(self) -> str:
         return f"{self.data.task.name}, seed {self.seed}"
+
+    @property
+    def sets_thresholds(self) -> bool:
+        """A given baseline keeps its own, and may have seen the holdout. Its rivals get no more than it does."""
+        return self.setup.task.several_labels and not self.setup.given_outputs
 
     def as_learnt(self, split: Split) -> Split:
         """With any scores in standard units."""
@@ -116,6 +122,8 @@ class Node:
         # What is stated only where it applies leaves the keys of all other jobs as they were.
         if experiment.scale:
             identity["scores"] = "in standard units"
+        if data.task.several_labels:
+            identity["labels"] = "several"
         if not experiment.setup.baseline_is_backbone:
             identity["baseline"] = _pinned(experiment.setup.baseline)
         return identity
@@ -166,6 +174,8 @@ class Node:
             torch.manual_seed(experiment.seed)
             with fused_attention():
                 result = self.job.train(context)
+            if isinstance(result, Predictor) and experiment.sets_thresholds:
+                set_thresholds(result, context.holdout, experiment.setup.task.metric, experiment.device)
             record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity}
             record["hardware"] = " and ".join(snapshots.hardware)
             if isinstance(result, Predictor):

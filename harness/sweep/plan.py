@@ -22,7 +22,7 @@ from harness.sweep.lengths import covering, main_reading, other_readings, withou
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task
 from harness.tasks.typos import with_typos
-from harness.training.method import Method, Setup
+from harness.training.method import Job, Method, Setup
 from reports.errors import InputError
 from reports.records import Reading, Scale
 
@@ -267,11 +267,22 @@ def entry_of(experiment: Experiment, method: Method, target: float) -> Entry:
     try:
         if setup.task.regression and not method.regression:
             raise Declined("it has no form for regression")
+        if setup.task.several_labels:
+            _require_several_labels(method)
         variant = method.for_target(setup, target)
-        return entry(method=variant, rule=variant.exit_rule(setup), node=Node.of(variant, experiment))
+        rule, node = variant.exit_rule(setup), Node.of(variant, experiment)
+        if setup.task.several_labels:
+            for needed in node.lineage():
+                _require_several_labels(needed.job)
+        return entry(method=variant, rule=rule, node=node)
     except InputError:
         raise
     except RecursionError:
         raise InputError(f"The method {method.name!r} needs itself. Check the methods that its options name.") from None
     except Exception as problem:  # one method's fault must not cost the others' results
         return entry(method=method, problem=problem)
+
+
+def _require_several_labels(job: Job) -> None:
+    if isinstance(job, Method) and not job.several_labels:
+        raise Declined(f"{job.name} doesn't declare that it can give a text several labels")

@@ -108,7 +108,7 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
     if not np.shape(outcome.layers) == np.shape(outcome.flops) == np.shape(outcome.logits)[:1] == (row.n_eval,):
         raise ValueError(f"evaluate must give logits, layers and flops for each of the {row.n_eval} examples.")
     outcome = replace(outcome, logits=in_own_units(outcome.logits, experiment.scale))
-    labels, predicted = split.labels, metrics.predictions(outcome.logits)
+    labels, predicted = split.labels, experiment.data.task.kind.predictions(outcome.logits)
     baseline = baseline_costs(experiment.setup, evaluation.inputs)
     speedups = {cost: metrics.speedup(baseline[cost], getattr(outcome, cost)) for cost in baseline}
     jobs = [store.entry(needed.key) for needed in node.lineage()]
@@ -174,7 +174,7 @@ def curve_of(evaluation: StoredEvaluation, labels: np.ndarray) -> dict[str, list
         knobs = [knobs[index] for index in sorted({bisect_left(knobs, step, key=saving) for step in steps})]
     places = [(trace.exits(rule, knob), examples) for knob in knobs]
     figures = {f"speedup_{c}": [metrics.speedup(baseline[c], getattr(trace, c)[at]) for at in places] for c in baseline}
-    answers = [metrics.predictions(trace.logits[at]) for at in places]
+    answers = [trace.kind.predictions(trace.logits[at]) for at in places]
     scores = [metrics.score(setup.task.metric, labels, predicted) for predicted in answers]
     return {
         "knob": knobs,

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from harness.digest import digest
+from reports.kinds import TaskKind
 from reports.metrics import Metric
 
 
@@ -18,6 +19,8 @@ class Task:
     metric: Metric
     labels: tuple[str, ...]
     """The classes' names, in the order of the logits. Empty for regression."""
+    several_labels: bool = False
+    """Whether a text has any number of them, and not just one."""
     splits: tuple[str, ...] = ("dev",)
     """The scored splits."""
     published_train_rows: int | None = None
@@ -29,8 +32,17 @@ class Task:
     """The columns in which an exported model looks for its texts and labels."""
 
     @property
+    def kind(self) -> TaskKind:
+        return TaskKind.of(self.outputs, self.several_labels)
+
+    @property
     def regression(self) -> bool:
-        return not self.labels
+        return self.kind is TaskKind.SCORE
+
+    @property
+    def choices(self) -> int:
+        """How many probabilities an exit rule sees: one for each class, or a label's no and yes."""
+        return 2 if self.several_labels else self.outputs
 
     @property
     def outputs(self) -> int:
@@ -64,7 +76,7 @@ class Split:
 
     inputs: Inputs
     labels: np.ndarray
-    """[rows] class indices, or values for regression."""
+    """[rows] class indices, or values for regression. For several labels, booleans [rows, labels]."""
     ids: np.ndarray
     """[rows] each row's position in its source, from 0."""
 
@@ -76,4 +88,5 @@ class Split:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([self.inputs.fingerprint, self.labels.tolist()])
+        labels = self.labels.tolist() if self.labels.ndim == 1 else np.packbits(self.labels).tobytes().hex()
+        return digest([self.inputs.fingerprint, labels])

@@ -26,13 +26,6 @@ BETAS, EPSILON, MAX_GRADIENT_NORM = (0.9, 0.999), 1e-8, 1.0
 Loss = Callable[[TrainingBatch], Tensor]
 
 
-def task_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy, or for a single output the squared error; the mean over the batch."""
-    if logits.shape[-1] == 1:
-        return nn.functional.mse_loss(logits[:, 0], labels.to(logits.dtype))
-    return nn.functional.cross_entropy(logits, labels)
-
-
 def fit(
     model: nn.Module,
     loss: Loss,

@@ -27,9 +27,11 @@ from harness.runtime.batches import passes
 from harness.runtime.exits import ExitRule
 from harness.tasks.task import Inputs, Split, Task
 from harness.training.evaluation import Evaluation, Outcome
-from harness.training.loop import Loss, fit, task_loss
+from harness.training.loop import Loss, fit
+from harness.training.losses import task_loss
 from harness.training.snapshots import Snapshots
 from harness.training.tensors import load_tensors
+from harness.training.thresholds import start_at_priors
 from reports import metrics
 from reports.records import Match, Scale
 
@@ -154,10 +156,14 @@ class Context:
                 that compares examples or runs no encoder. `batch.in_parts(model)` then keeps the memory level.
         """
 
+        task = self.setup.task
+
         def judge() -> float:
             logits = self.predict(predict or model, self.holdout.inputs).numpy()
-            return metrics.score(self.setup.task.metric, self.holdout.labels, metrics.predictions(logits))
+            return metrics.score(task.metric, self.holdout.labels, task.kind.predictions(logits))
 
+        if task.several_labels:
+            start_at_priors(model, self.train.labels)
         fit(
             model,
             loss or (lambda batch: task_loss(model(batch), batch.labels)),
@@ -248,8 +254,14 @@ class Method(Job, Recipe):
     """Why it can miss a target by far, for the row and the tables to say."""
     regression: ClassVar[bool] = True
     """Whether it can predict a number. If not, it declines such tasks."""
+    several_labels: ClassVar[bool] = False
+    """Whether it can give a text several labels. It is not inherited, as what a subclass adds may need just one."""
     starts_from: ClassVar[Literal["backbone", "baseline"]] = "backbone"
     """Whose layers it keeps, cuts or puts exits on. Depths and estimates go by that model's shape."""
+
+    def __init_subclass__(cls, **more: Any) -> None:
+        super().__init_subclass__(**more)
+        cls.several_labels = vars(cls).get("several_labels", False)
 
     @classmethod
     def describe(cls) -> dict[str, Any]:
@@ -260,6 +272,7 @@ class Method(Job, Recipe):
             "family": cls.family,
             "summary": (cls.__doc__ or cls.title).strip().splitlines()[0],
             "regression": cls.regression,
+            "several_labels": cls.several_labels,
             "options": option_schemas(cls),
         }
 

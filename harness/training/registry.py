@@ -89,4 +89,5 @@ def _renamed(kind: type[Method], name: str, title: str) -> type[Method]:
     """It keeps the class's own name, and so shares the stored models that have the same options."""
     renamed = create_model(kind.__name__, __base__=kind, __module__=kind.__module__, __doc__=kind.__doc__)
     renamed.name, renamed.title = name, title
+    renamed.several_labels = kind.several_labels
     return renamed

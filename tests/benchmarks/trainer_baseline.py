@@ -26,7 +26,9 @@ def main(task, file=None):
         return datasets.Dataset.from_dict({**tokens, "labels": split.labels.tolist()})
 
     def score(output):
-        return {"score": metrics.score(data.task.metric, output.label_ids, metrics.predictions(output.predictions))}
+        return {
+            "score": metrics.score(data.task.metric, output.label_ids, data.task.kind.predictions(output.predictions))
+        }
 
     transformers.set_seed(seed)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(

@@ -4,7 +4,7 @@ import torch
 from pytest import approx
 
 import harness
-from harness import Evidence, task_loss
+from harness import Evidence, TaskKind, task_loss
 from harness.models.storage import load_predictor
 from harness.runtime.runner import Runner
 from harness.training.method import Context
@@ -22,15 +22,15 @@ def test_confidence_is_the_top_probability():
 
 
 def test_margin_loss_wants_more_confidence_on_easy_examples():
-    assert margin_loss(SMALL[[0, 2]], HARD[[0, 2]], 0.3).item() == approx(0.150262, abs=1e-5)
-    assert margin_loss(SMALL[1:], HARD[1:], 0.3).item() == approx(0.408599, abs=1e-5)
-    assert margin_loss(SMALL, HARD, 0.3).item() == approx(0.279430, abs=1e-5)
-    assert margin_loss(SMALL[[0, 2]], HARD[[0, 2]], 0.1) == 0
+    assert margin_loss(SMALL[[0, 2]], HARD[[0, 2]], 0.3, TaskKind.ONE_LABEL).item() == approx(0.150262, abs=1e-5)
+    assert margin_loss(SMALL[1:], HARD[1:], 0.3, TaskKind.ONE_LABEL).item() == approx(0.408599, abs=1e-5)
+    assert margin_loss(SMALL, HARD, 0.3, TaskKind.ONE_LABEL).item() == approx(0.279430, abs=1e-5)
+    assert margin_loss(SMALL[[0, 2]], HARD[[0, 2]], 0.1, TaskKind.ONE_LABEL) == 0
 
 
 @pytest.mark.parametrize("hard", [False, True])
 def test_margin_loss_needs_both_kinds(hard):
-    assert margin_loss(SMALL, torch.full((3,), hard), 0.3) == 0
+    assert margin_loss(SMALL, torch.full((3,), hard), 0.3, TaskKind.ONE_LABEL) == 0
 
 
 def test_the_whole_loss():

@@ -6,14 +6,16 @@ import torch
 from pytest import approx
 from torch.utils.flop_counter import FlopCounterMode
 
-from harness import Evidence, Layout
+from harness import Evidence, Layout, TaskKind
 from methods import berxit, fastbert, right_tool
 
 GOLD = torch.tensor([1])
 
 
 def test_fastberts_exits_learn_the_last_head(toy_logits):
-    assert fastbert.self_distillation_loss(toy_logits.repeat(1, 3, 1)).item() == approx(0.958051, abs=1e-5)
+    assert fastbert.self_distillation_loss(toy_logits.repeat(1, 3, 1), TaskKind.ONE_LABEL).item() == approx(
+        0.958051, abs=1e-5
+    )
 
 
 def test_fastbert_exits_on_scaled_entropy(toy_logits, trace_of):

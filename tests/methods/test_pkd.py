@@ -3,6 +3,7 @@ import torch
 from pytest import approx
 
 import harness
+from harness import TaskKind
 from methods.pkd import Pkd, distillation_loss, patient_loss, teacher_layers
 
 LOGITS, TEACHER_LOGITS = torch.tensor([[1.0, 0.0]]), torch.tensor([[3.0, -1.0]])
@@ -26,12 +27,12 @@ def test_layer_maps(layer_map, depth, layers):
 
 
 def test_distillation_is_scaled_by_temperature_squared_over_classes():
-    value = distillation_loss(LOGITS, TEACHER_LOGITS, 5).item()
+    value = distillation_loss(LOGITS, TEACHER_LOGITS, 5, TaskKind.ONE_LABEL).item()
     assert (value, value * 2 / 25) == approx((0.512786, 0.041023), abs=1e-5)
 
 
 def test_distillation_in_regression_is_the_squared_error():
-    assert distillation_loss(torch.tensor([[1.0], [2.0]]), torch.tensor([[3.0], [2.0]]), 5) == 2
+    assert distillation_loss(torch.tensor([[1.0], [2.0]]), torch.tensor([[3.0], [2.0]]), 5, TaskKind.SCORE) == 2
 
 
 @pytest.mark.parametrize(("normalise", "value"), [(True, 0.52), (False, 1.75)])

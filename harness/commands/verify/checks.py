@@ -15,7 +15,6 @@ from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
 from harness.runtime.trace import FLOAT32_TOLERANCE
 from harness.training.method import Method
-from reports import metrics
 from reports.records import Row
 
 ROWS_RUN, KNOBS_TRIED = 20, 50
@@ -162,7 +161,7 @@ def exports(trial: Trial) -> None:
         export(trial.folder / "run", trial.folder / "export", row.method, row.target)
         model = load_model(trial.folder / "export", plugins=trial.settings["plugins"], device="cpu")
         said = [model.labels.index(str(answer.label)) for answer in model.predict(evaluation.inputs.texts)]
-        differing = np.count_nonzero(said != metrics.predictions(outcome.logits))
+        differing = np.count_nonzero(said != evaluation.trace().kind.predictions(outcome.logits))
         if differing:
             raise Breach(
                 f"{differing} of {len(said)} differ at {row.target:g}x. An export runs the stages and the rule alone, "
