@@ -69,7 +69,7 @@ def test_seeds_of_one_cell_must_share_options(row, results):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format_version": 2}, "format version 2"), ({"rows": [{}]}, "damaged at rows.0.task")]
+    ("change", "message"), [({"format_version": 99}, "format version 99"), ({"rows": [{}]}, "damaged at rows.0.task")]
 )
 def test_a_newer_or_damaged_run_is_refused(row, results, tmp_path, change, message):
     (tmp_path / "results.json").write_text(json.dumps(results(row("pkd", 2, 80)).model_dump() | change))
