@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from harness.models.heads import new_linear as new_linear
     from harness.models.int8 import quantise as quantise
     from harness.models.int8 import rounded as rounded
+    from harness.models.opaque import CompleteModel as CompleteModel
     from harness.models.predictor import Classifier as Classifier
     from harness.models.predictor import CustomStage as CustomStage
     from harness.models.predictor import Predictor as Predictor

@@ -3,6 +3,8 @@
 These are the 768-wide models. The checkpoint that Google calls "BERT-Small" is 4 x 512, a different one.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 from pydantic import Field, PositiveInt
@@ -24,7 +26,12 @@ class BertSmall(StaticMethod):
     )
     """The pre-trained model of each depth."""
 
+    def feasible_depths(self, setup: Setup) -> Sequence[int]:
+        return self.depths(setup.baseline.shape.depth)  # of any baseline, as nothing is cut from it
+
     def for_target(self, setup: Setup, target: float) -> Self:
+        if setup.baseline.opaque:
+            setup = replace(setup, clock=None)  # it can't be timed at another depth
         depth = super().for_target(setup, target).layers
         if depth not in self.checkpoints:
             raise Declined(f"no complete {depth}-layer model is set in bert-small.checkpoints")

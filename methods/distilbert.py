@@ -9,7 +9,18 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from harness import Classifier, Context, Needs, Predictor, Setup, StaticMethod, TrainingBatch, kind_of, task_loss
+from harness import (
+    Classifier,
+    CompleteModel,
+    Context,
+    Needs,
+    Predictor,
+    Setup,
+    StaticMethod,
+    TrainingBatch,
+    kind_of,
+    task_loss,
+)
 from methods.kd import soft_loss
 
 
@@ -64,9 +75,9 @@ class DistilBert(StaticMethod):
         copy.encoder.keep_layers(copied_layers(self.layers, teacher.encoder.shape.depth))
         student = Classifier(copy.encoder, copy.head)
 
-        def outputs(model: Classifier, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
+        def outputs(model: CompleteModel, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
             walk = model.encoder.walk(batch)
-            return model.head(walk.states[-1][walk.layout.first]), walk.states[-1]
+            return model.head(walk.pooled), walk.states[-1]
 
         def loss(batch: TrainingBatch) -> Tensor:
             logits, states = outputs(student, batch)

@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 
 from harness import (
     Batch,
-    Classifier,
+    CompleteModel,
     Context,
     Declined,
     Method,
@@ -32,7 +32,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 BATCH_SIZE = 16
 
 
-def importance(model: Classifier, context: Context, rows: int) -> tuple[list[Tensor], list[Tensor]]:
+def importance(model: CompleteModel, context: Context, rows: int) -> tuple[list[Tensor], list[Tensor]]:
     """By layer, each head's and each feed-forward unit's sum over tokens of |o . dLoss/do|, o being its output."""
     # The linear layers whose inputs are the heads' outputs and the units', in turn.
     readers = [reader for parts in model.encoder.parts for reader in (parts.attention_output, parts.contract)]
@@ -94,6 +94,7 @@ class HeadPruning(Method):
     """Of the holdout."""
 
     def for_target(self, setup: Setup, target: float) -> Self:
+        setup.baseline.require_layers()
         shape = setup.baseline.shape
         if shape.shared:
             raise Declined("the baseline's layers share their heads")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Self
 
 from pydantic import PositiveFloat
+from torch import nn
 
 from harness import Context, Declined, ExitRule, Method, Needs, Predictor, SearchSpace, Setup, quantise
 
@@ -49,6 +50,8 @@ class Int8(Method):
 
     def for_target(self, setup: Setup, target: float) -> Self:
         require_cpu(setup)
+        if self.of == "baseline":
+            setup.baseline.require_layers()
         if self.at or self.inner(setup, target).dynamic(setup):
             return self  # one model serves every target
         return self.model_copy(update={"at": target})
@@ -66,8 +69,11 @@ class Int8(Method):
         predictor = context.predictor("model")
         if predictor.int8:
             raise Declined(f"{self.of} is in int8 already")
+        if predictor.custom_stages:
+            raise Declined(f"{self.of} has a stage that is run whole, where the int8 kernels can't reach")
         for encoder in predictor.encoders:
-            for module in (*encoder.linears, encoder.model.embeddings.word_embeddings):
+            modules: list[nn.Linear | nn.Embedding] = [*encoder.linears, encoder.word_table]
+            for module in modules:
                 quantise(module, module.weight.abs().amax(1, keepdim=True))
         return predictor
 

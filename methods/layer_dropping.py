@@ -4,13 +4,13 @@ Departure: the contribution-based scheme drops a given number of layers, not tho
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
 from torch.nn.functional import cosine_similarity
 
-from harness import Batch, Classifier, Context, Encoder, Predictor, StaticMethod
+from harness import Batch, Classifier, Context, Encoder, Predictor, Setup, StaticMethod
 
 Scheme = Literal["top", "bottom", "odd", "even", "symmetric", "contribution"]
 SIMILARITY_ROWS, BATCH_SIZE = 512, 32
@@ -60,6 +60,10 @@ class LayerDropping(StaticMethod):
         if self.scheme in ("odd", "even"):
             return range(backbone_depth - backbone_depth // 2, backbone_depth)
         return super().depths(backbone_depth)
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        setup.backbone.require_layers()
+        return super().for_target(setup, target)
 
     def train(self, context: Context) -> Predictor:
         whole, depth = context.pretrained(), context.setup.backbone.shape.depth

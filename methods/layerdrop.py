@@ -3,7 +3,7 @@
 The authors use it in pre-training, and report poor results where it is used in fine-tuning alone, as it is here.
 """
 
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
 from pydantic import Field
@@ -59,6 +59,10 @@ class LayerDrop(StaticMethod):
 
     rate: Rate = 0.5
     """The chance that a layer is skipped."""
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        setup.backbone.require_layers()
+        return super().for_target(setup, target)
 
     def needs(self, setup: Setup) -> Needs:
         return {"whole": Skipping(rate=self.rate, **self.recipe())}

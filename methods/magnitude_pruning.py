@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from harness import Context, Fraction, Method, Predictor, TrainingBatch, task_loss
+from harness import Context, Fraction, Method, Predictor, Setup, TrainingBatch, task_loss
 
 
 def largest(weight: Tensor, share: float) -> Tensor:
@@ -57,6 +57,10 @@ class MagnitudePruning(Method):
     def _in_order(self) -> Self:
         if self.prune_from >= self.prune_until:
             raise ValueError("prune_from must be below prune_until")
+        return self
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        setup.backbone.require_layers()
         return self
 
     def kept(self, progress: float) -> float:

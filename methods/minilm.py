@@ -19,9 +19,10 @@ def relations(walk: Walk) -> list[Tensor]:
     return [(left @ right.mT).float() / left.shape[-1] ** 0.5 for left, right in ((query, key), (value, value))]
 
 
-def relation_loss(student: Tensor, teacher: Tensor, real: Tensor) -> Tensor:
-    """KL(teacher || student) of each row's softmax, averaged over the heads and the rows that `real` [B, S] marks."""
-    ours, theirs = (scores.masked_fill(~real[:, None, None], MASKED).log_softmax(-1) for scores in (student, teacher))
+def relation_loss(student: Tensor, teacher: Tensor, pairs: Tensor) -> Tensor:
+    """KL(teacher || student) of each token's softmax over its `pairs` [B, S, S], averaged over heads and tokens."""
+    real = pairs.any(-1)
+    ours, theirs = (scores.masked_fill(~pairs[:, None], MASKED).log_softmax(-1) for scores in (student, teacher))
     return (theirs.exp() * (theirs - ours)).sum(-1).mean(1)[real].mean()
 
 
@@ -50,12 +51,13 @@ class MiniLm(StaticMethod):
         teacher, student = context.teacher("teacher").encoder, context.pretrained(depth=self.depth)
 
         def loss(batch: TrainingBatch) -> Tensor:
-            walk = student.encoder.walk(batch)
+            walk, teachers = student.encoder.walk(batch), teacher.walk(batch)
+            both_see = walk.sees(-1) & teachers.sees(-1)
             attention, values = (
-                relation_loss(ours, theirs, walk.layout.mask)
-                for ours, theirs in zip(relations(walk), relations(teacher.walk(batch)), strict=True)
+                relation_loss(ours, theirs, both_see)
+                for ours, theirs in zip(relations(walk), relations(teachers), strict=True)
             )
-            logits = student.head(walk.states[-1][walk.layout.first])
+            logits = student.head(walk.pooled)
             weight = batch.token_weight(student.encoder.tokenizer)
             return task_loss(logits, batch.labels) + weight * attention + weight * values
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from harness import (
     Batch,
+    Checkpoint,
     Context,
     EarlyExitMethod,
     Evidence,
@@ -22,7 +23,6 @@ from harness import (
     Needs,
     Predictor,
     Setup,
-    Shape,
     TaskKind,
     task_loss,
 )
@@ -91,11 +91,8 @@ class Pabee(EarlyExitMethod):
     def needs(self, setup: Setup) -> Needs:
         return {"model": setup.checkpoint(self.model)} if self.model else {}
 
-    def work(self, setup: Setup) -> float:
-        return 3 * self.epochs * self.shape(setup).token_flops()
-
-    def shape(self, setup: Setup) -> Shape:
-        return (setup.checkpoint(self.model) if self.model else setup.backbone).shape
+    def start_model(self, setup: Setup) -> Checkpoint:
+        return setup.checkpoint(self.model) if self.model else setup.backbone
 
     def train(self, context: Context) -> Predictor:
         model = context.pretrained("model" if self.model else None)
@@ -115,4 +112,4 @@ class Pabee(EarlyExitMethod):
 
     def exit_rule(self, setup: Setup) -> ExitRule:
         rule = MixedPatience if self.mix else Patience
-        return rule(self.shape(setup).depth, self.tolerance)
+        return rule(self.start_model(setup).shape.depth, self.tolerance)

@@ -1,4 +1,4 @@
-"""BERT-PKD (Sun et al. 2019): a truncated student learns the teacher's logits and its first-token states.
+"""BERT-PKD (Sun et al. 2019): a truncated student learns the teacher's logits and its pooled states.
 
 The loss is scaled as in the authors' code, not their paper, as the published alpha and beta fit only that scaling.
 Departures from the code: the rows are shuffled, the best epoch is judged on the holdout, and regression is supported.
@@ -87,6 +87,8 @@ class Pkd(StaticMethod):
     """Scale the states to unit length before comparing them."""
 
     def for_target(self, setup: Setup, target: float) -> Self:
+        setup.baseline.require_layers()
+        setup.backbone.require_layers()
         variant, teacher = super().for_target(setup, target), setup.baseline.shape
         if setup.backbone.shape.width != teacher.width or variant.layers > teacher.depth:
             raise Declined("a student follows the baseline's states, so it must be as wide, and no deeper")

@@ -74,6 +74,7 @@ class Q8Bert(Method):
 
     def for_target(self, setup: Setup, target: float) -> Self:
         require_cpu(setup)
+        setup.backbone.require_layers()
         if setup.backbone.shape.shared:
             raise Declined("the backbone's layers share their weights, and would share one limit for their inputs")
         return self
@@ -90,7 +91,7 @@ class Q8Bert(Method):
         def logits(batch: Batch) -> Tensor:
             # With every token in the top layer too, a layer's three projections find one limit, and can be one product.
             walk = model.encoder.walk(batch)
-            return model.head(walk.states[-1][walk.layout.first])
+            return model.head(walk.pooled)
 
         def loss(batch: TrainingBatch) -> Tensor:
             for hook in inputs.values():

@@ -2,7 +2,7 @@
 
 Departures: there is no general distillation and no data augmentation, on both of which the published scores rely, so
 the student starts as the backbone's first layers, and the map to the teacher's width as the identity. Padding has no
-part in either mean.
+part in either mean, and nor has a pair of tokens that is outside either layer's window.
 """
 
 from collections.abc import Sequence
@@ -31,11 +31,11 @@ from harness import (
 )
 
 
-def attention_scores(walk: Walk, layer: int) -> Tensor:
-    """[pairs of tokens, heads] before the softmax, at the layer with that index."""
-    (query, key, _), real = walk.by_head(layer), walk.layout.mask
+def attention_scores(walk: Walk, layer: int, pairs: Tensor) -> Tensor:
+    """[pairs of tokens, heads] before the softmax, at the layer with that index. `pairs` [B, S, S] marks them."""
+    query, key, _ = walk.by_head(layer)
     scores = query @ key.mT / query.shape[-1] ** 0.5
-    return scores.permute(0, 2, 3, 1)[real[:, :, None] & real[:, None]].float()
+    return scores.permute(0, 2, 3, 1)[pairs].float()
 
 
 def layers_loss(
@@ -45,9 +45,11 @@ def layers_loss(
     depth = len(student.projections)
     step = len(teacher.projections) // depth
     states = [(project(student.states[i]), teacher.states[i * step]) for i in range(depth + 1)]
-    scores = [(attention_scores(student, i - 1), attention_scores(teacher, i * step - 1)) for i in range(1, depth + 1)]
     errors = [token_weight * functional.mse_loss(ours.float(), theirs.float()) for ours, theirs in states]
-    errors += [pair_weight * functional.mse_loss(ours, theirs) for ours, theirs in scores]
+    for i in range(1, depth + 1):
+        both_see = student.sees(i - 1) & teacher.sees(i * step - 1)
+        ours, theirs = attention_scores(student, i - 1, both_see), attention_scores(teacher, i * step - 1, both_see)
+        errors.append(pair_weight * functional.mse_loss(ours, theirs))
     return torch.stack(errors).sum()
 
 

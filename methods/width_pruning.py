@@ -12,7 +12,7 @@ from torch import Tensor
 
 from harness import (
     BaselineOutputs,
-    Classifier,
+    CompleteModel,
     Context,
     Declined,
     Fraction,
@@ -49,6 +49,7 @@ class WidthPruning(Method):
     alpha: Fraction = 0.7
 
     def for_target(self, setup: Setup, target: float) -> Self:
+        setup.baseline.require_layers()
         shape = setup.baseline.shape
         if shape.shared:
             raise Declined("the baseline's layers share their heads and units")
@@ -64,7 +65,7 @@ class WidthPruning(Method):
         ranking = min(self.importance_rows / setup.train_rows, 0.25) / self.step
         return (ranking + 3 * self.epochs * (self.share or 1)) * setup.baseline.shape.token_flops()
 
-    def cut(self, model: Classifier, context: Context, share: float) -> None:
+    def cut(self, model: CompleteModel, context: Context, share: float) -> None:
         """Down to that share of the heads, and to as many units as then make that share of the FLOPs."""
         encoder, shape, inputs = model.encoder, context.setup.baseline.shape, context.holdout.inputs
         of_heads, of_units = importance(model, context, self.importance_rows)
@@ -73,7 +74,7 @@ class WidthPruning(Method):
         lengths = encoder.tokenizer.encode(inputs).lengths
         allowed = share * shape.classifier_flops(lengths, context.setup.task.outputs).sum()
         surplus = model.flops(inputs).sum() - allowed
-        for_each_unit = 4 * shape.width * lengths.sum()
+        for_each_unit = 2 * shape.unit_vectors * shape.width * lengths.sum()
         fewer = max(round(surplus / for_each_unit), 0)
         for index, units in enumerate(survivors(of_units, sum(map(len, of_units)) - fewer)):
             encoder.narrow(index, range(encoder.layer_shapes[index].heads), units)

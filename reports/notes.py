@@ -15,6 +15,13 @@ AVERAGE_NOTE = (
     "Average is the plain mean of the paper's seven columns, so MNLI counts twice and F1 is mixed with accuracy. It "
     "has the marks of any of them, and is ranked only if all are."
 )
+OPAQUE = (
+    "The baseline runs whole, in transformers' code, and its FLOPs are the matrix products that torch's counter finds."
+)
+UNLEVEL = (
+    "The baseline runs whole, in transformers' code, and the others on the {} runtime: their speed-ups include that "
+    "runtime's own gain, and are not their methods' alone."
+)
 METRICS = {
     "accuracy": "accuracy",
     "f1": "F1",
@@ -58,7 +65,7 @@ def cost_notes(merged: Merged) -> list[str]:
         "model run. Training time includes all that a method needs, such as its teacher. MB is the stored model, "
         "in float32 unless it is int8 or sparse.",
         *_per_task(merged, {task: _clock_note(merged, task) for task in merged.tasks}),
-        *(note for record in merged.tasks.values() for note in runtime_notes(record.conditions.runtime)),
+        *(note for record in merged.tasks.values() for note in runtime_notes(_timed_on(record))),
         *path_notes([(_name(merged, row), row) for row in rows]),
         *width_notes(rows),
     ]
@@ -134,6 +141,7 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
     ]
     notes += _per_task(merged, {task: _settings_note(record) for task, record in merged.tasks.items()})
     notes += _per_task(merged, {task: _tuning_note(merged, task) for task in merged.tasks})
+    notes += _per_task(merged, {task: _opaque_note(record) for task, record in merged.tasks.items()})
     for row in merged.rows:
         if row.note:
             notes.append(f"{row.title}: {row.note}")
@@ -228,6 +236,8 @@ def _settings_note(record: TaskRecord) -> str:
     if "train" not in conditions.rows:
         return f"Model {record.backbone}, as it stands; {limits}."
     backbone = record.backbone + ("" if PAPER_BACKBONE.fullmatch(record.backbone) else " (not the paper's)")
+    if conditions.pooling == "mean":
+        backbone += ", pooled by the mean"
     if record.baseline:
         backbone += f"; baseline {record.baseline}, a fine-tuned classifier as it stands"
     elif record.given_baseline:
@@ -240,6 +250,18 @@ def _settings_note(record: TaskRecord) -> str:
     )
 
 
+def _opaque_note(record: TaskRecord) -> str:
+    if not record.conditions.opaque_baseline:
+        return ""
+    if "train" not in record.conditions.rows:
+        return OPAQUE
+    return f"{OPAQUE} So that no runtime's gain passes for a method's, every row is timed on transformers' layers."
+
+
+def _timed_on(record: TaskRecord) -> str:
+    return "reference" if record.conditions.opaque_baseline else record.conditions.runtime
+
+
 def _clock_note(merged: Merged, task: str) -> str:
     conditions = merged.tasks[task].conditions
     if not (rows := [row for row in merged.rows if row.task == task and row.n_timed]):
@@ -250,8 +272,9 @@ def _clock_note(merged: Merged, task: str) -> str:
     batch = min(row.mean_batch or fewest / math.ceil(fewest / conditions.batch_size) for row in rows)
     unsettled = f" The budget ended before every interval was within {TOLERANCE:.0%}: raise timing_seconds."
     return (
-        f"Timed on the {conditions.runtime} runtime, on {counts} examples a split, in turns with the baseline, without "
-        f"tokenising. Latency is the mean at batch 1; examples per second are in batches of {batch:.0f} on average. "
+        f"Timed on the {_timed_on(merged.tasks[task])} runtime, on {counts} examples a split, in turns with the "
+        "baseline, without tokenising. "
+        f"Latency is the mean at batch 1; examples per second are in batches of {batch:.0f} on average. "
         f"± is the 95% interval of a measured speed-up, the widest of any seed. "
         f"{noise_note(max(row.clock_noise or 0 for row in rows))}{unsettled if widest > TOLERANCE else ''}"
     )
@@ -259,7 +282,7 @@ def _clock_note(merged: Merged, task: str) -> str:
 
 def width_notes(rows: list[Row]) -> list[str]:
     return [
-        f"{row.title} runs a model that is not as wide as the backbone, so its layer count misleads: compare FLOPs."
+        f"{row.title} runs a model that is not as wide as the baseline, so its layer count misleads: compare FLOPs."
         for row in rows
         if row.other_width
     ]

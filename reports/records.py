@@ -141,7 +141,7 @@ class Row(Record):
     size_bytes: int | None = None
     """As stored: float32, but for weights that are int8 or sparse."""
     other_width: bool = False
-    """Whether it runs a model that is not as wide as the backbone, so that its layer count misleads."""
+    """Whether it runs a model that is not as wide as the baseline, so that its layer count misleads."""
     trained_elsewhere: bool = False
     """Whether some of `train_seconds` was spent on other hardware than this run's."""
     model_key: str | None = None
@@ -205,6 +205,10 @@ class Conditions(Record):
     runtime: str
     batch_size: int
     hardware: str
+    pooling: str = "first"
+    """What the backbone's heads read: the first token, or the tokens' mean."""
+    opaque_baseline: bool = False
+    """Whether the baseline runs only whole, in transformers' code. Methods are then timed on transformers' layers."""
 
 
 class Reading(Record):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import groupby
 
 from reports.markup import ABSENT, Group, Table, figure
-from reports.notes import noise_note, path_notes, runtime_notes
+from reports.notes import UNLEVEL, noise_note, path_notes, runtime_notes
 from reports.records import Ratio
 from reports.timings import CONTROL, TOLERANCE, Latency, Pass, TimedModel, Timings
 
@@ -131,7 +131,10 @@ def _speedup_notes(timings: Timings, timed: list[TimedModel]) -> list[str]:
             notes.append(f"Long texts are batched by their tokens, so batch {size} averages {mean:.3g}.")
         elif mean < 0.9 * size:
             notes.append(f"With so few examples, batch {size} averages {mean:.3g}: raise --rows.")
-    notes += runtime_notes(timings.settings["runtime"])
+    runtime = timings.settings["runtime"]
+    notes += runtime_notes(runtime)
+    if runtime != "reference" and any(model.opaque for model in timed if model.method == "baseline"):
+        notes.append(UNLEVEL.format(runtime))
     if controls := [done.speedup for model in timed if model.method == CONTROL for done in model.passes]:
         held = sum(ratio.low <= 1 <= ratio.high for ratio in controls)
         notes.append(f"A second copy of the baseline tests the clock: {held} of its {len(controls)} intervals hold 1.")

@@ -64,6 +64,8 @@ class TimedModel(Record):
     title: str
     target: float
     reason: str = ""
+    opaque: bool = False
+    """Whether it has a stage that runs in transformers' code on every runtime."""
     gpu_path: GpuPath | None = None
     eager_reason: str = ""
     speedup_layers: float | None = None

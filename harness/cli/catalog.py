@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -43,12 +43,15 @@ def verify(
     method: Annotated[str, typer.Argument(help="A method's name.", metavar="METHOD")],
     plugins: Plugins = None,
     options: Options = None,
+    family: Annotated[Literal["bert", "modernbert"], typer.Option(help="That of the tiny backbone.")] = "bert",
     config: ConfigFile = None,
     verbose: Verbose = False,
 ) -> None:
     """Hold a method to the contract that the built-in ones keep, on tiny random models."""
     with command(verbose):
-        checks = harness.verify_method(method, plugins=_plugins(config, plugins), options=assignments(options or []))
+        checks = harness.verify_method(
+            method, plugins=_plugins(config, plugins), options=assignments(options or []), family=family
+        )
         for name, fault in checks.items():
             typer.echo(f"FAILED  {name}: {fault}" if fault else f"ok      {name}")
     if any(checks.values()):

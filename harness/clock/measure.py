@@ -151,6 +151,7 @@ class Measurement:
         first_costs = self.members[0].subject.costs[:, self.rows]
         layers, flops = first_costs.sum(axis=1) / costs.sum(axis=1)
         return {
+            "opaque": self.runners[member].opaque,
             "gpu_path": self.runners[member].gpu_path,
             "eager_reason": self.runners[member].eager_reason,
             "speedup_layers": layers,

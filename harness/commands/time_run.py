@@ -9,6 +9,7 @@ from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
 from harness.clock.workload import Workload
 from harness.errors import unknown
+from harness.runtime.choice import level_runtime
 from harness.sweep.config import Config
 from harness.sweep.stored_run import StoredRun
 from harness.tasks.catalog import task_names
@@ -49,7 +50,7 @@ def time_run(
     """
     stored = StoredRun(run, cache_dir, data_dir)
     asked = {name: value for name, value in settings.items() if value is not None}
-    clock = ClockSettings.parse(_usual(stored.config) | asked, "setting")
+    clock = ClockSettings.parse(_usual(stored) | asked, "setting")
     workloads = list(_workloads(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
     int8 = {subject.title for workload in workloads for subject in workload.subjects if subject.trace.int8}
     clock = clock.resolved(sorted(int8))
@@ -58,10 +59,12 @@ def time_run(
     return time_and_write(workloads, clock, Path(out) if out else None, stored.folder / "timed")
 
 
-def _usual(config: Config) -> dict[str, Any]:
+def _usual(stored: StoredRun) -> dict[str, Any]:
+    config = stored.config
+    opaque = any(task.conditions.opaque_baseline for task in stored.results.tasks.values())
     sizes = (*ClockSettings().batch_sizes, config.eval_batch_size)
     return {
-        "runtime": config.runtime,
+        "runtime": level_runtime(config.runtime, opaque_baseline=opaque),
         "rows": config.timed_rows,
         "seconds": config.timing_seconds,
         "batch_sizes": sizes,

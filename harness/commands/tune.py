@@ -90,7 +90,7 @@ def tune(config: Config, trials: int = 20, out: Path | str = "tuned.toml") -> Tu
     """
     config.require_counted_match("tune")
     config = config.in_one_process("tune")
-    file, planner = Path(out), Planner(config, revisions={})
+    file, planner = Path(out), Planner(config)
     if not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"Bad value {trials} for --trials: give 1 to {MAX_TRIALS}.")
     _check_replaceable(file, config)

@@ -17,6 +17,7 @@ from harness.deploy.model import Model
 from harness.digest import digest
 from harness.errors import RuntimeMismatch
 from harness.models.labels import output_labels
+from harness.models.opaque import OpaqueClassifier
 from harness.models.storage import save_predictor
 from harness.options import Options
 from harness.runtime.trace import Trace
@@ -73,7 +74,7 @@ def evaluate_model(
     classes = class_names(rows, spec, sorted(outputs))
     split = sample(split_of(rows, classes), asked.max_eval)
     clock = _clock_settings(model, asked)
-    tokenizer = model.predictor.encoders[-1].tokenizer
+    tokenizer = model.predictor.tokenizer
     measured = clock.model_dump(exclude={"energy"})
     identity = [model.revision, tokenizer.fingerprint, split.fingerprint, outputs, spec.metric, measured]
     folder = _folder(out, f"eval-{own_name(str(eval))}-{digest(identity)[:6]}", [eval, model.name])
@@ -132,7 +133,8 @@ def _conditions(model: Model, split: Split) -> Conditions:
         backbone_revision=model.revision,
         rows={SPLIT: len(split)},
         data={SPLIT: split.fingerprint},
-        max_length=model.predictor.encoders[-1].tokenizer.max_length,
+        opaque_baseline=isinstance(model.predictor.stages[0], OpaqueClassifier),
+        max_length=model.predictor.tokenizer.max_length,
         match=MATCH,
         calibrate="frozen",
         precision=model.device.precision,
@@ -174,7 +176,7 @@ def _check_same_evaluation(folder: Path, model: Model, split: Split) -> None:
     changed = {
         "of another model": was.backbone_revision != model.revision,
         "on other rows": was.data[SPLIT] != split.fingerprint,
-        "at another --max-length": was.max_length != model.predictor.encoders[-1].tokenizer.max_length,
+        "at another --max-length": was.max_length != model.predictor.tokenizer.max_length,
         "at another --batch-size": was.batch_size != model.batch_size,
     }
     for what, differs in changed.items():

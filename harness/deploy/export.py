@@ -8,7 +8,6 @@ from pathlib import Path
 from harness.clock.machine import provenance
 from harness.clock.workload import Subject
 from harness.deploy.rules import rule_record
-from harness.models.heads import Head
 from harness.models.predictor import Predictor
 from harness.models.storage import save_predictor
 from harness.models.to_transformers import is_plain, save_plain
@@ -146,8 +145,8 @@ def _folded(scale: Scale | None, predictor: Predictor) -> Scale | None:
     """Put the scale into the head, so that any program gets scores in their own units; or give it back."""
     if scale is None:
         return None
-    head = predictor.stages[0].head
-    if len(predictor.stages) > 1 or not isinstance(head, Head):  # an exit rule reads standard units
+    head = predictor.only_head
+    if head is None:  # an exit rule reads standard units
         return scale
     if abs(scale.offset) > FOLDED_OFFSET * scale.spread:  # float32 can't hold an offset that dwarfs the spread
         return scale
@@ -172,8 +171,7 @@ def _manifest(
         runtime = subject.runtime
     rule = None
     if subject.policy and not plain:
-        signals = max(stage.head.signals for stage in predictor.stages)
-        rule = rule_record(setup, subject.policy, outputs=len(task.labels) or 1, signals=signals)
+        rule = rule_record(setup, subject.policy, outputs=len(task.labels) or 1, signals=predictor.signals)
     manifest = Manifest(
         method=row.method,
         title=row.title,

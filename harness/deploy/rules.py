@@ -36,7 +36,7 @@ def policy_of(manifest: Manifest, predictor: Predictor, plugins: Plugins) -> Pol
         return None
     task = Task(name=manifest.task, title=manifest.task, metric=manifest.metric, labels=manifest.labels)
     stored = SetupRecord(**record.model_dump(include=OF_THE_RULE), **manifest.model_dump(include=OF_THE_MANIFEST))
-    setup = rebuilt_setup(stored, task, predictor.encoders[-1].tokenizer, registered_methods(plugins))
+    setup = rebuilt_setup(stored, task, predictor.tokenizer, registered_methods(plugins))
     try:
         rule = setup.method(manifest.method).exit_rule(setup)
     except UnknownMethod as error:

@@ -19,7 +19,7 @@ from harness.sweep.stored_run import StoredRun
 from reports import metrics
 from reports.bounds import THIN, Comparison
 from reports.errors import InputError
-from reports.notes import path_notes
+from reports.notes import UNLEVEL, path_notes
 from reports.privacy import publishable
 from reports.recommendation import Candidate, ClassDrop, Clock, Recommendation, Speed
 from reports.records import Ratio, Row, in_own_units
@@ -45,7 +45,7 @@ class Selection:
         self.config, self.request, self.device = stored.config, request, device
         self.split_name, self.seed = rows[0].split, rows[0].seed
         record = stored.results.tasks[rows[0].task]
-        self.scale = record.scale
+        self.scale, self.opaque_baseline = record.scale, record.conditions.opaque_baseline
         self.notes = [f"{row.title} evaluates itself, so it can't be timed." for row in rows if not row.exit_counts]
         self.timed: list[TimedModel] = []
         self.data = stored.data(rows[0].task)
@@ -136,6 +136,8 @@ class Selection:
             return judge.compare(option.predictions, judge.choosing).value <= (request.max_drop or 0)
 
         options = list(unchanged(self.baseline, self.split.inputs, self.config, self.device))
+        if self.opaque_baseline:  # every runtime runs it alike
+            options = [option for option in options if not option.exact]
         for model in self.models:
             options += along_knob(model, self.baseline, judge.choosing, request.min_speedup, hopeful)
         return options
@@ -242,12 +244,14 @@ class Selection:
             rows += f" {counts['seen']:,} copies of a training text were left out."
         if counts["repeats"]:
             rows += f" The bound holds with and without the {counts['repeats']:,} repeats."
+        runtime = "transformers" if self.opaque_baseline else self.config.runtime
         clock = (
             f"Timed on {self.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
-            f"{self.config.runtime} in {self.config.precision}; plain transformers is that same baseline in fp32, on "
+            f"{runtime} in {self.config.precision}; plain transformers is that same baseline in fp32, on "
             "batches sorted by length."
         )
-        return [rows, clock, *path_notes([(record.title, record) for record in self.timed])]
+        unlevel = [UNLEVEL.format(self.config.runtime)] if self.opaque_baseline else []
+        return [rows, clock, *unlevel, *path_notes([(record.title, record) for record in self.timed])]
 
 
 def _one_for_each_model(rows: list[Row]) -> list[Row]:

@@ -14,7 +14,11 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from harness.models.dropout import keep_mask
+from harness.models.rotary import Rotation, rotation
 from harness.models.tokens import spans
+
+BLOCK = 128
+"""With a window, queries are taken in blocks of this many, each with the keys that it can see."""
 
 
 class Layout:
@@ -54,6 +58,25 @@ class Layout:
         return spans(np.zeros_like(self.lengths), self.lengths)
 
     @cached_property
+    def places(self) -> Tensor:
+        """[T] the positions, on the device."""
+        return self.send(self.positions)
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max())
+
+    @cached_property
+    def _rotations(self) -> dict[tuple[float, int], Rotation]:
+        return {}
+
+    def rotation(self, base: float, head_size: int) -> Rotation:
+        """Each token's. Layers share it."""
+        if (base, head_size) not in self._rotations:
+            self._rotations[base, head_size] = rotation(self.places, base, head_size)
+        return self._rotations[base, head_size]
+
+    @cached_property
     def runs(self) -> list[tuple[int, int]]:
         """(examples, length) for each stretch of neighbours of one length."""
         return [(len(list(run)), length) for length, run in groupby(self.lengths.tolist())]
@@ -77,18 +100,26 @@ class Layout:
         """[T, ...] to [B, S, ...]."""
         return packed.index_select(0, self.grid.flatten()).unflatten(0, self.grid.shape)
 
+    def mean(self, packed: Tensor) -> Tensor:
+        """[T, D] to [B, D], summed in float32 and in a fixed order."""
+        real = self.mask[..., None]
+        total = (self.pad(packed) * real).sum(1, dtype=torch.float32)
+        return (total / real.sum(1)).to(packed.dtype)
+
     def keep(self, examples: np.ndarray) -> tuple["Layout", Tensor]:
         """The layout of these examples alone, and the indices of their tokens."""
         lengths = self.lengths[examples]
         return Layout(lengths, self.device), self.send(spans(self.starts[examples], lengths))
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float, window: int | None
+    ) -> Tensor:
         """By the form of attention that suits the device."""
-        if dropout and self.device.type == "cpu":
+        if dropout and self.device.type == "cpu" and window is None:
             return attend_unfused(query, key, value, self, heads, dropout)
         # A CPU pays for every padded place, and a GPU for every kernel launched.
         run = attend_by_length if self.device.type == "cpu" or len(self.runs) == 1 else attend_padded
-        return run(query, key, value, self, heads, dropout)
+        return run(query, key, value, self, heads, dropout, window)
 
 
 @contextmanager
@@ -102,20 +133,35 @@ def fused_attention() -> Iterator[None]:
         torch.backends.cuda.enable_cudnn_sdp(allowed)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float = 0.0) -> Tensor:
-    """Attention within each example. `query` is [T, D], or [B, D] for the first tokens alone; so is the result."""
-    return layout.attend(query, key, value, heads, dropout)
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    layout: Layout,
+    heads: int,
+    dropout: float = 0.0,
+    window: int | None = None,
+) -> Tensor:
+    """Attention within each example. `query` is [T, D], or [B, D] for the first tokens alone; so is the result.
+
+    With a `window`, a token sees only so many others on each side.
+    """
+    if window is not None and layout.longest <= window + 1:
+        window = None
+    return layout.attend(query, key, value, heads, dropout, window)
 
 
-def attend_by_length(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float) -> Tensor:
-    """One unmasked call for each stretch of examples of one length."""
+def attend_by_length(
+    query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float, window: int | None = None
+) -> Tensor:
+    """One unpadded call for each stretch of examples of one length."""
     counts = [count for count, _ in layout.runs]
     sizes = [count * length for count, length in layout.runs]
     queries = query.split(sizes if len(query) == len(key) else counts)
     outputs = []
     for count, *parts in zip(counts, queries, key.split(sizes), value.split(sizes), strict=True):
         q, k, v = (part.unflatten(0, (count, -1)) for part in parts)
-        outputs.append(_attend(q, k, v, heads, dropout).flatten(0, 1))
+        outputs.append(_attend(q, k, v, heads, dropout, window).flatten(0, 1))
     return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
 
@@ -142,16 +188,49 @@ def attend_unfused(query: Tensor, key: Tensor, value: Tensor, layout: Layout, he
     return torch.cat(outputs).flatten(1).to(query.dtype)
 
 
-def attend_padded(query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float) -> Tensor:
+def attend_padded(
+    query: Tensor, key: Tensor, value: Tensor, layout: Layout, heads: int, dropout: float, window: int | None = None
+) -> Tensor:
     """One masked call, padded for attention alone."""
     every_token = len(query) == len(key)
     padded = layout.pad(query) if every_token else query[:, None]
-    output = _attend(padded, layout.pad(key), layout.pad(value), heads, dropout, layout.mask[:, None, None])
+    output = _attend(padded, layout.pad(key), layout.pad(value), heads, dropout, window, layout.mask)
     return output.flatten(0, 1).index_select(0, layout.slots) if every_token else output[:, 0]
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float, mask: Tensor | None = None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    heads: int,
+    dropout: float,
+    window: int | None,
+    real: Tensor | None = None,
 ) -> Tensor:
+    """On [B, S, D]. `real` [B, S] tells the tokens from any padding."""
     query, key, value = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (query, key, value))  # [B, A, S, E]
-    return scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
+    if window is None or key.shape[2] <= window + 1:
+        mask = None if real is None else real[:, None, None]
+        output = scaled_dot_product_attention(query, key, value, mask, dropout)
+    else:
+        output = _attend_nearby(query, key, value, dropout, window, real)
+    return output.transpose(1, 2).flatten(2)
+
+
+def _attend_nearby(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int, real: Tensor | None
+) -> Tensor:
+    """On [B, A, S, E], in a time that grows with S and not with its square."""
+    places, asking = torch.arange(key.shape[2], device=key.device), query.shape[2]
+    outputs = []
+    for start in range(0, asking, BLOCK):
+        stop = min(start + BLOCK, asking)
+        block, seen = slice(start, stop), slice(max(start - window, 0), stop + window)
+        mask = (places[block, None] - places[seen]).abs() <= window
+        if real is not None:
+            # Padding may see padding, as a query that sees nothing has no softmax.
+            mask = mask & (real[:, None, None, seen] | ~real[:, None, block, None])
+        outputs.append(
+            scaled_dot_product_attention(query[:, :, block], key[:, :, seen], value[:, :, seen], mask, dropout)
+        )
+    return torch.cat(outputs, dim=2)

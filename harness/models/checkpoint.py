@@ -4,20 +4,27 @@ import hashlib
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
+from torch import nn
 
 from harness.digest import digest
-from harness.errors import unavailable
+from harness.errors import Declined, unavailable
+from harness.models.adapters import ADAPTER_CONFIG
 from harness.models.description_cache import read_description
 from harness.models.encoder import Encoder
 from harness.models.families import FAMILIES
-from harness.models.flops import Shape
+from harness.models.flops import CountedShape, Shape
 from harness.models.heads import Head, new_linear
+from harness.models.opaque import CompleteModel, OpaqueClassifier, last_linear
+from harness.models.opaque_probes import counted_shape, ignores_padding
+from harness.models.pooling import Pooling
 from harness.models.predictor import Classifier
-from harness.models.refusals import check_logits, probe_logits
+from harness.models.refusals import check_logits, probe_logits, trying
 from harness.models.tokens import Tokenizer, shared_tokenizer
 from reports.errors import InputError
 
@@ -29,15 +36,17 @@ SHORTEST = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """An encoder, pinned to one revision. None of a model's own code is ever run."""
+    """A model, pinned to one revision. None of a model's own code is ever run."""
 
     name: str
     revision: str
-    """The Hub's commit, or a hash of the folder's files."""
+    """The Hub's commit, or a hash of the folder's files. An adapter's goes on with a plus sign and its base's."""
     shape: Shape
     tokenizer: Tokenizer = field(compare=False)
     outputs: tuple[str, ...] = ()
     """Of a fine-tuned classifier, the names of its outputs."""
+    pooling: Pooling = "first"
+    """What it was trained to sum a text up by."""
 
     @classmethod
     def find(
@@ -54,8 +63,12 @@ class Checkpoint:
         A `fine_tuned` model is fed just as transformers feeds it, even where that leaves out the token types. With
         `or_less`, a model that can't read `max_length` tokens reads all that it can.
         """
-        commit = None if Path(name).is_dir() else commit or _newest_commit(name)
-        found = read_description(name, commit, fine_tuned)
+        own, _, of_base = (commit or "").partition("+")
+        revision = _revision(name, own)
+        found = read_description(name, None if Path(name).is_dir() else revision, fine_tuned)
+        if found.base:
+            base, asked_for = found.base
+            revision += "+" + _revision(base, of_base, asked_for)
         if max_length and or_less:
             max_length = min(max_length, found.longest)
         if not max_length and found.usual_length < SHORTEST:
@@ -66,44 +79,104 @@ class Checkpoint:
             raise InputError(f"The model {name!r} reads {found.longest} tokens, not {max_length}. Lower --max-length.")
         return cls(
             name=name,
-            revision=commit or folder_revision(Path(name)),
+            revision=revision,
             shape=found.shape,
             tokenizer=shared_tokenizer(found.tokenizer, max_length, types=found.token_types),
             outputs=found.outputs,
+            pooling=found.pooling,
         )
+
+    @property
+    def opaque(self) -> bool:
+        """Whether its architecture has no adapter, so that it is only ever trained and run whole."""
+        return isinstance(self.shape, CountedShape)
+
+    def require_layers(self) -> None:
+        """For a method that takes the model apart. Raises `Declined` if it is opaque."""
+        if self.opaque:
+            raise Declined(f"it needs the layers of {Path(self.name).name}, which accelbench runs only whole")
 
     def weight_bytes(self, depth: int | None = None) -> int:
         """About what its word embeddings and the matrices of `depth` layers take in float32."""
         shape, layers = self.shape, 1 if self.shape.shared else depth or self.shape.depth
         table = self.tokenizer.size * (shape.projected_from or shape.width)
-        return 4 * (table + layers * shape.width * (4 * shape.width + 2 * shape.feed_forward))
+        return 4 * (table + layers * shape.width * (4 * shape.width + shape.unit_vectors * shape.feed_forward))
 
-    def load(self, outputs: int, depth: int | None = None) -> Classifier:
+    def load(self, outputs: int, depth: int | None = None) -> CompleteModel:
         """The embeddings, layers 1 to `depth` (by default all) and any pooler, under a new linear layer."""
         from harness.models import from_transformers
 
-        model, missing = from_transformers.base_model(self.name, self.revision)
+        if self.opaque:
+            if depth not in (None, self.shape.depth):
+                self.require_layers()
+            return self._load_opaque(outputs)
+        model, missing = from_transformers.pretrained(self.name, self.revision)
         family, width = FAMILIES[model.config.model_type], self.shape.width
-        if missing and family.pooler:
-            log.warning("The model %r has no pre-trained pooler, so its heads start with a random one.", self.name)
-        pooler = model.get_submodule(family.pooler) if family.pooler else new_linear(width, width)
-        encoder = Encoder(model, self.tokenizer)
+        if family.head_norm:
+            head = _head_of(model, outputs)
+        else:
+            if family.pooler and any(key.startswith("pooler.") for key in missing):
+                log.warning("The model %r has no pre-trained pooler, so its heads start with a random one.", self.name)
+            pooler = model.base_model.get_submodule(family.pooler) if family.pooler else new_linear(width, width)
+            head = Head(pooler, outputs, family.pooler_activation)
+        encoder = Encoder(model.base_model, self.tokenizer, self.pooling)
         encoder.truncate(depth or self.shape.depth)
-        return Classifier(encoder, Head(pooler, outputs, family.pooler_activation))
+        return Classifier(encoder, head)
 
-    def load_fine_tuned(self) -> Classifier:
+    def _load_opaque(self, outputs: int) -> OpaqueClassifier:
+        from harness.models import from_transformers
+
+        model, _ = from_transformers.pretrained(self.name, self.revision)
+        path, old = last_linear(model)
+        new = new_linear(old.in_features, outputs)
+        if old.bias is None:
+            new.register_parameter("bias", None)
+        model.set_submodule(path, new)
+        model.config.num_labels, model.config.problem_type = outputs, None
+        return self._opaque(model, outputs)
+
+    def _opaque(self, model: Any, outputs: int) -> OpaqueClassifier:
+        """From transformers' classifier."""
+        from harness.models import from_transformers
+
+        with trying(f"transformers can't run the model {self.name!r}"):
+            stage = OpaqueClassifier(
+                self.tokenizer,
+                outputs,
+                config=from_transformers.stored_config(model.config),
+                shape=counted_shape(model, self.tokenizer).stored(),
+                pooling=self.pooling,
+                pads=False,
+                model=model.base_model if self.pooling == "mean" else model,
+            ).eval()
+            stage.settings["pads"] = ignores_padding(stage)
+        return stage
+
+    def load_fine_tuned(self) -> CompleteModel:
         """The whole classifier as it stands."""
         from harness.models import from_transformers
 
         model = from_transformers.classifier(self.name, self.revision)
         expected = probe_logits(self.name, model, self.tokenizer)  # before `Encoder` takes the model apart
-        family = FAMILIES[model.config.model_type]
-        pooler, linear = map(model.get_submodule, family.head)
-        head = Head(pooler, linear.out_features, family.pooler_activation)
-        head.linear = linear
-        classifier = Classifier(Encoder(model.base_model, self.tokenizer), head).eval()
+        classifier: CompleteModel
+        if self.opaque:
+            classifier = self._opaque(model, len(self.outputs))
+        else:
+            head = _head_of(model, len(self.outputs))
+            head.linear = last_linear(model)[1]
+            classifier = Classifier(Encoder(model.base_model, self.tokenizer, self.pooling), head).eval()
         check_logits(self.name, classifier, expected)
         return classifier
+
+
+def _head_of(model: Any, outputs: int) -> Head:
+    """That of transformers' classifier, with a new last layer."""
+    family = FAMILIES[model.config.model_type]
+    pooler = model.get_submodule(family.head[0])
+    if pooler.bias is None:  # the standard head has one
+        pooler.bias = nn.Parameter(torch.zeros(pooler.out_features))
+    norm = model.get_submodule(family.head_norm) if family.head_norm else None
+    return Head(pooler, outputs, family.head_activation(model.config), norm)
 
 
 def folder_revision(folder: Path) -> str:
@@ -116,15 +189,23 @@ def folder_revision(folder: Path) -> str:
     return digest(hashes)
 
 
-def _newest_commit(name: str) -> str:
+def _revision(name: str, pinned: str, branch: str | None = None) -> str:
+    """Of a folder, or of a model on the Hub: the commit that is pinned, or else the newest."""
+    if Path(name).is_dir():
+        return folder_revision(Path(name))
+    try:
+        return pinned or _newest_commit(name, branch)
+    except Exception as error:  # the Hub's client and its HTTP library share no base class
+        raise unavailable(name, error) from error
+
+
+def _newest_commit(name: str, branch: str | None) -> str:
     """Offline, the newest that is cached."""
     disable_progress_bars()
     try:
-        return Path(hf_hub_download(name, "config.json")).parent.name
-    except RemoteEntryNotFoundError as error:
-        from harness.models import from_transformers
-
-        from_transformers.refuse_adapter(name, None)  # which is published without a config.json
-        raise unavailable(name, error) from error
-    except Exception as error:  # the Hub's client and its HTTP library share no base class
-        raise unavailable(name, error) from error
+        return Path(hf_hub_download(name, "config.json", revision=branch)).parent.name
+    except EntryNotFoundError as error:
+        try:
+            return Path(hf_hub_download(name, ADAPTER_CONFIG, revision=branch)).parent.name  # an adapter has no other
+        except EntryNotFoundError:
+            raise error from None

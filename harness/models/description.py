@@ -2,13 +2,15 @@
 
 from pydantic import BaseModel
 
-from harness.models.flops import Shape
+from harness.models.flops import CountedShape, Shape
+from harness.models.pooling import Pooling
 
 
 class Description(BaseModel):
-    """Of an encoder that accelbench can run."""
+    """Of a model that accelbench can run."""
 
-    shape: Shape
+    shape: CountedShape | Shape
+    pooling: Pooling
     tokenizer: str
     """What a `Tokenizer` is made from: as a rule, the text of a `tokenizer.json`."""
     token_types: bool
@@ -17,3 +19,5 @@ class Description(BaseModel):
     usual_length: int
     """At which its own tokenizer cuts."""
     outputs: tuple[str, ...]
+    base: tuple[str, str | None] | None = None
+    """Of an adapter: its base model, and any revision of that which it asks for."""

@@ -14,7 +14,9 @@ from harness.models.attention import Layout, attend
 from harness.models.dropout import dropout
 from harness.models.families import FAMILIES
 from harness.models.flops import Shape
-from harness.models.layer import Activate, AddBack, Attention, Layer, LayerParts, Norm, Operations
+from harness.models.layer import Activate, AddBack, Attention, Layer, LayerParts, Norm, Operations, Sight
+from harness.models.pooling import Pooling, Readout
+from harness.models.rotary import rotated
 from harness.models.tokens import Batch, Tokenizer, Tokens
 
 
@@ -24,9 +26,25 @@ class Walk:
 
     layout: Layout
     states: list[Tensor]
-    """Each [T, D]: the embeddings, then each layer's output."""
+    """Each [T, D]: the embeddings, then each layer's output, under the final norm where the family has one."""
     projections: list[tuple[Tensor, Tensor, Tensor]]
-    """Each layer's queries, keys and values, each [T, A, E]."""
+    """Each layer's queries, keys and values, each [T, A, E], and rotated where the family does that."""
+    windows: tuple[int | None, ...] = ()
+    """Where layers see only nearby tokens: by layer, how many on each side."""
+    pooling: Pooling = "first"
+
+    @property
+    def pooled(self) -> Tensor:
+        """[B, D] what a head on the last layer reads."""
+        last = self.states[-1]
+        return last[self.layout.first] if self.pooling == "first" else self.layout.mean(last)
+
+    def sees(self, layer: int) -> Tensor:
+        """[B, S, S] for each token of a padded batch, the tokens that it attends to in that layer."""
+        real = self.layout.mask
+        pairs = real[:, :, None] & real[:, None]
+        window = self.windows[layer] if self.windows else None
+        return pairs if window is None else pairs.triu(-window).tril(window)
 
     def by_head(self, layer: int) -> list[Tensor]:
         """A layer's queries, keys and values, each padded to [B, A, S, E]. `layout.mask` [B, S] tells the tokens."""
@@ -36,7 +54,7 @@ class Walk:
 class Encoder(nn.Module):
     """Embeddings and layers, with their tokenizer."""
 
-    def __init__(self, model: Any, tokenizer: Tokenizer) -> None:
+    def __init__(self, model: Any, tokenizer: Tokenizer, pooling: Pooling = "first") -> None:
         """`model` is a transformers base model, such as `BertModel`. Its pooler is dropped, as heads have their own."""
         from transformers.activations import get_activation
 
@@ -44,7 +62,9 @@ class Encoder(nn.Module):
         model.pooler = None
         self.model: Any = model
         self.tokenizer = tokenizer
+        self.pooling = pooling
         self.family = FAMILIES[model.config.model_type]
+        self.family.adopt(model)
         self.activation_name: str = getattr(model.config, self.family.activation)
         self.activation = get_activation(self.activation_name)
         self.head_size = self.shape.width // self.shape.heads
@@ -56,6 +76,19 @@ class Encoder(nn.Module):
     @property
     def shape(self) -> Shape:
         return self.family.shape(self.model.config)
+
+    @property
+    def word_table(self) -> nn.Embedding:
+        return self.model.get_submodule(self.family.word_table)
+
+    @property
+    def readout(self) -> Readout:
+        """It shares the encoder's weights."""
+        norm = self.model.get_submodule(self.family.final_norm) if self.family.final_norm else nn.Identity()
+        return Readout(norm, self.pooling)
+
+    def sight(self, layer: nn.Module) -> Sight:
+        return self.family.sight(self.model.config, layer)
 
     @property
     def parts(self) -> list[LayerParts]:
@@ -93,6 +126,7 @@ class Encoder(nn.Module):
         del layers[:]
         layers.extend(kept)
         self.model.config.num_hidden_layers = len(kept)
+        self.family.record_layers(self.model)
 
     def narrow(self, index: int, heads: Sequence[int], units: Sequence[int]) -> None:
         """Cut the matrices of the layer at that index down to those heads and feed-forward units, at least one each."""
@@ -102,29 +136,36 @@ class Encoder(nn.Module):
             _keep_outputs(linear, columns)
         _keep_inputs(parts.attention_output, columns)
         _keep_outputs(parts.expand, list(units))
+        if parts.gate:
+            _keep_outputs(parts.gate, list(units))
         _keep_inputs(parts.contract, list(units))
 
-    def forward(self, batch: Batch, layers: Sequence[nn.Module] | None = None) -> Tensor:
-        """[L, B, D] the first token's state after each layer. `layers` stand in for the encoder's own."""
-        *lower, top = self.layers if layers is None else layers
+    def forward(self, batch: Batch, layers: Sequence[nn.Module] | None = None, *, last_only: bool = False) -> Tensor:
+        """[L, B, D] the pooled state after each layer, or [1, B, D] the last. `layers` stand in for its own."""
+        *lower, top = map(self._bound, self.layers if layers is None else layers)
         hidden, layout = self._embed(batch)
-        states = []
+        readout, states = self.readout, []
         for layer in lower:
-            hidden = self._bound(layer)(hidden, layout)
-            states.append(hidden[layout.first])
-        # Nothing reads the other tokens after the top layer, which needs only their keys and values.
-        states.append(self._bound(top).for_first_tokens(hidden, hidden[layout.first], layout))
+            hidden = layer(hidden, layout)
+            if not last_only:
+                states.append(readout.pooled(hidden, layout))
+        if readout.reads_first_alone:  # the top layer then needs only the other tokens' keys and values
+            states.append(readout.norm(top.for_first_tokens(hidden, hidden[layout.first], layout)))
+        else:
+            states.append(readout.pooled(top(hidden, layout), layout))
         return torch.stack(states)
 
     def walk(self, batch: Batch, layers: Sequence[nn.Module] | None = None) -> Walk:
-        """Like a call, for a loss that reads more than the first token."""
+        """Like a call, for a loss that reads more than the pooled state."""
+        modules = list(self.layers if layers is None else layers)
         hidden, layout = self._embed(batch)
-        walk = Walk(layout, [hidden], [])
-        for layer in map(self._bound, self.layers if layers is None else layers):
-            projected = layer.project(hidden)
+        windows = tuple(self.sight(module).window for module in modules)
+        walk, norm = Walk(layout, [hidden], [], windows, self.pooling), self.readout.norm
+        for layer in map(self._bound, modules):
+            projected = layer.project(hidden, layout)
             hidden = layer.finish(hidden, projected, layout)
             query, key, value = (part.unflatten(1, (-1, self.head_size)) for part in projected)
-            walk.states.append(hidden)
+            walk.states.append(norm(hidden))
             walk.projections.append((query, key, value))
         return walk
 
@@ -140,7 +181,8 @@ class Encoder(nn.Module):
 
 def _keep_outputs(linear: nn.Linear, kept: list[int]) -> None:
     linear.weight = nn.Parameter(linear.weight.data[kept])
-    linear.bias = nn.Parameter(linear.bias.data[kept])
+    if linear.bias is not None:
+        linear.bias = nn.Parameter(linear.bias.data[kept])
     linear.out_features = len(kept)
 
 
@@ -154,11 +196,18 @@ class ModuleOperations(Operations[Tensor]):
 
     def __init__(self, encoder: Encoder, layer: nn.Module) -> None:
         self.encoder, self.parts = encoder, encoder.family.parts_of(layer)
+        self.sight = encoder.sight(layer)
 
-    def project(self, step: Attention) -> Callable[[Tensor, Tensor | None], tuple[Tensor, ...]]:
-        def operation(hidden: Tensor, firsts: Tensor | None) -> tuple[Tensor, ...]:
+    def project(self, step: Attention) -> Callable[[Tensor, Tensor | None, Layout], tuple[Tensor, ...]]:
+        def operation(hidden: Tensor, firsts: Tensor | None, layout: Layout) -> tuple[Tensor, ...]:
             asking = hidden if firsts is None else firsts
-            return self.parts.query(asking), self.parts.key(hidden), self.parts.value(hidden)
+            query, key, value = self.parts.query(asking), self.parts.key(hidden), self.parts.value(hidden)
+            if self.sight.rotary_base:
+                rotation = layout.rotation(self.sight.rotary_base, self.encoder.head_size)
+                key = rotated(key, rotation)
+                if firsts is None:  # a first token's angles are 0
+                    query = rotated(query, rotation)
+            return query, key, value
 
         return operation
 
@@ -166,13 +215,18 @@ class ModuleOperations(Operations[Tensor]):
         def operation(projected: tuple[Tensor, ...], layout: Layout, first_only: bool) -> Tensor:
             query, key, value = projected
             heads = query.shape[1] // self.encoder.head_size
-            return attend(query, key, value, layout, heads, self._rate(step.dropout))
+            return attend(query, key, value, layout, heads, self._rate(step.dropout), self.sight.window)
 
         return operation
 
     def activate(self, step: Activate) -> Callable[[Tensor], Tensor]:
-        linear = getattr(self.parts, step.part)
-        return lambda value: self.encoder.activation(linear(value))
+        def operation(value: Tensor) -> Tensor:
+            units = self.encoder.activation(getattr(self.parts, step.part)(value))
+            if step.gate:
+                units = units * getattr(self.parts, step.gate)(value)
+            return dropout(units, self._rate(step.dropout))
+
+        return operation
 
     def norm(self, step: Norm) -> Callable[[Tensor], Tensor]:
         return getattr(self.parts, step.part)
@@ -196,8 +250,10 @@ class Embedder(nn.Module):
 
     def forward(self, ids: Tensor, types: Tensor, positions: Tensor | None = None) -> Tensor:
         """[B, S, D] from padded ids [B, S]."""
-        more = {"token_type_ids": types} if self.family.token_types else {}
-        return self.projection(self.tables(input_ids=ids, position_ids=positions, **more))
+        more: dict[str, Tensor | None] = {"token_type_ids": types} if self.family.token_types else {}
+        if self.family.position_table:
+            more["position_ids"] = positions
+        return self.projection(self.tables(input_ids=ids, **more))
 
     def packed(self, tokens: Tokens, layout: Layout) -> Tensor:
         """[T, D]. transformers is given all tokens as one row, each with its own position."""

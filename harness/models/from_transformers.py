@@ -1,104 +1,195 @@
 """Reading models with transformers. It takes seconds to import, so others import this module where they use it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from huggingface_hub.errors import StrictDataclassError
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+from transformers import (
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForSequenceClassification,
+)
 from transformers.initialization import no_init_weights
 from transformers.utils import cached_file
 
 from harness.errors import unavailable
-from harness.models import refusals
+from harness.models import opaque_probes, refusals
+from harness.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MERGE, Adapter
 from harness.models.description import Description
-from harness.models.families import FAMILIES
+from harness.models.families import family_of
 from harness.models.fast_tokenizer import FastTokenizer
-from harness.models.python_tokenizer import PythonTokenizer, load_tokenizer
+from harness.models.pooling import Pooling
+from harness.models.python_tokenizer import CONFIG_FILE, PythonTokenizer, load_tokenizer
 from harness.models.tokens import shared_tokenizer
 from reports.errors import InputError
 
 # Heads that a checkpoint has and we don't load fill a page of warnings. `check_weights` reads the same report.
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-TORCHS_ATTENTION = {"attn_implementation": "sdpa", "output_attentions": False}
-"""A model's configuration could otherwise name a kernel on the Hub, which transformers would fetch and run."""
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
+CHECKED_LENGTH = 512
+"""Our tokenizer is held to transformers' at this length, or at the model's if that is less."""
+
+
+class Source:
+    """Where a model's files are: in one place, or for an adapter also in its base's."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        """An adapter's `revision` may go on with a plus sign and its base's."""
+        own, _, of_base = (revision or "").partition("+")
+        self.name, self.revision = name, own or None
+        self.adapter: Adapter | None = None
+        self.base = self
+        # Left to itself, transformers applies an adapter where peft is installed, and elsewhere ignores it.
+        if self.file(ADAPTER_CONFIG):
+            with _reading(name):
+                self.adapter = Adapter(name, self.revision)
+            if Source.is_adapter(self.adapter.base):
+                raise InputError(f"The base of the adapter {name!r} is an adapter too. {MERGE}")
+            self.base = Source(self.adapter.base, of_base or self.adapter.settings.revision)
+        elif any(map(self.file, ADAPTER_WEIGHTS)):
+            raise InputError(f"The model {name!r} has an adapter's weights, but no {ADAPTER_CONFIG}.")
+
+    @staticmethod
+    def is_adapter(name: str) -> bool:
+        return bool(_file(name, None, ADAPTER_CONFIG))
+
+    def file(self, name: str) -> Path | None:
+        return _file(self.name, self.revision, name)
+
+    def with_file(self, name: str) -> "Source":
+        """An adapter may bring a file of its own, in place of its base's."""
+        return self if self.adapter and self.file(name) else self.base
+
+    def config(self) -> Any:
+        config = self.with_file("config.json").fetch(AutoConfig)
+        return self.adapter.classifier_config(config) if self.adapter else config
+
+    def fetch(self, kind: Any, **arguments: Any) -> Any:
+        with _reading(self.name):
+            return kind.from_pretrained(self.name, revision=self.revision, trust_remote_code=False, **arguments)
+
+    def weights(self, kind: Any, config: Any) -> tuple[Any, dict[str, Any]]:
+        """The model, and transformers' report of what it lacks and what it has no place for."""
+        reported = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+        torch_alone = {"attn_implementation": _attention(config), "use_kernels": False}
+        config.output_attentions = False
+        model, report = self.base.fetch(kind, config=config, dtype=torch.float32, **reported, **torch_alone)
+        if self.adapter:
+            with _reading(self.name):
+                return self.adapter.merged(model, report)
+        return model, report
 
 
 def description(name: str, commit: str | None, fine_tuned: bool) -> Description:
     """Fetch the configuration and the tokenizer, and refuse a model that accelbench can't run."""
-    refuse_adapter(name, commit)
-    config = _fetch(AutoConfig, name, commit)
-    refusals.check_architecture(name, config)
+    source = Source(name, commit)
+    config = source.config()
+    refusals.check_architecture(name, config, known=type(config) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING)
     if fine_tuned:
         refusals.check_classifier(name, config)
-    with _reading(name):
-        tokenizer = load_tokenizer(name, revision=commit)
+    tokenizer, described = _tokenizer(source.with_file(CONFIG_FILE), config)
     refusals.check_vocabulary(name, config, tokenizer)
-    family, fed = FAMILIES[config.model_type], not fine_tuned or "token_type_ids" in tokenizer.model_input_names
-    found = Description(
-        shape=family.shape(config),
-        tokenizer=_described(name, commit, tokenizer),
-        token_types=fed and getattr(config, "type_vocab_size", 2) > 1,
-        longest=family.longest(config),
-        usual_length=min(tokenizer.model_max_length, family.longest(config)),
-        outputs=tuple(str(label) for _, label in sorted(config.id2label.items())) if fine_tuned else (),
+
+    family = family_of(config)
+    fed = "token_type_ids" in tokenizer.model_input_names or bool(family and not fine_tuned)
+    types = fed and getattr(config, "type_vocab_size", 2) > 1
+    if family:
+        shape, longest = family.shape(config), family.longest(config)
+    else:
+        with refusals.trying(f"transformers can't run the model {name!r}"):
+            empty = new_classifier(stored_config(config)).eval()
+            longest = opaque_probes.longest(empty, tokenizer.model_max_length)
+            shape = opaque_probes.counted_shape(empty, shared_tokenizer(described, longest, types=types))
+    refusals.check_tokens(
+        name, config, tokenizer, shared_tokenizer(described, min(longest, CHECKED_LENGTH), types=types)
     )
-    ours = shared_tokenizer(found.tokenizer, found.longest, types=found.token_types)
-    refusals.check_tokens(name, config, tokenizer, ours)
-    return found
+
+    pooling = family.classifier_pooling(config) if family else "first"
+    return Description(
+        shape=shape,
+        pooling=pooling if fine_tuned else _sentence_pooling(source) or pooling,
+        tokenizer=described,
+        token_types=types,
+        longest=longest,
+        usual_length=min(tokenizer.model_max_length, longest),
+        outputs=tuple(str(label) for _, label in sorted(config.id2label.items())) if fine_tuned else (),
+        base=(source.base.name, source.base.revision) if source.adapter else None,
+    )
 
 
-def refuse_adapter(name: str, revision: str | None) -> None:
-    """transformers applies an adapter where peft is installed, and elsewhere answers with the base model."""
-    for file in ADAPTER_FILES:
-        if _file(name, revision, file):
-            raise InputError(
-                f"The model {name!r} has an adapter such as LoRA ({file}), which accelbench doesn't apply. "
-                + refusals.MERGE
-            )
+def _tokenizer(source: Source, config: Any) -> tuple[Any, str]:
+    """transformers' own, and its description."""
+    with _reading(source.name):
+        tokenizer = load_tokenizer(source.name, revision=source.revision, config=config)
+        if tokenizer.is_fast:
+            return tokenizer, FastTokenizer.describe(tokenizer)
+        return tokenizer, PythonTokenizer.describe(tokenizer, source.file)
 
 
-def base_model(name: str, revision: str) -> tuple[Any, list[str]]:
-    """The encoder, and the weights of its pooler that the checkpoint lacks."""
-    return _weights(AutoModel, name, revision)
+def _sentence_pooling(source: Source) -> Pooling | None:
+    """Of a model that sentence-transformers saved. Any pooling but the mean is taken for the first token's."""
+    modules = source.file("modules.json")
+    with _reading(source.name):
+        for module in json.loads(modules.read_bytes()) if modules else ():
+            file = module["type"].endswith(".Pooling") and source.file(f"{module['path']}/config.json")
+            if file:
+                settings = json.loads(file.read_bytes())
+                by_mean = settings.get("pooling_mode_mean_tokens") or settings.get("pooling_mode") == "mean"
+                return "mean" if by_mean else "first"
+    return None
+
+
+def pretrained(name: str, revision: str) -> tuple[Any, list[str]]:
+    """A bare encoder, or a classifier where we use transformers' head; and the weights that the checkpoint lacks."""
+    source = Source(name, revision)
+    config = source.config()
+    family = family_of(config)
+    bare = family and not family.head_norm and not source.adapter
+    model, report = source.weights(AutoModel if bare else AutoModelForSequenceClassification, config)
+    refusals.check_weights(name, model, report, fine_tuned=False)
+    return model, list(report["missing_keys"])
 
 
 def classifier(name: str, revision: str) -> Any:
-    return _weights(AutoModelForSequenceClassification, name, revision)[0]
+    source = Source(name, revision)
+    model, report = source.weights(AutoModelForSequenceClassification, source.config())
+    refusals.check_weights(name, model, report, fine_tuned=True)
+    return model
+
+
+def stored_config(config: Any) -> dict[str, Any]:
+    """As JSON has it, and without the place that it came from."""
+    return json.loads(config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
 
 
 def new_model(config: dict[str, Any]) -> Any:
     """An encoder whose weights are left unset, for stored ones to replace."""
-    settings = {name: value for name, value in config.items() if name != "_attn_implementation"} | TORCHS_ATTENTION
+    return _unset(AutoModel, config)
+
+
+def new_classifier(config: dict[str, Any]) -> Any:
+    """Likewise a sequence classifier."""
+    return _unset(AutoModelForSequenceClassification, config)
+
+
+def _unset(kind: Any, fields: dict[str, Any]) -> Any:
+    settings = {name: value for name, value in fields.items() if not name.endswith("attn_implementation")}
+    config = AutoConfig.for_model(**settings | {"output_attentions": False})
     with no_init_weights():
-        return AutoModel.from_config(AutoConfig.for_model(**settings), trust_remote_code=False)
+        return kind.from_config(
+            config, trust_remote_code=False, dtype=torch.float32, attn_implementation=_attention(config)
+        )
 
 
-def _described(name: str, commit: str | None, tokenizer: Any) -> str:
-    with _reading(name):
-        if tokenizer.is_fast:
-            return FastTokenizer.describe(tokenizer)
-        return PythonTokenizer.describe(tokenizer, partial(_file, name, commit))
-
-
-def _weights(kind: Any, name: str, revision: str) -> tuple[Any, list[str]]:
-    refuse_adapter(name, revision)  # again, as a description that was made offline could not see it
-    torch_alone = TORCHS_ATTENTION | {"use_kernels": False}  # which on a GPU would come from the Hub too
-    reported = {"output_loading_info": True, "ignore_mismatched_sizes": True}
-    model, report = _fetch(kind, name, revision, dtype=torch.float32, **reported, **torch_alone)
-    refusals.check_weights(name, model, report)
-    return model, report["missing_keys"]
-
-
-def _fetch(kind: Any, name: str, revision: str | None, **arguments: Any) -> Any:
-    with _reading(name):
-        return kind.from_pretrained(name, revision=revision, trust_remote_code=False, **arguments)
+def _attention(config: Any) -> str:
+    """torch's own. A configuration could otherwise name a kernel on the Hub, which transformers would fetch and run."""
+    return "sdpa" if MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]._supports_sdpa else "eager"
 
 
 def _file(name: str, revision: str | None, file: str) -> Path | None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from harness.models.attention import Layout
 
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
 def new_linear(inputs: int, outputs: int) -> nn.Linear:
@@ -25,22 +25,28 @@ def new_linear(inputs: int, outputs: int) -> nn.Linear:
 
 
 class Head(nn.Module):
-    """The standard head on a first token's state: pooler, dropout, and a new linear layer."""
+    """The standard head on a text's pooled state: pooler, dropout, and a new linear layer."""
 
     signals, new_parts = 0, ("linear",)
 
-    def __init__(self, pooler: nn.Linear, outputs: int, activation: str = "tanh") -> None:
-        """`activation` is the pooler's: tanh, relu or gelu, or several in a row, as in "tanh+relu"."""
+    def __init__(
+        self, pooler: nn.Linear, outputs: int, activation: str = "tanh", norm: nn.LayerNorm | None = None
+    ) -> None:
+        """`activation` is the pooler's: tanh, relu, gelu or silu, or several in a row, as in "tanh+relu".
+
+        A `norm` comes after it.
+        """
         super().__init__()
         self.pooler = pooler
         self.activation_name = activation
         self.activation = nn.Sequential(*(ACTIVATIONS[name]() for name in activation.split("+")))
+        self.norm = norm
         self.dropout = nn.Dropout(0.1)
         self.linear = new_linear(pooler.out_features, outputs)
 
     def sibling(self) -> "Head":
         """A head with a new linear layer on this head's pooler. Deep-copy it for a pooler of its own."""
-        return Head(self.pooler, self.linear.out_features, self.activation_name)
+        return Head(self.pooler, self.linear.out_features, self.activation_name, self.norm)
 
     def rescale(self, offset: float, factor: float) -> None:
         """Make it give `offset + factor * z` where it gave z."""
@@ -51,7 +57,10 @@ class Head(nn.Module):
         """[batch, width] to float32 logits [batch, outputs]."""
         # In half precision, logits would round into ties.
         with torch.autocast(state.device.type, enabled=False):
-            return self.linear(self.dropout(self.activation(self.pooler(state.float()))))
+            pooled = self.activation(self.pooler(state.float()))
+            if self.norm:
+                pooled = self.norm(pooled)
+            return self.linear(self.dropout(pooled))
 
     def flops(self, lengths: np.ndarray) -> int:
         return 2 * (self.pooler.weight.numel() + self.linear.weight.numel())
@@ -67,7 +76,10 @@ class CustomHead(nn.Module, ABC):
     KINDS: ClassVar[dict[str, type["CustomHead"]]] = {}
     kind: ClassVar[str]
     reads: ClassVar[Literal["first", "layers", "tokens"]] = "first"
-    """What `forward` is given: the first token [B, D], that after each layer [L, B, D], or all tokens [T, D]."""
+    """What `forward` is given: the pooled state [B, D], that after each layer [L, B, D], or all tokens [T, D].
+
+    The pooled state is the first token's, or the tokens' mean where the encoder pools by that.
+    """
     signals: ClassVar[int] = 0
     """How many numbers follow the logits in its output, for the exit rule to read."""
     linear: nn.Linear
@@ -94,8 +106,8 @@ class CustomHead(nn.Module, ABC):
         """What it costs for examples of those lengths."""
 
 
-def answer(head: Head | CustomHead, firsts: Sequence[Tensor], tokens: Callable[[], Tensor], layout: Layout) -> Tensor:
-    """Any head's output, from the first token after each layer so far and from the last layer's tokens."""
+def answer(head: Head | CustomHead, pooled: Sequence[Tensor], tokens: Callable[[], Tensor], layout: Layout) -> Tensor:
+    """Any head's output, from the pooled state after each layer so far and from the last layer's tokens."""
     if isinstance(head, Head) or head.reads == "first":
-        return head(firsts[-1])
-    return head(tokens(), layout) if head.reads == "tokens" else head(torch.stack(list(firsts)))
+        return head(pooled[-1])
+    return head(tokens(), layout) if head.reads == "tokens" else head(torch.stack(list(pooled)))

@@ -26,6 +26,17 @@ class LayerParts(NamedTuple):
     expand: Any
     contract: Any
     output_norm: Any
+    gate: Any = None
+
+
+@dataclass(frozen=True)
+class Sight:
+    """How one layer's attention sees the other tokens."""
+
+    rotary_base: float | None = None
+    """Where queries and keys are rotated by their position."""
+    window: int | None = None
+    """Where a token sees only so many others on each side."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +48,11 @@ class Attention:
 
 @dataclass(frozen=True)
 class Activate:
-    """x = activation(linear(x))"""
+    """x = dropout(activation(linear(x)) * gate(x))"""
 
     part: str
+    gate: str | None = None
+    dropout: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,8 +107,8 @@ class Operations(ABC, Generic[Value]):
     """How a back end computes with one layer's weights. Each method gives the function that does a step."""
 
     @abstractmethod
-    def project(self, step: Attention) -> Callable[[Value, Value | None], Any]:
-        """From all tokens, and the first tokens where they alone ask, to whatever `attend` takes."""
+    def project(self, step: Attention) -> Callable[[Value, Value | None, Any], Any]:
+        """From all tokens, the first tokens where they alone ask, and the layout, to whatever `attend` takes."""
 
     @abstractmethod
     def attend(self, step: Attention) -> Callable[[Any, Any, bool], Value]:
@@ -123,18 +136,18 @@ class Layer(Generic[Value]):
 
     def __call__(self, hidden: Value, layout: Any) -> Value:
         """[T, D] to [T, D]."""
-        return self.finish(hidden, self.project(hidden), layout)
+        return self.finish(hidden, self.project(hidden, layout), layout)
 
     def for_first_tokens(self, hidden: Value, firsts: Value, layout: Any) -> Value:
         """[B, D] the output for the first tokens [B, D] among `hidden`. The others give only their keys and values."""
-        return self.finish(firsts, self.project(hidden, firsts), layout, first_only=True)
+        return self.finish(firsts, self.project(hidden, layout, firsts), layout, first_only=True)
 
-    def project(self, hidden: Value, firsts: Value | None = None) -> Any:
+    def project(self, hidden: Value, layout: Any, firsts: Value | None = None) -> Any:
         """The steps that every token takes, whichever outputs are wanted."""
         for norm in self._before:
             hidden = norm(hidden)
             firsts = None if firsts is None else norm(firsts)
-        return self._project(hidden, firsts)
+        return self._project(hidden, firsts, layout)
 
     def finish(self, residual: Value, projected: Any, layout: Any, *, first_only: bool = False) -> Value:
         """The remaining steps. `residual` is the layer's input: [T, D], or [B, D] with `first_only`."""

@@ -1,7 +1,7 @@
 """Stages, and the predictor: the ordered stages that every method's training ends in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, Self
 
@@ -91,7 +91,8 @@ class Stage(BaseStage):
     def flops(self, inputs: Inputs) -> np.ndarray:
         lengths = self.tokenizer.encode(inputs).lengths
         embeddings = 0 if self.continues else self.encoder.shape.embedding_flops(lengths)
-        layers = sum(layer.layer_flops(lengths) for layer in self.encoder.layer_shapes[self.start : self.stop])
+        shapes = self.encoder.layer_shapes
+        layers = sum(shapes[index].layer_flops(lengths, index) for index in range(self.start, self.stop))
         return np.asarray(embeddings + layers + self.head.flops(lengths))
 
     def shift(self, offsets: Tensor) -> None:
@@ -108,7 +109,16 @@ class Classifier(Stage):
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits [batch, outputs]."""
-        return self.head(self.encoder(batch)[-1])
+        return self.head(self.encoder(batch, last_only=True)[-1])
+
+    def reorder(self, outputs: Sequence[int]) -> None:
+        """Give those outputs, in that order."""
+        for weight in self.head.linear.parameters():
+            weight.data = weight.data[list(outputs)]
+
+    def rescale(self, offset: float, factor: float) -> None:
+        """Give `offset + factor * z` in place of z."""
+        self.head.rescale(offset, factor)
 
 
 class CustomStage(BaseStage):
@@ -126,6 +136,8 @@ class CustomStage(BaseStage):
     """Whether `forward` is also given the logits of the stages before it, [stages, batch, outputs]."""
     signals: int = 0
     layer_count: int = 0
+    width: int = 0
+    """Of those layers. Tables warn where it is not the baseline's."""
 
     def __init_subclass__(cls, **more: Any) -> None:
         super().__init_subclass__(**more)
@@ -207,8 +219,8 @@ class Predictor(nn.Module):
 
     @property
     def widths(self) -> list[int]:
-        """Each encoder's, and 0 for each custom stage: a count of layers says as little of its cost."""
-        return [encoder.shape.width for encoder in self.encoders] + [0 for _ in self.custom_stages]
+        """Each encoder's and each custom stage's."""
+        return [encoder.shape.width for encoder in self.encoders] + [stage.width for stage in self.custom_stages]
 
     @property
     def narrowed(self) -> bool:

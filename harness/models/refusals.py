@@ -10,25 +10,30 @@ import torch
 from torch import Tensor
 
 from harness.errors import describe
-from harness.models.families import FAMILIES, USUAL_SETTINGS
-from harness.models.predictor import Classifier
+from harness.models.adapters import MERGE
+from harness.models.families import family_of
+from harness.models.opaque import CompleteModel
 from harness.models.tokens import Batch, Tokenizer
 from harness.tasks.task import Inputs
 from reports.errors import InputError
 
-MERGE = (
-    "Merge it with peft, and give the new folder: "
-    "AutoPeftModelForSequenceClassification.from_pretrained(ADAPTER).merge_and_unload().save_pretrained(NEW), "
-    "with the tokenizer saved beside it."
-)
 PRETRAINING_HEADS = (
     *("cls.predictions.", "cls.seq_relationship.", "lm_head.", "discriminator_predictions."),
     *("predictions.bias", "predictions.dense.", "predictions.LayerNorm.", "predictions.decoder.", "sop_classifier."),
     *("vocab_transform.", "vocab_layer_norm.", "vocab_projector."),
+    *("decoder.weight", "decoder.bias", "lm_predictions.", "mask_predictions.", "final_logits_bias"),
 )
 NEVER_READ = ("pooler.dense.", "embeddings_project.", "embeddings.position_ids", "embeddings.token_type_ids")
 """Parts of an encoder that earlier versions of transformers saved even where the model had no use for them."""
-ENCODER = ("embeddings.", "encoder.", "transformer.")
+OLD_BUFFERS = (
+    ".attn.bias",
+    ".attn.masked_bias",
+    ".attention.bias",
+    ".attention.masked_bias",
+    ".inv_freq",
+    "coder.version",
+)
+"""Constants that they saved too."""
 PROBE = "The café's App CRASHED twice!  Refund €20, @help http://a.b/c 😀 東京でﾃｽﾄ\tok"
 """With what tokenizers treat in different ways: case, accents, spaces, mentions, links, emoji and other scripts."""
 PROBE_PAIR = Inputs([("the parcel came late", "please refund it")])
@@ -36,12 +41,18 @@ LOGIT_TOLERANCE = 1e-3
 """As a share of the largest logit, or of 1. Rounding in float32 is a hundred times less."""
 
 
-def check_architecture(name: str, config: Any) -> None:
-    if config.model_type not in FAMILIES:
-        raise InputError(f"The model {name!r} is a {config.model_type}. Use one of: {', '.join(FAMILIES)}.")
-    for setting, usual in USUAL_SETTINGS.items():
-        if (value := getattr(config, setting, usual)) != usual:
-            raise InputError(f"The model {name!r} has {setting} = {value}. accelbench runs only those with {usual}.")
+def check_architecture(name: str, config: Any, *, known: bool) -> None:
+    """`known` is whether transformers has a sequence classifier for the configuration."""
+    if not known:
+        raise InputError(
+            f"The model {name!r} is a {config.model_type}, for which transformers has no classifier of texts."
+        )
+    family = family_of(config)
+    positions = getattr(config, "position_embedding_type", "absolute")
+    if family and family.position_table and positions != "absolute":
+        raise InputError(
+            f"The model {name!r} has position_embedding_type = {positions}, which transformers 5 no longer reads."
+        )
     if getattr(config, "auto_map", None):
         raise InputError(f"The model {name!r} needs code of its own (auto_map), which accelbench never runs.")
     # To load such weights, transformers may fetch kernels from the Hub and run them.
@@ -55,7 +66,7 @@ def check_architecture(name: str, config: Any) -> None:
             f"The model {name!r} had attention heads pruned (pruned_heads = {config.pruned_heads}), which "
             "transformers 5 can't load. Give it as it was before: the method head-pruning prunes it."
         )
-    if FAMILIES[config.model_type].positions_follow_padding and config.pad_token_id is None:
+    if family and family.positions_follow_padding and config.pad_token_id is None:
         raise InputError(f"The model {name!r} has no pad_token_id in its config.json, and counts positions from it.")
 
 
@@ -95,6 +106,7 @@ def check_vocabulary(name: str, config: Any, theirs: Any) -> None:
         raise InputError(f"The tokenizer of {name!r} needs code of its own (auto_map), which accelbench never runs.")
     if len(theirs) <= len(theirs.all_special_tokens):
         raise InputError(f"The model {name!r} has no vocabulary. Save its tokenizer beside it.")
+    config = config.get_text_config()
     if beyond := sorted(token for token, number in theirs.get_vocab().items() if number >= config.vocab_size):
         raise InputError(
             f"The tokenizer of {name!r} has tokens beyond the model's {config.vocab_size:,} embeddings: "
@@ -105,10 +117,11 @@ def check_vocabulary(name: str, config: Any, theirs: Any) -> None:
 
 def check_tokens(name: str, config: Any, theirs: Any, ours: Tokenizer) -> None:
     """Hold our tokenizer to transformers', which may have settings or code that a description leaves out."""
+    config = config.get_text_config()
     added = " ".join(list(theirs.get_added_vocab())[-20:])
     long = "a b c " * ours.max_length
     for row in [(PROBE,), (f"a {added} b",), (f"d {long}",), (PROBE, ""), (f"d {long}", PROBE)]:
-        with _trying(f"The tokenizer of {name!r} fails on an ordinary text"):
+        with trying(f"The tokenizer of {name!r} fails on an ordinary text"):
             columns = ([text] for text in row)
             expected = theirs(*columns, truncation=True, max_length=ours.max_length, return_token_type_ids=True)
             tokens = ours.encode(Inputs([row]))
@@ -123,28 +136,27 @@ def check_tokens(name: str, config: Any, theirs: Any, ours: Tokenizer) -> None:
                 f"The tokenizer of {name!r} adds the token {tokens.ids.max()} to a text, beyond the model's "
                 f"{config.vocab_size:,} embeddings. Save the tokenizer that the model was trained with."
             )
-        if FAMILIES[config.model_type].token_types and tokens.types.max() >= config.type_vocab_size:
+        if ours.types and tokens.types.max() >= getattr(config, "type_vocab_size", np.inf):
             raise InputError(
                 f"The tokenizer of {name!r} gives the token type {tokens.types.max()}, and the model has "
                 f"{config.type_vocab_size} types (type_vocab_size). Save the tokenizer that it was trained with."
             )
 
 
-def check_weights(name: str, model: Any, report: dict[str, Any]) -> None:
-    """`report` is transformers' of loading `model`, which is a classifier or a bare encoder."""
-    whole = model.base_model is not model
+def check_weights(name: str, model: Any, report: dict[str, Any], *, fine_tuned: bool) -> None:
+    """`report` is transformers' of loading `model`. Unless that is `fine_tuned`, its pooler and head may be new."""
     if adapters := sorted(key for key in report["unexpected_keys"] if "lora_" in key):
         raise InputError(f"The model {name!r} holds a LoRA adapter that is not merged ({adapters[0]}). {MERGE}")
-    if report["mismatched_keys"]:
-        key, saved, expected = min(report["mismatched_keys"])
+    if mismatched := [entry for entry in report["mismatched_keys"] if fine_tuned or _in_body(entry[0], model)]:
+        key, saved, expected = min(mismatched)
         raise InputError(
             f"The weights of {name!r} don't fit its config.json: {key} has the shape {list(saved)}, "
             f"where that calls for {list(expected)}."
         )
     # transformers fills in what a checkpoint lacks at random, and such a layer would be charged as a trained one.
-    if missing := sorted(key for key in report["missing_keys"] if whole or not key.startswith("pooler.")):
+    if missing := sorted(key for key in report["missing_keys"] if fine_tuned or _in_body(key, model)):
         raise InputError(f"The model {name!r} lacks weights such as {missing[0]}. Check its config.json.")
-    if unused := sorted(key for key in report["unexpected_keys"] if _matters(key, model, whole)):
+    if unused := sorted(key for key in report["unexpected_keys"] if _matters(key, model, fine_tuned)):
         raise InputError(
             f"The model {name!r} has weights that a {type(model).__name__} has no place for: {_few(unused)}. "
             "Without them it would be another model."
@@ -162,23 +174,36 @@ def check_finite(name: str, model: Any) -> None:
             )
 
 
-def _matters(key: str, model: Any, whole: bool) -> bool:
-    """Of a weight that was not loaded. A bare encoder does without any head, and without the layers above its own."""
+def _in_body(key: str, model: Any) -> bool:
+    """Whether a weight belongs to a part of the base model that comes before any pooler."""
     prefix = f"{model.base_model_prefix}."
-    if whole:
-        return not key.startswith((*PRETRAINING_HEADS, *(prefix + part for part in NEVER_READ)))
-    key = key.removeprefix(prefix)
-    if layer := re.match(rf"{FAMILIES[model.config.model_type].layers}\.(\d+)\.", key):
+    parts = {name for name, _ in model.base_model.named_children()} - {"pooler"}
+    return key.removeprefix(prefix).split(".")[0] in parts
+
+
+def _matters(key: str, model: Any, fine_tuned: bool) -> bool:
+    """Of a weight that was not loaded. A model to be trained does without any head, and the layers above its own."""
+    inner = key.removeprefix(f"{model.base_model_prefix}.")
+    if key.startswith(PRETRAINING_HEADS) or inner.endswith(OLD_BUFFERS):
+        return False
+    if fine_tuned:
+        return inner == key or not inner.startswith(NEVER_READ)
+    if inner.startswith(NEVER_READ):
+        return False
+    family = family_of(model.config)
+    if family and (layer := re.match(rf"{family.layers}\.(\d+)\.", inner)):
         return int(layer[1]) < model.config.num_hidden_layers
-    return key.startswith(ENCODER) and not key.startswith(NEVER_READ)
+    # DeBERTa-v3's checkpoints keep what only its pre-training read.
+    return _in_body(key, model) and not (inner.startswith("embeddings.") and not family)
 
 
 @torch.no_grad()
 def probe_logits(name: str, model: Any, tokenizer: Tokenizer) -> Tensor:
     """Those of transformers' classifier, for `check_logits`."""
     ids, types, _ = torch.from_numpy(tokenizer.encode(PROBE_PAIR).take(np.arange(1)).padded())
-    fed = {"token_type_ids": types} if FAMILIES[model.config.model_type].token_types else {}
-    with _trying(f"transformers can't run the model {name!r}"):
+    family = family_of(model.config)
+    fed = {"token_type_ids": types} if (family.token_types if family else tokenizer.types) else {}
+    with trying(f"transformers can't run the model {name!r}"):
         logits: Tensor = model(input_ids=ids, **fed)[0]
     if not logits.isfinite().all():
         raise InputError(f"The model {name!r} is damaged: even in fp32 its weights give logits that are not finite.")
@@ -186,7 +211,7 @@ def probe_logits(name: str, model: Any, tokenizer: Tokenizer) -> Tensor:
 
 
 @torch.no_grad()
-def check_logits(name: str, ours: Classifier, expected: Tensor) -> None:
+def check_logits(name: str, ours: CompleteModel, expected: Tensor) -> None:
     """Hold our forward pass to transformers', which may read settings that no adapter knows of."""
     logits = ours(Batch(PROBE_PAIR, np.arange(1)))
     if not torch.allclose(logits, expected, rtol=0, atol=LOGIT_TOLERANCE * max(1, float(expected.abs().max()))):
@@ -197,7 +222,7 @@ def check_logits(name: str, ours: Classifier, expected: Tensor) -> None:
 
 
 @contextmanager
-def _trying(failure: str) -> Iterator[None]:
+def trying(failure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # tokenizers raises a bare Exception

@@ -1,12 +1,15 @@
 """A predictor on disk: its structure and tokenizers as JSON, its weights as safetensors."""
 
+from copy import deepcopy
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
+from harness.models.opaque import OpaqueClassifier
 from harness.models.predictor import CustomStage, Predictor, Stage
 from harness.models.structure import (
     STRUCTURE_FILE,
@@ -75,6 +78,7 @@ def _encoder_entry(encoder: Encoder) -> EncoderEntry:
         max_length=encoder.tokenizer.max_length,
         types=encoder.tokenizer.types,
         layers=[(layer.heads, layer.feed_forward) for layer in encoder.layer_shapes],
+        pooling=encoder.pooling,
     )
 
 
@@ -86,8 +90,14 @@ def _stage_entry(stage: Stage | CustomStage, encoders: list[Encoder]) -> AnyStag
         return CustomHeadEntry(encoder=index, start=stage.start, stop=stage.stop, kind=head.kind, sizes=head.sizes)
     if type(head) is not Head:
         raise TypeError(f"{type(head).__name__} can't be stored: a head of your own must extend CustomHead.")
-    outputs, activation = head.linear.out_features, head.activation_name
-    return HeadEntry(encoder=index, start=stage.start, stop=stage.stop, outputs=outputs, activation=activation)
+    return HeadEntry(
+        encoder=index,
+        start=stage.start,
+        stop=stage.stop,
+        outputs=stage.outputs,
+        activation=head.activation_name,
+        norm=bool(head.norm),
+    )
 
 
 def _custom_stage_entry(stage: CustomStage) -> CustomStageEntry:
@@ -110,7 +120,7 @@ def _tokenizer(folder: Path, index: int, entry: TokenizerEntry) -> Tokenizer:
 def _encoder(entry: EncoderEntry, tokenizer: Tokenizer) -> Encoder:
     from harness.models import from_transformers
 
-    encoder = Encoder(from_transformers.new_model(entry.config), tokenizer)
+    encoder = Encoder(from_transformers.new_model(entry.config), tokenizer, entry.pooling)
     for index, (heads, units) in enumerate(entry.layers):
         if (heads, units) != (encoder.shape.heads, encoder.shape.feed_forward):
             encoder.narrow(index, range(heads), range(units))
@@ -118,18 +128,22 @@ def _encoder(entry: EncoderEntry, tokenizer: Tokenizer) -> Encoder:
 
 
 def _custom_stage(entry: CustomStageEntry, tokenizer: Tokenizer) -> CustomStage:
+    if entry.kind == OpaqueClassifier.kind:
+        return OpaqueClassifier(tokenizer, entry.outputs, **entry.settings)
     if entry.kind not in CustomStage.KINDS:
         raise UnknownHead(f"No method that is loaded defines the stage {entry.kind!r}.")
     return CustomStage.KINDS[entry.kind](tokenizer, entry.outputs, **entry.settings)
 
 
 def _stage(entry: HeadEntry | CustomHeadEntry, encoder: Encoder) -> Stage:
-    return Stage(encoder, _head(entry, encoder.shape.width), entry.start, entry.stop)
+    return Stage(encoder, _head(entry, encoder), entry.start, entry.stop)
 
 
-def _head(entry: HeadEntry | CustomHeadEntry, width: int) -> Head | CustomHead:
+def _head(entry: HeadEntry | CustomHeadEntry, encoder: Encoder) -> Head | CustomHead:
     if isinstance(entry, HeadEntry):
-        return Head(nn.Linear(width, width), entry.outputs, entry.activation)
+        width = encoder.shape.width
+        norm: Any = deepcopy(encoder.readout.norm) if entry.norm else None
+        return Head(nn.Linear(width, width), entry.outputs, entry.activation, norm)
     if entry.kind not in CustomHead.KINDS:
         raise UnknownHead(f"No method that is loaded defines the head {entry.kind!r}.")
     return CustomHead.KINDS[entry.kind](**entry.sizes)

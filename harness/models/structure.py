@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeInt, PositiveInt, Tag, ValidationError
 
@@ -12,7 +12,7 @@ STRUCTURE_FILE = "predictor.json"
 STRUCTURE_VERSION = 2
 """Raise it with any change of this format or of the tensors' names. Every earlier version must still open.
 
-Version 1 has no `version`, no `tensors` and no custom stages.
+Version 1 has no `version`, no `tensors`, no `pooling`, no `norm` and no custom stages.
 """
 
 
@@ -34,6 +34,7 @@ class EncoderEntry(TokenizerEntry):
     """transformers' configuration."""
     layers: list[tuple[PositiveInt, PositiveInt]]
     """Each layer's heads and feed-forward units."""
+    pooling: Literal["first", "mean"] = "first"
 
 
 class StageEntry(Entry):
@@ -49,6 +50,8 @@ class HeadEntry(StageEntry):
 
     outputs: PositiveInt
     activation: str
+    norm: bool = False
+    """Whether a norm, of the form of the encoder's final one, follows the activation."""
 
 
 class CustomHeadEntry(StageEntry):

@@ -8,46 +8,72 @@ from transformers import AutoModelForSequenceClassification
 from transformers.initialization import no_init_weights
 
 from harness.models.heads import Head
-from harness.models.predictor import Predictor
+from harness.models.opaque import OpaqueClassifier
+from harness.models.predictor import Classifier, Predictor
 from harness.models.weights import is_sparse
 
 
 def is_plain(predictor: Predictor) -> bool:
+    """Whether one of transformers' sequence classifiers can hold it as it is."""
+    [stage, *later] = predictor.stages
+    if isinstance(stage, OpaqueClassifier):
+        return not later and stage.as_it_came
+    return is_whole(predictor) and stage.encoder.pooling in stage.encoder.family.poolings
+
+
+def is_whole(predictor: Predictor) -> bool:
     """Whether it is one whole encoder, not narrowed, sparse or quantised, under its family's usual head."""
     head = predictor.only_head
     if head is None:
         return False
     [stage] = predictor.encoder_stages
-    encoder = stage.encoder
-    usual_head = type(head) is Head and head.activation_name == encoder.family.pooler_activation
-    whole = stage.stop == len(encoder.layers)
+    encoder, family = stage.encoder, stage.encoder.family
+    usual_form = (family.head_activation(encoder.model.config), bool(family.head_norm))
+    usual_head = type(head) is Head and (head.activation_name, bool(head.norm)) == usual_form
+    whole = stage.stop == len(encoder.layers) and family.fits_transformers(encoder.model)
     sparse = any(is_sparse(linear.weight) for linear in encoder.linears)
     return usual_head and whole and not (predictor.narrowed or predictor.int8 or sparse)
 
 
 def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
-    """transformers' sequence classifier, with a copy of the weights of a predictor that `is_plain`."""
-    [stage] = predictor.encoder_stages
-    config, outputs = deepcopy(stage.encoder.model.config), stage.outputs
-    config.id2label = dict(enumerate(labels or map(str, range(outputs))))
-    config.label2id = {label: index for index, label in config.id2label.items()}
-    config.problem_type = "regression" if outputs == 1 else "single_label_classification"
-    config.return_dict = True
+    """transformers' sequence classifier, with a copy of the weights of a predictor that `is_whole` or `is_plain`."""
+    [stage] = predictor.stages
+    names = list(labels or map(str, range(stage.outputs)))
+    if isinstance(stage, OpaqueClassifier):
+        model = deepcopy(stage.model)
+        names = [names[output] for output in stage.order.argsort()]
+    else:
+        model = _rebuilt(stage)
+    model.config.id2label = dict(enumerate(names))
+    model.config.label2id = {label: index for index, label in enumerate(names)}
+    model.config.problem_type = "regression" if stage.outputs == 1 else "single_label_classification"
+    model.config.return_dict = True
+    return model.eval()
+
+
+def _rebuilt(stage: Classifier) -> Any:
+    encoder, family = stage.encoder, stage.encoder.family
+    config = deepcopy(encoder.model.config)
+    config.update({"num_labels": stage.outputs} | family.plain_settings(encoder.pooling))
     with no_init_weights():
         model = AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
-    parts = [stage.encoder.model, stage.head.get_submodule("pooler"), stage.head.linear]
-    paths = [model.base_model_prefix, *stage.encoder.family.head]
-    model.load_state_dict(
-        {f"{path}.{name}": w for path, part in zip(paths, parts, strict=True) for name, w in part.state_dict().items()}
-    )
-    return model.eval()
+    pooler_path, linear_path = family.head
+    parts = {
+        model.base_model_prefix: family.plain_weights(encoder.model),
+        pooler_path: stage.head.pooler.state_dict(),
+        linear_path: stage.head.linear.state_dict(),
+    }
+    if stage.head.norm:
+        parts[family.head_norm] = stage.head.norm.state_dict()
+    model.load_state_dict({f"{path}.{name}": weight for path, part in parts.items() for name, weight in part.items()})
+    return model
 
 
 def save_plain(predictor: Predictor, labels: tuple[str, ...], folder: Path) -> None:
     """The model and its tokenizer, for `from_pretrained`."""
-    [encoder] = predictor.encoders
-    plain_model(predictor, labels).save_pretrained(folder)
-    types = ["token_type_ids"] if encoder.family.token_types and encoder.tokenizer.types else []
-    encoder.tokenizer.backend.save(
-        folder, ["input_ids", *types, "attention_mask"], encoder.model.config.pad_token_id or 0
-    )
+    model, tokenizer = plain_model(predictor, labels), predictor.tokenizer
+    model.save_pretrained(folder)
+    takes_types = all(encoder.family.token_types for encoder in predictor.encoders)
+    types = ["token_type_ids"] if takes_types and tokenizer.types else []
+    padding = getattr(model.config, "pad_token_id", None)
+    tokenizer.backend.save(folder, ["input_ids", *types, "attention_mask"], padding or 0)

@@ -110,21 +110,35 @@ class BucketLayout(Layout):
         return self.first[:, None] + torch.arange(self.longest, device=self.device).minimum(self._last)
 
     @cached_property
-    def slots(self) -> Tensor:
-        places = torch.arange(self.tokens, dtype=torch.int32, device=self.device)
-        example = torch.searchsorted(self.offsets[0, 1:], places, right=True).clamp(max=self.examples - 1)
-        position = (places - self.first[example]).clamp(max=self.longest - 1)
-        return example * self.longest + position
+    def _owners(self) -> Tensor:
+        """[T] each token's example."""
+        tokens = torch.arange(self.tokens, dtype=torch.int32, device=self.device)
+        return torch.searchsorted(self.offsets[0, 1:], tokens, right=True).clamp(max=self.examples - 1)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float) -> Tensor:
-        if dropout or not has_varlen(self.device, query.dtype, query.shape[1] // heads):
-            return attend_padded(query, key, value, self, heads, dropout)
+    @cached_property
+    def places(self) -> Tensor:
+        tokens = torch.arange(self.tokens, device=self.device)
+        return (tokens - self.first[self._owners]).clamp(max=self.longest - 1)
+
+    @cached_property
+    def slots(self) -> Tensor:
+        return self._owners * self.longest + self.places
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float, window: int | None
+    ) -> Tensor:
+        every_token = len(query) == len(key)
+        misplaces_window = window is not None and not every_token  # FlashAttention takes a lone query for the last
+        if dropout or misplaces_window or not has_varlen(self.device, query.dtype, query.shape[1] // heads):
+            return attend_padded(query, key, value, self, heads, dropout, window)
         from torch.nn.attention.varlen import varlen_attn
 
         of_tokens, of_firsts = self.offsets
-        of_queries, most_queries = (of_tokens, self.longest) if len(query) == len(key) else (of_firsts, 1)
+        of_queries, most_queries = (of_tokens, self.longest) if every_token else (of_firsts, 1)
         query, key, value = (part.unflatten(1, (heads, -1)) for part in (query, key, value))
-        return varlen_attn(query, key, value, of_queries, of_tokens, most_queries, self.longest).flatten(1)  # type: ignore[union-attr]
+        sides = (-1, -1) if window is None else (window, window)
+        output = varlen_attn(query, key, value, of_queries, of_tokens, most_queries, self.longest, window_size=sides)
+        return output.flatten(1)  # type: ignore[union-attr]
 
 
 def has_varlen(where: torch.device, dtype: torch.dtype, head_size: int) -> bool:

@@ -23,6 +23,11 @@ def libraries(runtime: Runtime) -> dict[str, str]:
     }
 
 
+def level_runtime(runtime: Runtime, *, opaque_baseline: bool) -> Runtime:
+    """The one that methods are timed on. A tuned one that the baseline lacks would pass its gain off as theirs."""
+    return "reference" if opaque_baseline else runtime
+
+
 def has_onnx() -> bool:
     return bool(find_spec("onnx") and find_spec("onnxruntime"))
 

@@ -30,15 +30,15 @@ class Buffers:
         self.where, self.shape, self.collects = encoder.device.where, encoder.shape, collects
         self.indices = cache(partial(Indices, where=self.where))
         zeros = partial(torch.zeros, device=self.where, dtype=encoder.device.dtype)
-        self._tokens, self._firsts = cache(zeros), cache(zeros)
+        self._tokens, self._pooled = cache(zeros), cache(zeros)
 
     def hidden(self, bucket: Bucket) -> Tensor:
         """[T, D]"""
         return self._tokens(bucket.tokens, self.shape.width)
 
-    def firsts(self, bucket: Bucket) -> Tensor:
-        """[L, B, D] the first token after each layer, where a head `collects` them."""
-        return self._firsts(self.shape.depth, bucket.examples, self.shape.width)
+    def pooled(self, bucket: Bucket) -> Tensor:
+        """[L, B, D] the pooled state after each layer, where a head `collects` them."""
+        return self._pooled(self.shape.depth, bucket.examples, self.shape.width)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class BufferedState:
         buffers.indices(new).fill(layout.lengths)
         buffers.hidden(new)[: layout.tokens] = buffers.hidden(old).index_select(0, tokens)
         if buffers.collects:
-            buffers.firsts(new)[:, : len(examples)] = buffers.firsts(old).index_select(1, layout.send(examples))
+            buffers.pooled(new)[:, : len(examples)] = buffers.pooled(old).index_select(1, layout.send(examples))
         return BufferedState(buffers, new, layout.lengths)
 
 
@@ -106,14 +106,14 @@ class GraphedStage:
         """[B, outputs + signals], from the buffers alone. What the next stage needs goes back into them."""
         stage, buffers, indices = self.stage, self.buffers, self.buffers.indices(bucket)
         hidden = buffers.hidden(bucket) if stage.start else stage.encoder.embedder(*indices.inputs)[0]
-        firsts = tuple(buffers.firsts(bucket)[: stage.start]) if buffers.collects and stage.start else ()
+        pooled = tuple(buffers.pooled(bucket)[: stage.start]) if buffers.collects and stage.start else ()
         # To put off an exit's layer would take a second graph, and a GPU has little to gain by it.
         leaving = 0 if self.continued else 1
-        output, state = stage.run(PackedState(hidden, BucketLayout(indices), firsts=firsts), leaving)
+        output, state = stage.run(PackedState(hidden, BucketLayout(indices), pooled=pooled), leaving)
         if self.continued:
             buffers.hidden(bucket).copy_(state.hidden)
             if buffers.collects:
-                buffers.firsts(bucket)[stage.start : stage.stop] = torch.stack(state.firsts[stage.start :])
+                buffers.pooled(bucket)[stage.start : stage.stop] = torch.stack(state.pooled[stage.start :])
         return output
 
 

@@ -15,7 +15,7 @@ class Linear:
 
     def __init__(self, device: Device, *layers: nn.Linear) -> None:
         self.weight = torch.cat([layer.weight.detach() for layer in layers]).to(device.where, device.dtype)
-        self.bias = torch.cat([layer.bias.detach() for layer in layers]).to(device.where, device.dtype)
+        self.bias = None if layers[0].bias is None else _biases(layers).to(device.where, device.dtype)
         on_cpu = device.where.type == "cpu" and has_onednn()
         if on_cpu and (device.precision == "fp32" or has_bf16(device.where)):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
@@ -50,7 +50,7 @@ class Int8Linear:
         self.weight = torch.ops.onednn.qlinear_prepack(torch.cat([weight_integers(layer) for layer in layers]), None)
         self.steps = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers]) / LEVELS
         self.zeros = torch.zeros(len(self.steps), dtype=torch.long)
-        self.bias = torch.cat([layer.bias.detach() for layer in layers])
+        self.bias = torch.zeros(len(self.steps)) if layers[0].bias is None else _biases(layers)
         self.limit, self.levels = layers[0].get_buffer("input_limit"), LEVELS if has_int8() else LEVELS // 2
         self.middle = torch.tensor(self.levels + 1.5)  # a cast cuts the fraction off, so a half more rounds
 
@@ -94,6 +94,10 @@ class RoundedLinear(Linear):
 
     def __call__(self, hidden: Tensor) -> Tensor:
         return super().__call__(rounded_inputs(hidden, self.limit))
+
+
+def _biases(layers: tuple[nn.Linear, ...]) -> Tensor:
+    return torch.cat([layer.bias.detach() for layer in layers])
 
 
 def product(device: Device, *layers: nn.Linear) -> Linear | Int8Linear:

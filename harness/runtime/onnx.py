@@ -1,6 +1,7 @@
 """The ONNX runtime: one graph per stage, run by ONNX Runtime on a CPU in float32."""
 
 import tempfile
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -26,13 +27,13 @@ class OnnxState:
     arrays: dict[str, np.ndarray]
     """The next graph's inputs that are by token, each [tokens, ...]."""
     layout: Layout
-    firsts: tuple[Tensor, ...] = ()
-    """Each [examples, width]: the first token after each layer so far, where heads run in torch."""
+    pooled: tuple[Tensor, ...] = ()
+    """Each [examples, width]: the pooled state after each layer so far, where heads run in torch."""
 
     def keep(self, examples: np.ndarray) -> "OnnxState":
         layout, tokens = self.layout.keep(examples)
         arrays = {name: array[tokens.numpy()] for name, array in self.arrays.items()}
-        return OnnxState(arrays, layout, tuple(first[examples] for first in self.firsts))
+        return OnnxState(arrays, layout, tuple(state[examples] for state in self.pooled))
 
 
 class OnnxStage:
@@ -51,6 +52,7 @@ class OnnxStage:
             file = Path(folder, "stage.onnx")
             onnx.save_model(stage_model(stage, continued, in_graph), file)
             self.session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        self.norm = deepcopy(stage.encoder.readout.norm).cpu()
         self.inputs = [value.name for value in self.session.get_inputs()]
         self.head_counts = frozenset(layer.heads for layer in stage.encoder.layer_shapes[stage.start : stage.stop])
         self.positions = partial(stage.encoder.family.positions, stage.encoder.model.config)
@@ -70,9 +72,9 @@ class OnnxStage:
         if not self.in_torch:
             carried = {"hidden": outputs[1]} if self.continued else {}
             return torch.from_numpy(outputs[0]), OnnxState(carried, layout)
-        *firsts, hidden = map(torch.from_numpy, outputs)
-        state = OnnxState({"hidden": outputs[-1]}, layout, (*state.firsts, *firsts))
-        return answer(self.head, state.firsts, lambda: hidden, layout), state
+        *pooled, hidden = map(torch.from_numpy, outputs)
+        state = OnnxState({"hidden": outputs[-1]}, layout, (*state.pooled, *pooled))
+        return answer(self.head, state.pooled, lambda: self.norm(hidden), layout), state
 
 
 @cache

@@ -32,9 +32,6 @@ class PaddedGraph(Graph):
         penalty = self.node("Mul", padding, self.constant(np.array(np.finfo(np.float32).min)))
         self.node("Unsqueeze", penalty, self.constant(np.array([1, 2])), output="mask")
 
-    def integer(self, number: int) -> str:
-        return self.constant(np.array(number, np.int64))
-
     def embedded(self, encoder: Encoder) -> str:
         counted, offset = "attention_mask", -1  # a position is the count of tokens so far, plus the offset
         if encoder.family.positions_follow_padding:
@@ -50,21 +47,21 @@ class PaddedGraph(Graph):
 class PaddedOperations(GraphOperations):
     """On states [B, S, D]. Every layer runs for all tokens."""
 
-    def project(self, step: Attention) -> Callable[[str, str | None], Projections]:
+    def project(self, step: Attention) -> Callable[[str, str | None, None], Projections]:
         graph, parts = self.graph, self.parts
 
         def by_head(linear: nn.Linear, hidden: str) -> str:
             """[B, A, S, E]"""
             return graph.transpose(graph.reshape(graph.linear(linear, hidden), 0, 0, -1, self.head_size), 0, 2, 1, 3)
 
-        def operation(hidden: str, firsts: str | None) -> Projections:
+        def operation(hidden: str, firsts: str | None, layout: None) -> Projections:
             return by_head(parts.query, hidden), by_head(parts.key, hidden), by_head(parts.value, hidden)
 
         return operation
 
     def attend(self, step: Attention) -> Callable[[Projections, None, bool], str]:
         def operation(projected: Projections, layout: None, first_only: bool) -> str:
-            weighed = self.graph.weigh(*projected, self.head_size)
+            weighed = self.graph.weigh(*projected, self.head_size, self.sight)
             return self.graph.reshape(self.graph.transpose(weighed, 0, 2, 1, 3), 0, 0, -1)
 
         return operation
@@ -79,12 +76,15 @@ def padded_model(stage: Stage, continued: bool) -> ModelProto:
     for module in encoder.layers[stage.start : stage.stop]:
         layer = Layer(encoder.family.steps, PaddedOperations(graph, encoder, module))
         hidden = layer(hidden, layout=None)
-    firsts = graph.node("Gather", hidden, graph.integer(0), axis=1)
+    if encoder.readout.reads_first_alone:
+        pooled = graph.norm(encoder.readout.norm, graph.node("Gather", hidden, graph.integer(0), axis=1))
+    else:
+        pooled = graph.mean(encoder.readout, hidden)
 
     state_axes: Axes = ["B", "S", encoder.shape.width]
     inputs: dict[str, Signature] = dict.fromkeys(TOKENS, (TensorProto.INT64, ["B", "S"]))
     inputs["hidden"] = TensorProto.FLOAT, state_axes
-    outputs: dict[str, Output] = {"logits": (graph.logits(head, firsts), ["B", stage.outputs])}
+    outputs: dict[str, Output] = {"logits": (graph.logits(head, pooled), ["B", stage.outputs])}
     if continued:
         outputs["state"] = hidden, state_axes
     return graph.finish(inputs, outputs)

@@ -1,7 +1,7 @@
 """Building ONNX graphs of standard operators: what the onnx runtime's and the exported ones have in common."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from harness.device import has_int8
 from harness.models.encoder import Encoder
 from harness.models.heads import Head
 from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
-from harness.models.layer import Activate, AddBack, Norm, Operations
+from harness.models.layer import Activate, AddBack, Norm, Operations, Sight
+from harness.models.pooling import Readout
 from harness.models.predictor import Predictor
+from harness.models.rotary import frequencies
 
 Axes = Sequence[int | str]
 Signature = tuple[int, Axes]
@@ -32,6 +34,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "gelu_new": ("Gelu", {"approximate": "tanh"}),
     "relu": ("Relu", {}),
     "tanh": ("Tanh", {}),
+    "silu": ("Sigmoid", {}),  # times its input
 }
 
 
@@ -70,6 +73,7 @@ class Graph:
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
         )
+        self._rotation, self._mask = cache(self._new_rotation), cache(self._new_mask)
 
     def constant(self, values: Tensor | np.ndarray) -> str:
         name = f"constant{len(self.model.graph.initializer)}"
@@ -125,18 +129,28 @@ class Graph:
     def number(self, value: float) -> str:
         return self.constant(np.array(value, np.float32))
 
-    def linear(self, layer: nn.Linear, value: str, bias: Tensor | None = None) -> str:
-        return self.node("Add", self.products(value, layer), self.constant(layer.bias if bias is None else bias))
+    def integer(self, number: int) -> str:
+        return self.constant(np.array(number, np.int64))
 
-    def norm(self, norm: nn.LayerNorm, value: str) -> str:
-        weight, bias = self.constant(norm.weight), self.constant(norm.bias)
-        return self.node("LayerNormalization", value, weight, bias, epsilon=norm.eps)
+    def plus(self, value: str, bias: Tensor | None) -> str:
+        return value if bias is None else self.node("Add", value, self.constant(bias))
+
+    def linear(self, layer: nn.Linear, value: str) -> str:
+        return self.plus(self.products(value, layer), layer.bias)
+
+    def norm(self, norm: nn.Module | None, value: str) -> str:
+        """Where a layer or a head does without one, the value as it is."""
+        if not isinstance(norm, nn.LayerNorm):
+            return value
+        weights = map(self.constant, norm.parameters())
+        return self.node("LayerNormalization", value, *weights, epsilon=norm.eps)
 
     def activation(self, name: str, value: str) -> str:
         if name not in ACTIVATIONS:
             raise NotImplementedError(f"The onnx runtime has no activation {name!r}. Use --runtime packed.")
         operator, attributes = ACTIVATIONS[name]
-        return self.node(operator, value, **attributes)
+        result = self.node(operator, value, **attributes)
+        return self.node("Mul", result, value) if name == "silu" else result
 
     def embeddings(self, encoder: Encoder, ids: str, types: str, positions: str) -> str:
         tables, projection = encoder.model.embeddings, encoder.family.projection_of(encoder.model)
@@ -144,23 +158,62 @@ class Graph:
         def look_up(table: nn.Embedding, index: str) -> str:
             return self.node("Gather", self.constant(table.weight), index)
 
-        total = look_up(tables.word_embeddings, ids)
+        total = look_up(encoder.word_table, ids)
         if encoder.family.token_types:
             total = self.node("Add", total, look_up(tables.token_type_embeddings, types))
-        total = self.norm(tables.LayerNorm, self.node("Add", total, look_up(tables.position_embeddings, positions)))
+        if encoder.family.position_table:
+            total = self.node("Add", total, look_up(tables.position_embeddings, positions))
+        total = self.norm(encoder.model.get_submodule(encoder.family.embedding_norm), total)
         return self.linear(projection, total) if projection else total
 
-    def weigh(self, query: str, key: str, value: str, size: int) -> str:
+    def weigh(self, query: str, key: str, value: str, size: int, sight: Sight) -> str:
         """Attention with heads of that size, on [examples, heads, tokens, ...]. The graph must have a `mask` to add."""
+        if sight.rotary_base:
+            query, key = (self._rotated(part, sight.rotary_base, size) for part in (query, key))
         scores = self.node("MatMul", query, self.transpose(key, 0, 1, 3, 2))
         scaled = self.node("Mul", scores, self.number(size**-0.5))
-        return self.node("MatMul", self.node("Softmax", self.node("Add", scaled, "mask")), value)
+        return self.node("MatMul", self.node("Softmax", self.node("Add", scaled, self._mask(sight.window))), value)
 
-    def logits(self, head: Head, first: str) -> str:
-        pooled = self.linear(head.pooler, first)
+    @cached_property
+    def _places(self) -> str:
+        """[tokens, 1] each one's position in a padded batch, as a float."""
+        longest = self.node("Gather", self.node("Shape", "mask"), self.integer(3))
+        counted = self.node("Range", self.integer(0), longest, self.integer(1))
+        return self.reshape(self.node("Cast", counted, to=TensorProto.FLOAT), -1, 1)
+
+    def _new_mask(self, window: int | None) -> str:
+        if window is None:
+            return "mask"
+        distances = self.node("Abs", self.node("Sub", self._places, self.transpose(self._places, 1, 0)))
+        near = self.node("LessOrEqual", distances, self.number(window))
+        return self.node("Where", near, "mask", self.number(float(np.finfo(np.float32).min)))
+
+    def _new_rotation(self, base: float, size: int) -> tuple[str, str]:
+        """Cosines and sines [tokens, size]. The first half turns the other way, which gives its sines their sign."""
+        steps = frequencies(base, size)
+        angles = self.node("Mul", self._places, self.constant(torch.cat([-steps, steps])))
+        return self.node("Cos", angles), self.node("Sin", angles)
+
+    def _rotated(self, heads: str, base: float, size: int) -> str:
+        cosines, sines = self._rotation(base, size)
+        first, second = (self._columns(heads, start, start + size // 2) for start in (0, size // 2))
+        swapped = self.node("Concat", second, first, axis=-1)
+        return self.node("Add", self.node("Mul", heads, cosines), self.node("Mul", swapped, sines))
+
+    def _columns(self, value: str, start: int, stop: int) -> str:
+        return self.node("Slice", value, *(self.constant(np.array([number])) for number in (start, stop, -1)))
+
+    def mean(self, readout: Readout, padded: str) -> str:
+        """[examples, tokens, width] to [examples, width]. The mask's softmax weighs an example's tokens alike."""
+        weights = self.node("Squeeze", self.node("Softmax", "mask"), self.constant(np.array([1])))
+        means = self.node("MatMul", weights, self.norm(readout.norm, padded))
+        return self.node("Squeeze", means, self.constant(np.array([1])))
+
+    def logits(self, head: Head, state: str) -> str:
+        pooled = self.linear(head.pooler, state)
         for name in head.activation_name.split("+"):
             pooled = self.activation(name, pooled)
-        return self.linear(head.linear, pooled)
+        return self.linear(head.linear, self.norm(head.norm, pooled))
 
     def finish(self, inputs: Mapping[str, Signature], outputs: Mapping[str, Output]) -> ModelProto:
         """Declare those of the inputs that are used, and the outputs: for each name, its value and its axes."""
@@ -178,13 +231,17 @@ class GraphOperations(Operations[str]):
 
     def __init__(self, graph: Graph, encoder: Encoder, layer: nn.Module) -> None:
         self.graph, self.parts = graph, encoder.family.parts_of(layer)
-        self.activation_name = encoder.activation_name
+        self.activation_name, self.sight = encoder.activation_name, encoder.sight(layer)
         self.width, self.head_size = encoder.shape.width, encoder.head_size
         self.heads = self.parts.query.out_features // self.head_size
 
     def activate(self, step: Activate) -> Callable[[str], str]:
-        graph, linear = self.graph, getattr(self.parts, step.part)
-        return lambda value: graph.activation(self.activation_name, graph.linear(linear, value))
+        def operation(value: str) -> str:
+            graph = self.graph
+            units = graph.activation(self.activation_name, graph.linear(getattr(self.parts, step.part), value))
+            return graph.node("Mul", units, graph.linear(getattr(self.parts, step.gate), value)) if step.gate else units
+
+        return operation
 
     def norm(self, step: Norm) -> Callable[[str], str]:
         return partial(self.graph.norm, getattr(self.parts, step.part))

@@ -52,14 +52,14 @@ def layout_inputs(layout: Layout, head_counts: frozenset[int]) -> dict[str, np.n
 class PackedOperations(GraphOperations):
     """On states [T, D], or [B, D] for the first tokens alone.
 
-    Two biases are left out of the projections. Softmax is blind to the keys'. The values' passes through it whole,
-    and is added with the next linear layer.
+    Two biases are left out of the projections. Softmax is blind to the keys', unless they are rotated. The values'
+    passes through it whole, and is added with the next linear layer.
 
     A lone query can take on the keys' weights, and its result the values', which spares all other tokens both
-    products. That is called folding here. It needs weights in floating point.
+    products. That is called folding here. It needs weights in floating point, and keys that are not rotated.
     """
 
-    def project(self, step: Attention) -> Callable[[str, str | None], Projections]:
+    def project(self, step: Attention) -> Callable[[str, str | None, None], Projections]:
         return self._project
 
     def attend(self, step: Attention) -> Callable[[Projections, None, bool], str]:
@@ -70,16 +70,20 @@ class PackedOperations(GraphOperations):
 
     @property
     def _can_fold(self) -> bool:
-        return not is_int8(self.parts.key)
+        return not is_int8(self.parts.key) and not self.sight.rotary_base
 
-    def _project(self, hidden: str, firsts: str | None) -> Projections:
+    def _project(self, hidden: str, firsts: str | None, layout: None) -> Projections:
         """Each [B, A, S, E]."""
         if firsts is not None and self._can_fold:
             return self._project_folded(hidden, firsts)
         graph, parts = self.graph, self.parts
         rows = graph.reshape(graph.products(hidden, parts.query, parts.key, parts.value), -1, self.head_size)
         query, key, value = (graph.node("Gather", rows, f"{name}{self.heads}") for name in PROJECTIONS)
-        return graph.node("Add", query, graph.constant(parts.query.bias.view(-1, 1, self.head_size))), key, value
+        if parts.query.bias is not None:
+            query = graph.plus(query, parts.query.bias.view(-1, 1, self.head_size))
+            if self.sight.rotary_base:
+                key = graph.plus(key, parts.key.bias.view(-1, 1, self.head_size))
+        return query, key, value
 
     def _project_folded(self, hidden: str, firsts: str) -> Projections:
         """Queries [B, 1, A, D], and as both keys and values the states themselves [B, 1, S, D]."""
@@ -92,7 +96,7 @@ class PackedOperations(GraphOperations):
 
     def _attend(self, projected: Projections, layout: None, first_only: bool) -> str:
         graph, value = self.graph, self.parts.value
-        weighed = graph.weigh(*projected, self.head_size)
+        weighed = graph.weigh(*projected, self.head_size, self.sight)
         if first_only and self._can_fold:
             mean_states = graph.reshape(weighed, -1, self.heads, self.width)
             attended = self._by_head(mean_states, value.weight.view(self.heads, self.head_size, self.width).mT)
@@ -108,39 +112,44 @@ class PackedOperations(GraphOperations):
 
     def _add_back_attention(self, residual: str, attended: str) -> str:
         graph, linear, values_bias = self.graph, self.parts.attention_output, self.parts.value.bias
-        if is_int8(linear):
-            output = graph.linear(linear, graph.node("Add", attended, graph.constant(values_bias)))
+        if is_int8(linear) or values_bias is None:
+            output = graph.linear(linear, graph.plus(attended, values_bias))
         else:
-            output = graph.linear(linear, attended, bias=linear(values_bias))
+            output = graph.plus(graph.products(attended, linear), linear(values_bias))
         return graph.node("Add", output, residual)
 
 
 def stage_model(stage: Stage, continued: bool, head: Head | None) -> ModelProto:
     """Gives `logits` [B, outputs], and if another stage continues from it `state`, which that takes as `hidden`.
 
-    Without a head it gives `state`, and as `first0`, `first1`, ... the first token after each of its layers.
+    Without a head it gives `state`, and as `pooled0`, `pooled1`, ... the pooled state after each of its layers.
     """
-    graph, encoder = Graph(), stage.encoder
+    graph, encoder, readout = Graph(), stage.encoder, stage.encoder.readout
+    skips_tokens = readout.reads_first_alone and not continued and head is not None
     state_axes: Axes = ["T", encoder.shape.width]
-    gives_state = continued or head is None
     outputs: dict[str, Output] = {}
 
     def first_tokens(hidden: str) -> str:
         return graph.node("Gather", hidden, "first")
 
+    def pooled(hidden: str) -> str:
+        if readout.reads_first_alone:
+            return graph.norm(readout.norm, first_tokens(hidden))
+        return graph.mean(readout, graph.node("Gather", hidden, "grid"))
+
     hidden = "hidden" if stage.continues else graph.embeddings(encoder, "ids", "types", "positions")
     for index in range(stage.start, stage.stop):
         layer = Layer(encoder.family.steps, PackedOperations(graph, encoder, encoder.layers[index]))
-        if index == stage.stop - 1 and not gives_state:
+        if index == stage.stop - 1 and skips_tokens:
             hidden = layer.for_first_tokens(hidden, first_tokens(hidden), layout=None)
         else:
             hidden = layer(hidden, layout=None)
         if head is None:
-            outputs[f"first{index}"] = first_tokens(hidden), ["B", encoder.shape.width]
+            outputs[f"pooled{index}"] = pooled(hidden), ["B", encoder.shape.width]
     if head is not None:
-        firsts = first_tokens(hidden) if gives_state else hidden
-        outputs["logits"] = graph.logits(head, firsts), ["B", stage.outputs]
-    if gives_state:
+        state = graph.norm(readout.norm, hidden) if skips_tokens else pooled(hidden)
+        outputs["logits"] = graph.logits(head, state), ["B", stage.outputs]
+    if continued or head is None:
         outputs["state"] = hidden, state_axes
 
     inputs = dict(INPUTS)

@@ -18,6 +18,7 @@ from harness.models.encoder import Embedder, Encoder
 from harness.models.heads import CustomHead, Head, answer
 from harness.models.layer import Activate, AddBack, Attention, Layer, Norm, Operations
 from harness.models.predictor import Predictor
+from harness.models.rotary import rotated
 from harness.models.tokens import Tokens
 from harness.runtime.buckets import power_of_two, rounded_up
 from harness.runtime.linear import Linear, product
@@ -47,31 +48,41 @@ class PackedOperations(Operations[Tensor]):
 
     def __init__(self, encoder: Encoder, layer: nn.Module, device: Device) -> None:
         self.encoder, self.parts, self.device = encoder, encoder.family.parts_of(layer), device
+        self.sight = encoder.sight(layer)
 
-    def project(self, step: Attention) -> Callable[[Tensor, Tensor | None], Tensor]:
+    def project(self, step: Attention) -> Callable[[Tensor, Tensor | None, Layout], Tensor]:
         """[T, 3D]. Every token gets its query, so that the layer can be finished for the first tokens or for all."""
         fused = product(self.device, self.parts.query, self.parts.key, self.parts.value)
-        return lambda hidden, firsts: fused(_filled(hidden, kernel_rows(hidden.shape[0])))
+        return lambda hidden, firsts, layout: fused(_filled(hidden, kernel_rows(hidden.shape[0])))
 
     def attend(self, step: Attention) -> Callable[[Tensor, Layout, bool], Tensor]:
-        heads = self.parts.query.out_features // self.encoder.head_size
+        inner, size, sight = self.parts.query.out_features, self.encoder.head_size, self.sight
 
         def operation(projected: Tensor, layout: Layout, first_only: bool) -> Tensor:
-            query, key, value = projected[: layout.tokens].chunk(3, dim=1)
+            query_and_key, value = projected[: layout.tokens].split(2 * inner, dim=1)
+            if sight.rotary_base:
+                query_and_key = rotated(query_and_key, layout.rotation(sight.rotary_base, size))
+            query, key = query_and_key.chunk(2, dim=1)
             if first_only:
                 query, rows = query.index_select(0, layout.first), power_of_two(layout.examples)
             else:
                 rows = kernel_rows(layout.tokens)
-            return _filled(attend(query, key, value, layout, heads), rows)
+            return _filled(attend(query, key, value, layout, inner // size, window=sight.window), rows)
 
         return operation
 
     def activate(self, step: Activate) -> Callable[[Tensor], Tensor]:
         linear = product(self.device, getattr(self.parts, step.part))
-        return partial(linear.activated, name=self.encoder.activation_name, activation=self.encoder.activation)
+        activated = partial(linear.activated, name=self.encoder.activation_name, activation=self.encoder.activation)
+        if not step.gate:
+            return activated
+        gate = product(self.device, getattr(self.parts, step.gate))
+        return lambda value: activated(value).mul_(gate(value))
 
     def norm(self, step: Norm) -> Callable[[Tensor], Tensor]:
         norm = deepcopy(getattr(self.parts, step.part)).to(self.device.where, self.device.dtype)
+        if isinstance(norm, nn.Identity):
+            return lambda value: value
         shape, weight, bias, epsilon = norm.normalized_shape, norm.weight, norm.bias, norm.eps
         return lambda value: torch.layer_norm(value, shape, weight, bias, epsilon)
 
@@ -85,13 +96,16 @@ class PackedHead:
 
     def __init__(self, head: Head, pooler: Linear) -> None:
         self.pooler, self.activation_name, self.activation = pooler, head.activation_name, head.activation
+        self.norm = head.norm
         self.weight, self.bias = head.linear.weight.detach(), head.linear.bias.detach()
 
-    def __call__(self, first: Tensor) -> Tensor:
+    def __call__(self, state: Tensor) -> Tensor:
         """[B, D] to [B, outputs]."""
-        examples = first.shape[0]
-        filled = _filled(first.float(), power_of_two(examples))
+        examples = state.shape[0]
+        filled = _filled(state.float(), power_of_two(examples))
         pooled = self.pooler.activated(filled, self.activation_name, self.activation)
+        if self.norm:
+            pooled = self.norm(pooled)
         return nn.functional.linear(pooled[:examples], self.weight, self.bias)
 
 
@@ -104,14 +118,14 @@ class PackedState:
     layout: Layout
     projected: Tensor | None = None
     """[T, 3D] where the last layer is unfinished. `hidden` is then that layer's input."""
-    firsts: tuple[Tensor, ...] = ()
-    """Each [B, D]: the first token after each layer so far, where a head may read them."""
+    pooled: tuple[Tensor, ...] = ()
+    """Each [B, D]: the pooled state after each layer so far, where a head may read them."""
 
     def keep(self, examples: np.ndarray) -> "PackedState":
         layout, tokens = self.layout.keep(examples)
         projected = None if self.projected is None else self.projected.index_select(0, tokens)
-        firsts = tuple(first.index_select(0, layout.send(examples)) for first in self.firsts)
-        return PackedState(self.hidden.index_select(0, tokens), layout, projected, firsts)
+        pooled = tuple(state.index_select(0, layout.send(examples)) for state in self.pooled)
+        return PackedState(self.hidden.index_select(0, tokens), layout, projected, pooled)
 
 
 class PackedEncoder:
@@ -121,6 +135,7 @@ class PackedEncoder:
         self.device = device
         self.shape, self.head_size = encoder.shape, encoder.head_size
         self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
+        self.readout = deepcopy(encoder.readout).to(device.where, device.dtype)
         distinct = {
             layer: Layer(encoder.family.steps, PackedOperations(encoder, layer, device))
             for layer in dict.fromkeys(encoder.layers)
@@ -141,38 +156,38 @@ class PackedStage:
     start: int
     stop: int
     collects: bool
-    """Whether some head of the predictor reads every layer's first token."""
+    """Whether some head of the predictor reads every layer's pooled state."""
 
     def begin(self, tokens: Tokens) -> PackedState:
         return self.encoder.embed(tokens)
 
     def run(self, state: PackedState, leaving: float) -> tuple[Tensor, PackedState]:
-        hidden, layout, firsts = state.hidden, state.layout, state.firsts
+        hidden, layout, pooled, readout = state.hidden, state.layout, state.pooled, self.encoder.readout
         *lower, top = self.encoder.layers[self.start : self.stop]
         if state.projected is not None:
             hidden = self.encoder.layers[self.start - 1].finish(hidden, state.projected, layout)
         for layer in lower:
             hidden = layer(hidden, layout)
             if self.collects:
-                firsts += (hidden.index_select(0, layout.first),)
+                pooled += (readout.pooled(hidden, layout),)
 
-        projected = top.project(hidden)
+        projected = top.project(hidden, layout)
         if self._puts_off(leaving, layout):
             first = top.finish(hidden.index_select(0, layout.first), projected, layout, first_only=True)
-            first = first[: layout.examples]
+            pooled += (readout.norm(first[: layout.examples]),)
         else:
             hidden, projected = top.finish(hidden, projected, layout), None
-            first = hidden.index_select(0, layout.first)
-        firsts += (first,)
+            pooled += (readout.pooled(hidden, layout),)
 
-        state = PackedState(hidden, layout, projected, firsts if self.collects else ())
+        state = PackedState(hidden, layout, projected, pooled if self.collects else ())
         if isinstance(self.head, CustomHead):
-            return answer(self.head, firsts, lambda: hidden[: layout.tokens], layout), state
-        return self.head(first), state
+            return answer(self.head, pooled, lambda: readout.norm(hidden[: layout.tokens]), layout), state
+        return self.head(pooled[-1]), state
 
     def _puts_off(self, leaving: float, layout: Layout) -> bool:
         """Whether to finish the top layer for the first tokens alone, and leave the others to the next stage."""
-        if isinstance(self.head, CustomHead) and self.head.reads == "tokens":
+        reads_tokens = isinstance(self.head, CustomHead) and self.head.reads == "tokens"
+        if reads_tokens or not self.encoder.readout.reads_first_alone:
             return False
         if leaving == 1:
             return True

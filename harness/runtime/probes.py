@@ -36,7 +36,8 @@ def proven_graphs(predictor: Predictor, eager: list[PackedStage]) -> list[Graphe
         NotCapturable: If they can't be captured, or give other outputs.
     """
     for encoder in dict.fromkeys(stage.encoder for stage in eager):
-        _check_attention(encoder)
+        for window in dict.fromkeys(encoder.shape.windows or [None]):
+            _check_attention(encoder, window)
     stages, rounding = graphed(eager, predictor.continued), ROUNDING[eager[0].encoder.device.precision]
     one, other = FILLINGS
     _outputs(predictor, stages, one)
@@ -66,7 +67,7 @@ def _outputs(predictor: Predictor, stages: Sequence[Any], lengths: np.ndarray, *
     return torch.cat(outputs)
 
 
-def _check_attention(encoder: PackedEncoder) -> None:
+def _check_attention(encoder: PackedEncoder, window: int | None) -> None:
     """For all tokens and for the first alone, on values that make any mix-up of examples plain."""
     device, heads, lengths = encoder.device, encoder.shape.heads, ATTENTION_LENGTHS
     indices = Indices(Bucket.of(lengths), device.where)
@@ -78,8 +79,8 @@ def _check_attention(encoder: PackedEncoder) -> None:
 
     def attended(layout: Layout) -> Tensor:
         query, key, value = projected[: layout.tokens].chunk(3, dim=1)
-        of_all = attend(query, key, value, layout, heads)[: lengths.sum()]
-        of_firsts = attend(query[layout.first], key, value, layout, heads)[: len(lengths)]
+        of_all = attend(query, key, value, layout, heads, window=window)[: lengths.sum()]
+        of_firsts = attend(query[layout.first], key, value, layout, heads, window=window)[: len(lengths)]
         return torch.cat([of_all, of_firsts]).float().cpu()
 
     found, expected = attended(BucketLayout(indices)), attended(Layout(lengths, device.where))

@@ -5,16 +5,19 @@ Shapes: B examples, padded to S tokens, width D.
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers.masking_utils import create_bidirectional_mask
+from transformers.masking_utils import create_bidirectional_mask, create_bidirectional_sliding_window_mask
 
 from harness.device import Device
 from harness.models.attention import Layout
 from harness.models.encoder import Embedder, Encoder
 from harness.models.heads import CustomHead, Head, answer
+from harness.models.modernbert import LOCAL
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 
@@ -26,12 +29,12 @@ class PaddedState:
     hidden: Tensor
     """[B, S, D]"""
     lengths: np.ndarray
-    firsts: tuple[Tensor, ...] = ()
-    """Each [B, D]: the first token after each layer so far."""
+    pooled: tuple[Tensor, ...] = ()
+    """Each [B, D]: the pooled state after each layer so far."""
 
     def keep(self, examples: np.ndarray) -> "PaddedState":
         lengths, kept = self.lengths[examples], torch.from_numpy(examples)
-        return PaddedState(self.hidden[kept, : lengths.max()], lengths, tuple(first[kept] for first in self.firsts))
+        return PaddedState(self.hidden[kept, : lengths.max()], lengths, tuple(state[kept] for state in self.pooled))
 
 
 class ReferenceEncoder:
@@ -42,6 +45,8 @@ class ReferenceEncoder:
         self.config = encoder.model.config
         self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
         self.layers = list(deepcopy(encoder.layers).to(device.where, device.dtype).eval())
+        self.readout = deepcopy(encoder.readout).to(device.where, device.dtype)
+        self.rotary = deepcopy(getattr(encoder.model, "rotary_emb", None))
 
     def embed(self, tokens: Tokens) -> PaddedState:
         ids, types, _ = (torch.from_numpy(array).to(self.device.where) for array in tokens.padded())
@@ -49,13 +54,26 @@ class ReferenceEncoder:
 
     def advance(self, state: PaddedState, start: int, stop: int) -> PaddedState:
         """Run layers `start + 1` to `stop`."""
-        hidden, firsts = state.hidden, state.firsts
+        hidden, pooled = state.hidden, state.pooled
         real = torch.from_numpy(np.arange(hidden.shape[1]) < state.lengths[:, None]).to(self.device.where)
-        mask = create_bidirectional_mask(self.config, hidden, real)
+        arguments = cache(partial(self._arguments, hidden, real))
         for layer in self.layers[start:stop]:
-            hidden = layer(hidden, mask)
-            firsts += (hidden[:, 0].clone(),)
-        return PaddedState(hidden, state.lengths, firsts)
+            hidden = layer(hidden, **arguments(getattr(layer, "attention_type", None)))
+            if self.readout.reads_first_alone:
+                pooled += (self.readout.norm(hidden[:, 0].clone()),)
+            else:
+                total = (self.readout.norm(hidden) * real[..., None]).sum(1, dtype=torch.float32)
+                pooled += (total / real.sum(1, keepdim=True),)
+        return PaddedState(hidden, state.lengths, pooled)
+
+    def _arguments(self, hidden: Tensor, real: Tensor, attention_type: str | None) -> dict[str, Any]:
+        """What transformers' model hands to a layer, besides the states."""
+        masking = create_bidirectional_sliding_window_mask if attention_type == LOCAL else create_bidirectional_mask
+        arguments = {"attention_mask": masking(self.config, hidden, real)}
+        if self.rotary:
+            positions = torch.arange(hidden.shape[1], device=hidden.device)[None]
+            arguments["position_embeddings"] = self.rotary(hidden, positions, attention_type)
+        return arguments
 
 
 @dataclass(frozen=True)
@@ -73,7 +91,9 @@ class ReferenceStage:
     def run(self, state: PaddedState, leaving: float) -> tuple[Tensor, PaddedState]:
         state = self.encoder.advance(state, self.start, self.stop)
         layout = Layout(state.lengths, state.hidden.device)
-        return answer(self.head, state.firsts, lambda: state.hidden[layout.mask], layout), state
+        return answer(
+            self.head, state.pooled, lambda: self.encoder.readout.norm(state.hidden[layout.mask]), layout
+        ), state
 
 
 def load(predictor: Predictor, device: Device) -> list[ReferenceStage]:

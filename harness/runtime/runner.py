@@ -13,6 +13,7 @@ from torch import Tensor
 from harness.device import Device
 from harness.errors import NotCapturable, describe
 from harness.models.attention import fused_attention
+from harness.models.opaque import OpaqueClassifier
 from harness.models.predictor import CustomStage, Predictor
 from harness.models.tokens import Batch, Tokens
 from harness.progress import track
@@ -111,6 +112,7 @@ class Runner:
         self.tokenizers = [stage.tokenizer for stage in predictor.stages]
         self.continued, self.precision = predictor.continued, device.precision
         self.outputs, self.signals, self.int8 = predictor.outputs, predictor.signals, predictor.int8
+        self.opaque = any(isinstance(stage, OpaqueClassifier) for stage in predictor.stages)
         self.graphed: Sequence[LoadedStage] = ()
         self.eager_reason = ""
         if runtime == "packed" and device.where.type == "cuda":
@@ -121,7 +123,7 @@ class Runner:
 
         if predictor.custom_stages:
             kind = predictor.custom_stages[0].kind
-            self.go_eager(f"Its stage {kind!r} is a method's own code, and only encoders' stages are captured.")
+            self.go_eager(f"Its stage {kind!r} is not an encoder's, and only those are captured.")
             return
         try:
             with REPLAYING:

@@ -12,11 +12,15 @@ from harness.models.tokens import Tokens
 
 
 class WholeModel:
-    """A predictor's one stage."""
+    """A predictor's one stage, which is an encoder's."""
 
     def __init__(self, predictor: Predictor, device: Device) -> None:
         self.model, self.where = plain_model(predictor).to(device.where, device.dtype), device.where
         self.token_types = predictor.encoders[0].family.token_types
+        encoder = predictor.encoders[0]
+        self.own_head = None
+        if encoder.pooling not in encoder.family.poolings:  # then the mean is taken as sentence-transformers takes it
+            self.own_head = predictor.copy_heads(device.where)[0]
 
     def begin(self, tokens: Tokens) -> dict[str, Tensor]:
         return self.arguments(torch.from_numpy(tokens.padded()))
@@ -27,7 +31,11 @@ class WholeModel:
         return {"input_ids": ids, "attention_mask": mask} | ({"token_type_ids": types} if self.token_types else {})
 
     def run(self, state: dict[str, Tensor], leaving: float) -> tuple[Tensor, Any]:
-        return self.model(**state).logits.float(), None
+        if self.own_head is None:
+            return self.model(**state).logits.float(), None
+        real = state["attention_mask"][..., None]
+        total = (self.model.base_model(**state).last_hidden_state * real).sum(1, dtype=torch.float32)
+        return self.own_head(total / real.sum(1)), None
 
 
 def load(predictor: Predictor, device: Device) -> list[WholeModel]:

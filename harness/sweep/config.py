@@ -50,6 +50,7 @@ class Config(Options):
     preset: str | None = None
     backbone: str = ""
     baseline: str = ""
+    pooling: Literal["trained", "first"] = "trained"
     label_map: dict[str, str] = Field(default_factory=dict)
     max_train: PositiveInt | dict[str, PositiveInt] | None = None
     max_eval: PositiveInt | None = None

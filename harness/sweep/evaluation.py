@@ -88,7 +88,7 @@ class StoredEvaluation(Evaluation):
             )
         watch = Stopwatch(experiment.setup.baseline, experiment.setup.backbone, inputs, experiment.device, self.config)
         options = [node.job.stored_options() for node in self.node.lineage()]
-        return watch.knob([self.weights_key, options], self.runner, trace, rule, self.target)
+        return watch.knob([self.weights_key, options], self.predictor, trace, rule, self.target)
 
 
 def baseline_costs(setup: Setup, inputs: Inputs) -> dict[str, np.ndarray]:

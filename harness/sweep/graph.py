@@ -192,4 +192,5 @@ class Node:
 
 
 def _pinned(checkpoint: Checkpoint) -> list[str]:
-    return [checkpoint.revision, checkpoint.tokenizer.fingerprint]
+    pinned = [checkpoint.revision, checkpoint.tokenizer.fingerprint]
+    return pinned if checkpoint.pooling == "first" else [*pinned, checkpoint.pooling]

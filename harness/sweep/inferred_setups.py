@@ -5,7 +5,6 @@ of it is held to the scored exits, like any other.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from harness.models.flops import Shape
@@ -57,7 +56,7 @@ def inferred_setup(
         given_outputs=identities[0]["given"],
         backbone=record.backbone,
         baseline=record.backbone,
-        shapes={name: asdict(shape) for name, shape in shapes.items()},
+        shapes={name: shape.stored() for name, shape in shapes.items()},
         options=options,
         composed=composed,
     )

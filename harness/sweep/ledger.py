@@ -46,13 +46,15 @@ class JobRecord(Record):
 class SweepRecord(Versioned):
     """All that another process needs to plan the same jobs."""
 
-    format_version: int = 1
+    format_version: int = 2
     out: Path
     working_folder: Path
     config: dict[str, Any]
     threads: int
     revisions: dict[str, str]
     """Of the pre-trained models, by name."""
+    mean_pooled: tuple[str, ...] = ()
+    """Those of them that are read by their tokens' mean."""
     jobs: list[JobRecord]
     """Each after those that it needs."""
 

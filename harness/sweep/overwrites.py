@@ -70,6 +70,8 @@ def check_same_run(work: Plan) -> None:
         for model, revision in revisions.items():
             if model.revision != revision:
                 raise InputError(f"{folder} holds a run on another revision of {model.name}. {HOW_TO_REPLACE}")
+        if was.pooling != setup.backbone.pooling:
+            raise InputError(f"{folder} holds a run with {was.pooling} pooling. {HOW_TO_REPLACE}")
         _check_same_lengths(folder, tasks[data.task.name], experiment)
 
 

@@ -17,7 +17,7 @@ from harness.sweep import dry_run
 from harness.sweep.config import PAPERS_LENGTH, Config
 from harness.sweep.evaluation import StoredEvaluation
 from harness.sweep.graph import Experiment, Node
-from harness.sweep.ledger import Ledger
+from harness.sweep.ledger import Ledger, SweepRecord
 from harness.sweep.lengths import covering, main_reading, other_readings, without_outliers
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task
@@ -142,13 +142,14 @@ def plan(config: Config) -> Plan:
     """Read the data and the models' configurations, and lay out the jobs.
 
     No weights are loaded, unless targets are on the clock: depths then have to be timed. Models from the Hub stay at
-    the commits with which the run folder's sweep began.
+    the commits, and with the pooling, with which the run folder's sweep began.
 
     Raises:
         InputError: For data or a model that can't be had.
     """
     earlier = Ledger.of(Store.open(config.cache_dir), config.run_folder)
-    work = Planner(config, earlier.sweep.revisions if earlier.began and config.run_folder.exists() else {}).plan(config)
+    goes_on = earlier.began and config.run_folder.exists()
+    work = Planner(config, earlier.sweep if goes_on else None).plan(config)
     for name, experiment in {experiment.data.task.name: experiment for experiment in work.entries}.items():
         data = experiment.data
         if name in config.data:
@@ -169,15 +170,22 @@ def _warn_of_cuts(title: str, reading: Reading, data: TaskData) -> None:
 class Planner:
     """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for.
 
-    A model of the Hub that is named in `revisions` is taken at that commit. A task that is named in `recorded` gets the
-    rows with those fingerprints.
+    The models of an `earlier` sweep are taken as it took them. A task that is named in `recorded` gets the rows with
+    those fingerprints.
     """
 
     def __init__(
-        self, config: Config, revisions: Mapping[str, str], recorded: Mapping[str, Mapping[str, str]] | None = None
+        self,
+        config: Config,
+        earlier: SweepRecord | None = None,
+        recorded: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
         self.device = Device(torch.device(config.devices[0]), config.precision)
-        self.revisions = dict(revisions)
+        self.revisions = dict(earlier.revisions) if earlier else {}
+        self.pooling = config.pooling
+        self.by_first_token: set[str] = set()
+        if earlier and earlier.config.get("pooling", "trained") == config.pooling:
+            self.by_first_token = set(earlier.revisions) - set(earlier.mean_pooled)
         self.find = cache(self._find)
         self.checkpoint = cache(partial(self._checkpoint, config))
         self.recorded = recorded or {}
@@ -186,6 +194,8 @@ class Planner:
     def _find(self, name: str, fine_tuned: bool, length: int | None, *, or_less: bool = False) -> Checkpoint:
         found = Checkpoint.find(name, length, fine_tuned=fine_tuned, commit=self.revisions.get(name), or_less=or_less)
         self.revisions[name] = found.revision  # for the same model at another length
+        if not fine_tuned and (self.pooling == "first" or name in self.by_first_token):
+            return replace(found, pooling="first")
         return found
 
     def _checkpoint(self, config: Config, task: str, name: str, *, fine_tuned: bool = False) -> Checkpoint:

@@ -61,6 +61,8 @@ def _task_record(experiment: Experiment, config: Config, hardware: list[str]) ->
             runtime=config.runtime,
             batch_size=config.eval_batch_size,
             hardware=" and ".join(dict.fromkeys(hardware)) or "unknown",
+            pooling=setup.backbone.pooling,
+            opaque_baseline=setup.baseline.opaque,
         ),
     )
 

@@ -9,6 +9,7 @@ from harness.clock.output import timings_of
 from harness.clock.settings import ClockSettings
 from harness.clock.workload import Subject, Workload, representative_rows
 from harness.errors import describe
+from harness.runtime.choice import level_runtime
 from harness.sweep.config import Config
 from harness.sweep.graph import Experiment
 from harness.sweep.plan import Plan
@@ -35,13 +36,14 @@ def measure(work: Plan, experiment: Experiment, failures: dict[str, Exception], 
     config = work.config
     scored = [result for entry in work.entries[experiment] for result in score_entry(work, entry, failures)]
     points = [result for result in scored if isinstance(result, Point)]
-    timed = time_points(points, config) if config.timing else []
+    clock = clock_settings(config, opaque_baseline=experiment.setup.baseline.opaque)
+    timed = time_points(points, clock) if config.timing else []
     for point in points:
         if config.on_the_clock and point.row.score is not None:
             point.judge()
     confirm_points([point for point in points if point.row.disagreements is None], config)
     rows = [result.row if isinstance(result, Point) else result for result in scored]
-    part = Part(rows=rows, curves=curves_of(points), timings=timings_of(timed, clock_settings(config)))
+    part = Part(rows=rows, curves=curves_of(points), timings=timings_of(timed, clock))
     with needing_room(work.store.root):
         folder.mkdir(exist_ok=True)
         for point in points:
@@ -50,12 +52,12 @@ def measure(work: Plan, experiment: Experiment, failures: dict[str, Exception], 
     return part
 
 
-def clock_settings(config: Config) -> ClockSettings:
+def clock_settings(config: Config, *, opaque_baseline: bool = False) -> ClockSettings:
     """What a sweep's tables need of the clock. `bench time` measures the rest."""
     return ClockSettings(
         device=config.devices[0],
         precision=config.precision,
-        runtime=config.runtime,
+        runtime=level_runtime(config.runtime, opaque_baseline=opaque_baseline),
         batch_sizes=(config.eval_batch_size,),
         rows=config.timed_rows,
         seconds=config.timing_seconds,
@@ -65,7 +67,7 @@ def clock_settings(config: Config) -> ClockSettings:
     )
 
 
-def time_points(points: list[Point], config: Config) -> list[TimedModel]:
+def time_points(points: list[Point], clock: ClockSettings) -> list[TimedModel]:
     """Time the points of one task and seed, and fill in their rows."""
     runnable = [point for point in points if point.outcome.exits is not None]
     records: list[TimedModel] = []
@@ -81,7 +83,7 @@ def time_points(points: list[Point], config: Config) -> list[TimedModel]:
             ids=baseline.split.ids,
             subjects=[_subject(point) for point in members.values()],
         )
-        timed = time_workload(workload, clock_settings(config))
+        timed = time_workload(workload, clock)
         for record in timed:
             point = members[record.method, record.target]
             if record.reason and record.reason != NO_BASELINE:

@@ -12,6 +12,7 @@ import numpy as np
 
 from harness.device import has_onednn
 from harness.errors import verdict
+from harness.runtime.choice import Runtime, level_runtime
 from harness.sweep.config import Config
 from harness.sweep.evaluation import StoredEvaluation, baseline_costs
 from harness.sweep.plan import Entry, Plan
@@ -26,7 +27,7 @@ from reports.vectors import pack
 
 log = logging.getLogger(__name__)
 CURVE_POINTS = 41
-NO_INTEGER_KERNEL = "Its integers were multiplied in floating point, as this torch has no oneDNN: try --runtime onnx."
+IN_FLOATS = "Its integers were multiplied in floating point"
 FAR_SHORT = 0.85
 """Under this share of its target, a method's own limit explains a miss better than noise or a coarse knob does."""
 
@@ -134,12 +135,20 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
         model_checksum=store.content(node.key),
         status="ok",
     )
-    in_floats = evaluation.config.runtime == "packed" and not has_onednn()
-    if in_floats and outcome.exits is not None and evaluation.trace().int8:
-        point.update(note=f"{row.note} {NO_INTEGER_KERNEL}".strip())
+    if outcome.exits is not None and evaluation.trace().int8:
+        runtime = level_runtime(evaluation.config.runtime, opaque_baseline=experiment.setup.baseline.opaque)
+        point.update(note=f"{row.note} {_int8_note(runtime)}".strip())
     if row.match in speedups:
         point.judge()
     return point
+
+
+def _int8_note(runtime: Runtime) -> str:
+    if runtime == "reference":
+        return f"{IN_FLOATS}, as the reference runtime has no other way: try `bench time --runtime packed`."
+    if runtime == "packed" and not has_onednn():
+        return f"{IN_FLOATS}, as this torch has no oneDNN: try --runtime onnx."
+    return ""
 
 
 def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Iterator[Point | Row]:

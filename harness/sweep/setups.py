@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ def setup_record(node: Node, config: Config) -> SetupRecord:
         given_outputs=setup.given_outputs,
         backbone=names[setup.backbone.name],
         baseline=names[setup.baseline.name],
-        shapes={names[model.name]: asdict(model.shape) for model in models},
+        shapes={names[model.name]: model.shape.stored() for model in models},
         options={method.name: _renamed(method.stored_options(), names) for method in methods},
         composed={name: entry.method for name, entry in config.compose.items()},
     )
@@ -73,7 +73,7 @@ def rebuilt_setup(record: SetupRecord, task: Task, tokenizer: Tokenizer, known: 
             name = without_folders(name)
         if name not in record.shapes:
             raise InputError(f"An exit rule asks about {name!r}, which was not among its method's `needs`.")
-        return Checkpoint(name=name, revision="", shape=Shape(**record.shapes[name]), tokenizer=tokenizer)
+        return Checkpoint(name=name, revision="", shape=Shape.restored(record.shapes[name]), tokenizer=tokenizer)
 
     return Setup(
         task=replace(task, text_columns=record.text_columns, label_column=record.label_column),

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,10 +12,11 @@ from harness.clock.interleave import Arm, Interleaving, on_steady_paths, run_rou
 from harness.device import Device
 from harness.digest import digest
 from harness.models.checkpoint import Checkpoint
-from harness.models.flops import Shape
+from harness.models.flops import CountedShape, Shape
 from harness.models.int8 import quantise
-from harness.models.predictor import Classifier, Predictor
-from harness.runtime.choice import libraries
+from harness.models.opaque import CompleteModel
+from harness.models.predictor import Predictor
+from harness.runtime.choice import Runtime, level_runtime, libraries
 from harness.runtime.exits import Evidence, ExitRule, Knob, Policy
 from harness.runtime.runner import RUNTIME_VERSION, Runner
 from harness.runtime.trace import Trace
@@ -47,12 +48,18 @@ class Stopwatch:
     device: Device
     config: Config
 
+    @property
+    def runtime(self) -> Runtime:
+        return level_runtime(self.config.runtime, opaque_baseline=self.baseline.opaque)
+
     @cached_property
     def rows(self) -> np.ndarray:
         return np.sort(np.random.RandomState(0).permutation(len(self.inputs))[: self.config.timed_rows])
 
     def of_shape(self, shape: Shape) -> float:
         """The speed-up of the backbone or the baseline, cut to a shape. Which weights are kept doesn't matter."""
+        if isinstance(shape, CountedShape):
+            return self._of_opaque(self.baseline if shape == self.baseline.shape else self.backbone)
         source = self.backbone if _can_be_cut(self.backbone.shape, shape) else self.baseline
 
         def measure() -> float:
@@ -63,14 +70,20 @@ class Stopwatch:
                 quantise(linear, linear.weight.abs().max())
             return 1 / self._shares(self._runner(model), [None], f"{shape.depth} layers of {shape.heads} heads")[0]
 
-        what = asdict(shape)
+        what = shape.stored()
         if source != self.baseline:
             what["cut from"] = source.revision
         if source.tokenizer.max_length != self.baseline.tokenizer.max_length:
             what["max_length"] = source.tokenizer.max_length
         return self._stored(what, measure)
 
-    def knob(self, model: object, runner: Callable[[], Runner], trace: Trace, rule: ExitRule, target: float) -> float:
+    def _of_opaque(self, source: Checkpoint) -> float:
+        """It can only be whole."""
+        return self._stored(source.revision, lambda: 1 / self._shares(self._runner(source.load(2)), [None], "whole")[0])
+
+    def knob(
+        self, model: object, predictor: Callable[[], Predictor], trace: Trace, rule: ExitRule, target: float
+    ) -> float:
         """Solved on the time to each stage, and then once more, corrected by a timing at that knob.
 
         Args:
@@ -78,6 +91,9 @@ class Stopwatch:
         """
         stages, examples = range(1, len(trace.logits) + 1), np.arange(len(trace.lengths))
         whole = self.baseline.shape.classifier_flops(self.baseline.tokenizer.encode(self.inputs).lengths, 2)
+
+        def runner() -> Runner:
+            return Runner(predictor(), self.device, self.runtime)
 
         def to_each_stage() -> list[float]:
             forced = [Policy(AtStage(), last, tuple(float(stage == last) for stage in stages)) for last in stages]
@@ -92,8 +108,8 @@ class Stopwatch:
 
         return self._stored([model, target], solve)
 
-    def _runner(self, model: Classifier) -> Runner:
-        return Runner(Predictor([model]), self.device, self.config.runtime)
+    def _runner(self, model: CompleteModel) -> Runner:
+        return Runner(Predictor([model]), self.device, self.runtime)
 
     def _shares(self, runner: Runner, policies: Sequence[Policy | None], title: str) -> list[float]:
         """The time under each policy, as a share of the baseline's."""
@@ -117,10 +133,12 @@ class Stopwatch:
 
     def _stored(self, what: object, measure: Callable[[], Any]) -> Any:
         config, store = self.config, Store.open(self.config.cache_dir)
-        runtime: list[object] = [config.runtime, RUNTIME_VERSION, libraries(config.runtime)]
+        runtime: list[object] = [self.runtime, RUNTIME_VERSION, libraries(self.runtime)]
         if self.device.where.type == "cuda":
             runtime.append("graphs")  # no time of the eager path holds for them
         work = [self.baseline.revision, self.baseline.tokenizer.max_length, self.inputs.fingerprint]
+        if "mean" in (self.baseline.pooling, self.backbone.pooling):
+            work += [self.baseline.pooling, self.backbone.pooling]
         machine = [self.device.hardware, self.device.precision, config.match, config.eval_batch_size]
         key = digest(["stopwatch", what, runtime, work, machine, config.timed_rows, config.timing_seconds])
         store.ensure(key, lambda _: {"title": "a measurement for --match", "value": measure()})
@@ -128,5 +146,11 @@ class Stopwatch:
 
 
 def _can_be_cut(whole: Shape, part: Shape) -> bool:
-    alike = (whole.width, whole.projected_from, whole.shared) == (part.width, part.projected_from, part.shared)
+    if isinstance(whole, CountedShape):
+        return False
+    alike = (whole.width, whole.projected_from, whole.shared) == (
+        part.width,
+        part.projected_from,
+        part.shared,
+    ) and whole.gated == part.gated
     return alike and whole.depth >= part.depth and whole.heads >= part.heads and whole.feed_forward >= part.feed_forward

@@ -17,8 +17,11 @@ from harness.clock.workload import Subject
 from harness.device import Device
 from harness.errors import Declined, describe
 from harness.models.checkpoint import Checkpoint
+from harness.models.encoder import Encoder
+from harness.models.opaque import OpaqueClassifier
 from harness.models.predictor import Predictor
 from harness.models.storage import UnknownHead, load_predictor
+from harness.models.tokens import Tokenizer
 from harness.options import Options
 from harness.runtime.exits import ExitRule
 from harness.runtime.trace import Trace
@@ -67,6 +70,7 @@ class StoredRun:
         self.methods = registered_methods([file for file in plugins if file.is_file()])
         self._data: dict[str, TaskData] = {}
         self._encoders: dict[str | None, list[Checkpoint]] = {}
+        self._tokenizers: dict[str | None, Tokenizer] = {}
 
     def device(self) -> Device:
         """The run's. One that this machine lacks is refused."""
@@ -109,14 +113,16 @@ class StoredRun:
             predictor = load_predictor(self.model_folder(row))
         except UnknownHead as error:
             raise self._plugin_is_gone(str(error)) from error
+        opaque = [stage for stage in predictor.stages if isinstance(stage, OpaqueClassifier)]
+        models: list[Encoder | OpaqueClassifier] = [*predictor.encoders, *opaque]
         self._encoders[row.model_key] = [
-            Checkpoint(name=row.title, revision="", shape=encoder.shape, tokenizer=encoder.tokenizer)
-            for encoder in predictor.encoders
+            Checkpoint(name=row.title, revision="", shape=model.shape, tokenizer=model.tokenizer) for model in models
         ]
+        self._tokenizers[row.model_key] = predictor.tokenizer
         return predictor
 
     def encoders(self, row: Row) -> list[Checkpoint]:
-        """The shape and tokenizer of each encoder of the row's model. A model is not loaded again for them."""
+        """The shape and tokenizer of each encoder or opaque model in the row's. It is not loaded again for them."""
         if row.model_key not in self._encoders:
             self.predictor(row)
         return self._encoders[row.model_key]
@@ -142,7 +148,9 @@ class StoredRun:
 
     def setup(self, row: Row) -> Setup:
         """As much of the row's as a rule can ask about."""
-        tokenizer = self.encoders(row)[-1].tokenizer
+        if row.model_key not in self._tokenizers:
+            self.predictor(row)
+        tokenizer = self._tokenizers[row.model_key]
         return setups.rebuilt_setup(self.setup_record(row), self._task(row.task), tokenizer, self.methods)
 
     def method(self, row: Row) -> Method:

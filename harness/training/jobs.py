@@ -7,6 +7,7 @@ from harness.models.predictor import Predictor
 from harness.options import Recipe
 from harness.progress import track
 from harness.runtime.packed import PackedEncoder
+from harness.runtime.runner import Runner
 from harness.training.method import PREDICT_BATCH_SIZE, Context, Job, Needs, Setup, Tensors
 from harness.training.tensors import RowFile
 
@@ -40,8 +41,8 @@ class FineTune(Job, Recipe):
 class BaselineOutputs(Job):
     """The baseline on the training rows, with dropout off, computed once for all teachers and frozen backbones.
 
-    Gives `states` [rows, layers, width], the first token after each layer, and `logits` [rows, outputs]. The states go
-    straight to the disk: all of MNLI's are 14 GB.
+    Gives `states` [rows, layers, width], the pooled state after each layer, and `logits` [rows, outputs]. The states
+    go straight to the disk: all of MNLI's are 14 GB. An opaque baseline gives its logits alone.
     """
 
     version = 1
@@ -54,11 +55,18 @@ class BaselineOutputs(Job):
         return {"baseline": setup.method("baseline")}
 
     def disk_bytes(self, setup: Setup) -> int:
+        if setup.baseline.opaque:
+            return 0
         return 4 * setup.train_rows * setup.baseline.shape.depth * setup.baseline.shape.width
 
     @torch.no_grad()
     def train(self, context: Context) -> Tensors:
         model, device = context.classifier("baseline").eval(), context.device
+        if context.setup.baseline.opaque:
+            answers = Runner(Predictor([model]), device).run(
+                context.train.inputs, PREDICT_BATCH_SIZE, title=context.title
+            )
+            return {"logits": torch.from_numpy(answers.logits).float()}
         encoder, shape = PackedEncoder(model.encoder, device), model.encoder.shape
         tokens = model.encoder.tokenizer.encode(context.train.inputs)
         order = np.argsort(tokens.lengths, kind="stable")
@@ -67,11 +75,11 @@ class BaselineOutputs(Job):
         batches = np.split(order, range(PREDICT_BATCH_SIZE, len(order), PREDICT_BATCH_SIZE))
         for rows in track(list(context.passes(context.train.inputs, batches, PREDICT_BATCH_SIZE)), context.title):
             state = encoder.embed(tokens.take(rows))
-            hidden, layout, firsts = state.hidden, state.layout, []
+            hidden, layout, pooled = state.hidden, state.layout, []
             for layer in encoder.layers:
                 hidden = layer(hidden, layout)
-                firsts.append(hidden[layout.first])
-            of_batch = torch.stack(firsts, dim=1).cpu()
+                pooled.append(encoder.readout.pooled(hidden, layout))
+            of_batch = torch.stack(pooled, dim=1).cpu()
             states.write(rows, of_batch)
             logits[rows] = model.head(of_batch[:, -1])
         return {"logits": logits}

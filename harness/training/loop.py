@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from harness.device import Device
 from harness.models.heads import CustomHead, Head
+from harness.models.opaque import OpaqueClassifier
 from harness.models.tokens import TrainingBatch
 from harness.options import Recipe
 from harness.progress import track
@@ -234,6 +235,7 @@ def rate_factor(step: int, steps: int, warmup: float) -> float:
 def _groups(model: nn.Module, weights: list[nn.Parameter], recipe: Recipe) -> list[dict[str, Any]]:
     heads = (module for module in model.modules() if isinstance(module, Head | CustomHead))
     new = {weight for head in heads for name, weight in head.named_parameters() if name.split(".")[0] in head.new_parts}
+    new = new.union(*(module.new_weights for module in model.modules() if isinstance(module, OpaqueClassifier)))
     head_rate = recipe.head_learning_rate or recipe.learning_rate
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for weight in weights:

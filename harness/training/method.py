@@ -19,6 +19,7 @@ from harness.errors import Declined
 from harness.models.checkpoint import Checkpoint
 from harness.models.flops import Shape
 from harness.models.heads import Head
+from harness.models.opaque import CompleteModel, OpaqueClassifier
 from harness.models.predictor import Classifier, Predictor, Stage
 from harness.models.storage import load_predictor
 from harness.models.tokens import Batch
@@ -71,6 +72,8 @@ class Setup:
 
     def require_same_tokens(self) -> None:
         """For a method that compares a student with its teacher token by token. Raises `Declined` if it can't."""
+        self.baseline.require_layers()
+        self.backbone.require_layers()
         if self.baseline.tokenizer.description != self.backbone.tokenizer.description:
             raise Declined("the baseline and the backbone have different tokenizers, so their tokens don't pair up")
 
@@ -100,32 +103,33 @@ class Context:
     """The folder that becomes the job's entry in the store."""
     snapshots: Snapshots
 
-    def pretrained(self, need: str | None = None, *, depth: int | None = None) -> Classifier:
+    def pretrained(self, need: str | None = None, *, depth: int | None = None) -> CompleteModel:
         """The backbone, or a needed checkpoint, cut to `depth` layers, with a new head for the task."""
         checkpoint = self.setup.backbone if need is None else self.checkpoints[need]
         return checkpoint.load(self.setup.task.outputs, depth)
 
-    def given(self) -> Classifier:
+    def given(self) -> CompleteModel:
         """The classifier that `--baseline` names, with its outputs in the task's order and units."""
-        model, order = self.setup.baseline.load_fine_tuned(), list(self.setup.given_outputs)
-        for weight in model.head.linear.parameters():
-            weight.data = weight.data[order]
+        model = self.setup.baseline.load_fine_tuned()
+        model.reorder(self.setup.given_outputs)
         if self.scale:
-            model.head.rescale(-self.scale.offset / self.scale.spread, 1 / self.scale.spread)
+            model.rescale(-self.scale.offset / self.scale.spread, 1 / self.scale.spread)
         return model
 
     def predictor(self, need: str) -> Predictor:
         """A needed job's predictor. Each call gives a new copy, which the caller may change."""
         return load_predictor(self.folders[need])
 
-    def classifier(self, need: str) -> Classifier:
+    def classifier(self, need: str) -> CompleteModel:
         """The complete model that ends a needed job's predictor. Each call gives a new copy."""
         last = self.predictor(need).stages[-1]
+        if isinstance(last, OpaqueClassifier):
+            return last
         if not isinstance(last, Stage) or not isinstance(last.head, Head):
             raise TypeError(f"{need} ends in a head or stage of its own design, so it gives no plain classifier.")
         return Classifier(last.encoder, last.head)
 
-    def teacher(self, need: str) -> Classifier:
+    def teacher(self, need: str) -> CompleteModel:
         """That model, frozen and on the device, for a loss that runs it."""
         return self.classifier(need).requires_grad_(False).to(self.device.where)
 
@@ -339,6 +343,7 @@ class EarlyExitMethod(Method):
     family = "early-exit"
 
     def for_target(self, setup: Setup, target: float) -> Self:
+        self.start_model(setup).require_layers()
         if self.start_model(setup).shape.depth == 1:
             raise Declined(f"a {self.starts_from} of one layer has no place for an early exit")
         return self
@@ -368,7 +373,9 @@ class StaticMethod(Method):
     def feasible_depths(self, setup: Setup) -> Sequence[int]:
         """In rising order. A backbone that is not the baseline may be fast enough as a whole."""
         start = self.start_model(setup)
-        depths = list(self.depths(start.shape.depth))
+        if start == setup.baseline:
+            start.require_layers()
+        depths = [] if start.opaque else list(self.depths(start.shape.depth))
         if start != setup.baseline:
             depths.append(start.shape.depth)
         return depths

@@ -15,6 +15,7 @@ from types import ModuleType
 
 from harness.digest import digest
 from harness.errors import describe
+from harness.name_clashes import INSTALLED_IN
 from harness.training.method import Method
 from reports.errors import InputError
 
@@ -92,9 +93,16 @@ def _run(file: Path, source: bytes) -> Loaded:
     return loaded
 
 
+def is_built_in(kind: type) -> bool:
+    """By its file, as a user's own folder `methods` joins our package of that name."""
+    return Path(inspect.getfile(kind)).resolve().parent == (INSTALLED_IN / BUILT_IN).resolve()
+
+
 def origin(kind: type) -> str:
     """The file or the distribution that a method comes from. Empty for a built-in one."""
     package = kind.__module__.partition(".")[0]
-    if package.startswith(FILE_MODULE):
+    if is_built_in(kind):
+        return ""
+    if package.startswith(FILE_MODULE) or package == BUILT_IN:
         return Path(inspect.getfile(kind)).name
-    return "" if package == BUILT_IN else packages_distributions().get(package, [package])[0]
+    return packages_distributions().get(package, [package])[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.digest import digest
 from harness.training.method import Job
-from harness.training.plugins import BUILT_IN, FILE_MODULE
+from harness.training.plugins import FILE_MODULE, is_built_in
 
 FIRST_DIGESTS = {
     "Albert 1": "16a6c05e7a169718bcdeb80e",
@@ -75,7 +75,7 @@ def _is_versioned(kind: type) -> bool:
 def _named_version(kind: type) -> str:
     """A plugin's is named in full, so that it can't be taken for another's."""
     package, version = _package(kind.__module__), f"{kind.__name__} {vars(kind)['version']}"
-    if package in ("harness", BUILT_IN):
+    if package == "harness" or is_built_in(kind):
         return version
     home = Path(inspect.getfile(kind)).name if package.startswith(FILE_MODULE) else package
     return f"{home} {vars(kind).get('name', '')} {version}"

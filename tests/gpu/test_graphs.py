@@ -1,5 +1,6 @@
 """The tuned path gives the reference's answers, or gives way to the eager path and says why."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -80,11 +81,23 @@ def test_graphs_give_the_references_logits_and_exits_in_any_order_of_batches(cud
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+def test_exits_from_layers_with_windows_run_as_graphs(cuda, exits, models, precision, pooling):
+    torch.manual_seed(0)
+    model = replace(Checkpoint.find(models.modern, 128), pooling=pooling).load(3, depth=len(exits.policy.leaving))
+    predictor = Predictor.with_exits(model.encoder, [model.head.sibling() for _ in model.encoder.layers]).eval()
+    runner = Runner(predictor, cuda(precision))
+    assert_answers_as_reference(runner, predictor, exits, precision)
+    assert (runner.gpu_path, runner.eager_reason) == ("graphs", "")
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_runs_as_graphs_with_pruned_layers_too(cuda, exits, models, tmp_path, family):
     tokenizer = transformers.AutoTokenizer.from_pretrained(models.four)
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "embedding_size": 16}
-    sizes |= {FAMILIES[family].feed_forward: 24, "initializer_range": 0.2, "pad_token_id": 0}
+    sizes |= {FAMILIES[family].feed_forward: 24, "initializer_range": 0.2, "pad_token_id": 0, "local_attention": 4}
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
@@ -227,8 +240,8 @@ def derive_the_layout_outside_the_graph(monkeypatch):
 
 
 def attend_across_examples(monkeypatch):
-    def attend(layout, query, key, value, heads, dropout):
-        return buckets.attend_padded(query, key.roll(1, 0), value, layout, heads, dropout)
+    def attend(layout, query, key, value, heads, dropout, window):
+        return buckets.attend_padded(query, key.roll(1, 0), value, layout, heads, dropout, window)
 
     monkeypatch.setattr(BucketLayout, "attend", attend)
 

@@ -45,6 +45,19 @@ def test_the_public_contract(sweep, models, shallower, monkeypatch, method):
     assert list(faults.values()) == [""] * len(CHECKS), faults
 
 
+def test_every_method_runs_on_modernbert_and_the_runtimes_agree(configure, models):
+    sizes = {"max_train": 16, "max_eval": 8, "speedups": [2]}
+    config = configure(methods=["all"], backbone=models.modern, **sizes)
+    rows = harness.run(config).rows
+    assert {row.method: row.status for row in rows if row.score is None} == {"bert-small": "declined"}
+    work = harness.plan(config)
+    for entry in (entry for entries in work.entries.values() for entry in entries if entry.node):
+        evaluation = work.evaluation(entry, "dev")
+        answers = Runner(evaluation.predictor(), CPU, "reference").run(evaluation.inputs, 8)
+        tolerance = 0.1 if evaluation.trace().int8 else 1e-4
+        assert abs(answers.stage_logits - evaluation.trace().logits).max() < tolerance, entry.method.name
+
+
 @pytest.mark.parametrize(("method", "target"), POINTS)
 def test_the_packed_runtime_projects_the_counted_tokens_and_no_others(sweep, monkeypatch, method, target):
     monkeypatch.setattr(packed, "kernel_rows", int)

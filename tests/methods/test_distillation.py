@@ -39,7 +39,7 @@ def test_a_walk_has_transformers_states_and_attention(models):
     encoded = transformers.AutoTokenizer.from_pretrained(models.four)(TEXTS.texts[0][0], return_tensors="pt")
     output = theirs(**encoded, output_hidden_states=True, output_attentions=True)
     torch.testing.assert_close(torch.stack(walk.states)[:, :7], torch.cat(output.hidden_states))
-    scores = tinybert.attention_scores(walk, 3)
+    scores = tinybert.attention_scores(walk, 3, walk.sees(3))
     assert scores.shape == (7 * 7 + 3 * 3, 2)
     torch.testing.assert_close(scores[:49].T.reshape(1, 2, 7, 7).softmax(-1), output.attentions[3])
     torch.testing.assert_close(minilm.relations(walk)[0][:1].softmax(-1), output.attentions[3])
@@ -57,5 +57,6 @@ def test_minilms_term_leaves_out_padding():
     padded = (
         torch.nn.functional.pad(scores, (0, 1, 0, 1), value=value) for scores, value in ((student, 9), (teacher, -4))
     )
-    loss = minilm.relation_loss(*(scores[None, None] for scores in padded), torch.tensor([[True, True, False]]))
+    real = torch.tensor([[True, True, False]])
+    loss = minilm.relation_loss(*(scores[None, None] for scores in padded), real[:, :, None] & real[:, None])
     assert loss.item() == approx(0.089037, abs=1e-5)

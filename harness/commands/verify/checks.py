@@ -11,6 +11,7 @@ from harness.commands.verify.trial import Breach, Point, Trial, entry_for
 from harness.deploy.export import export
 from harness.deploy.model import load_model
 from harness.errors import RuntimeMismatch
+from harness.models.predictor import CustomStage
 from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
 from harness.runtime.trace import FLOAT32_TOLERANCE
@@ -26,7 +27,7 @@ def trains(trial: Trial) -> None:
     """It trains, is scored and is timed"""
     if not trial.scored:
         reasons = "; ".join(dict.fromkeys(row.reason for row in trial.rows))
-        raise Breach(f"it declines both 2x and 3x on a 12-layer BERT: {reasons}")
+        raise Breach(f"it declines both 2x and 3x on the tiny backbone: {reasons}")
     for row, _, _ in trial.points:
         if not (row.speedup_latency and row.speedup_throughput):
             raise Breach(f"it has no time at {row.target:g}x")
@@ -84,10 +85,12 @@ def _layers_run(point: Point) -> int:
     runner = Runner(evaluation.predictor(), evaluation.node.experiment.device, "reference")
     stages: Any = runner.stages
     batch_sizes: list[int] = []
-    for layer in {layer for stage in stages for layer in stage.encoder.layers}:
+    for layer in {layer for stage in stages if hasattr(stage, "encoder") for layer in stage.encoder.layers}:
         layer.register_forward_pre_hook(lambda _, arguments: batch_sizes.append(len(arguments[0])))
-    runner.run(evaluation.inputs, 32, point.policy)
-    return sum(batch_sizes)
+    exits = runner.run(evaluation.inputs, 32, point.policy).exits
+    # A custom stage's layers can't be seen from outside, so it is taken at its word.
+    stated = [stage.layer_count if isinstance(stage, CustomStage) else 0 for stage in evaluation.predictor().stages]
+    return sum(batch_sizes) + int(np.cumsum(stated)[exits].sum())
 
 
 def knob_is_sound(trial: Trial) -> None:

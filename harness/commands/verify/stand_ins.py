@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import transformers
 
 from harness.models.families import FAMILIES
 from harness.tasks import demo
+
+Backbone = Literal["bert", "modernbert"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class StandIns:
     """A DistilBERT of 6."""
     shared: str
     """An ALBERT of 12."""
+    modern: str
+    """A ModernBERT of 6, which pools by the mean, and whose windows are shorter than the demo's texts."""
 
     @classmethod
     def save(cls, root: Path) -> "StandIns":
@@ -31,7 +35,12 @@ class StandIns:
         words = sorted({word for (text,) in demo.generate()["train"].inputs.texts for word in text.split()})
         distilled = transformers.DistilBertConfig(n_layers=6, dim=32, hidden_dim=64, n_heads=2)
         albert = transformers.AlbertConfig(embedding_size=16, **_sizes(12, 32))
+        special_ids = {"pad_token_id": 0, "cls_token_id": 2, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3}
+        modern = transformers.ModernBertConfig(
+            local_attention=6, classifier_pooling="mean", **special_ids, **_sizes(6, 32)
+        )
         return cls(
+            modern=save_stand_in(root / "modern", modern, words),
             base=save_stand_in(root / "base", transformers.BertConfig(**_sizes(12, 32)), words),
             small=save_stand_in(root / "small", transformers.BertConfig(**_sizes(2, 16)), words[::-1]),
             four=save_stand_in(root / "four", transformers.BertConfig(**_sizes(4, 32)), words),
@@ -39,11 +48,11 @@ class StandIns:
             shared=save_stand_in(root / "shared", albert, words),
         )
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, family: Backbone = "bert") -> dict[str, Any]:
         """Of a run on them that takes seconds."""
         return {
             "preset": "smoke",
-            "backbone": self.base,
+            "backbone": self.modern if family == "modernbert" else self.base,
             "device": "cpu",
             "precision": "fp32",
             "max_train": 256,
@@ -76,10 +85,12 @@ def save_stand_in(folder: Path, config: Any, words: list[str]) -> str:
     # What pre-training would give, so that a few updates learn something: words of one sentiment are alike, and the
     # first token gathers a little of the others at each layer.
     for sign, verdicts in zip((-1, 1), demo.VERDICTS, strict=True):
-        model.embeddings.word_embeddings.weight[[vocabulary.index(word) for word in verdicts], :4] += sign
+        model.get_input_embeddings().weight[[vocabulary.index(word) for word in verdicts], :4] += sign
+    family.adopt(model)
+    model.requires_grad_(False)
     for parts in map(family.parts_of, family.layers_of(model)):
         parts.value.weight[:4, :4] += torch.eye(4)
         parts.attention_output.weight[:4, :4] += torch.eye(4)
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, state_dict=family.plain_weights(model))
     transformers.BertTokenizer(vocab={word: index for index, word in enumerate(vocabulary)}).save_pretrained(folder)
     return str(folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.commands.verify.checks import CHECKS
-from harness.commands.verify.stand_ins import StandIns
+from harness.commands.verify.stand_ins import Backbone, StandIns
 from harness.commands.verify.trial import Breach, Trial
 from harness.sweep.config import merged
 from harness.sweep.config_layers import load_config
@@ -23,6 +23,7 @@ def verify_method(
     plugins: Plugins = (),
     options: Mapping[str, dict[str, Any]] | None = None,
     cache_dir: Path | str | None = None,
+    family: Backbone = "bert",
 ) -> dict[str, str]:
     """For each check of the contract, how the method fails it; empty where it passes.
 
@@ -30,6 +31,7 @@ def verify_method(
         plugins: The file that defines the method, unless it is installed.
         options: By method, as in `bench.toml`. A checkpoint that a plugin's own option names is loaded as it is.
         cache_dir: A store for several calls to share. By default nothing is kept.
+        family: The backbone's.
     """
     method = Registry(plugins).named(name.lower())
     faults = {}
@@ -40,7 +42,7 @@ def verify_method(
             "options": by_method,
             "plugins": list(plugins),
         }
-        settings = merged(StandIns.save(folder).settings(), settings)
+        settings = merged(StandIns.save(folder).settings(family), settings)
         settings |= {"cache_dir": cache_dir or folder / "store", "timed_rows": 4}
         load_config(**settings | {"tasks": ["demo"]})  # a bad option is no fault of the method's
         trial = Trial(method, settings, folder)

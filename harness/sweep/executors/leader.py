@@ -100,6 +100,7 @@ def execute(work: Plan, ledger: Ledger, out: Path, jobs: list[JobRecord]) -> Led
             config=settings,
             threads=threads,
             revisions={model.name: model.revision for model in checkpoints_of(work.nodes())},
+            mean_pooled=tuple(model.name for model in checkpoints_of(work.nodes()) if model.pooling == "mean"),
             jobs=jobs,
         )
     )

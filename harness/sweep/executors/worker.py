@@ -35,7 +35,7 @@ class Worker:
         os.chdir(ledger.sweep.working_folder)
         self.ledger = ledger
         self.config = Config.parse(ledger.sweep.config | ({"device": device} if device else {}), "setting")
-        self.planner = Planner(self.config, ledger.sweep.revisions)
+        self.planner = Planner(self.config, ledger.sweep)
         if self.planner.device.where.type == "cpu":
             torch.set_num_threads(ledger.sweep.threads)  # the order of a sum, and so its rounding, depends on them
 

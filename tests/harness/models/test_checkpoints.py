@@ -289,14 +289,11 @@ def test_a_text_without_tokens_does_not_get_the_next_ones_answer(built):
 
 
 NO_MODEL = {
-    r"adapter_config\.json.*merge_and_unload": with_file("adapter_config.json"),
-    r"adapter_model\.bin.*merge_and_unload": with_file("adapter_model.bin"),
-    r"has an adapter": both(with_file("adapter_config.json"), lambda folder: (folder / "config.json").unlink()),
+    r"an adapter's weights, but no adapter_config\.json": with_file("adapter_model.bin"),
     r"query\.lora_A.*merge_and_unload": with_weights(f"{QUERY}.lora_A.default.weight"),
     r"no place for: .*output\.adapters\.down": with_weights("bert.encoder.layer.1.output.adapters.down.bias"),
     r"no place for: .*embeddings\.extra": with_weights("bert.embeddings.extra.weight"),
     r"is quantised": configured(quantization_config={"quant_method": "eetq"}),
-    r"is_causal = True": configured(is_causal=True),
     r"heads pruned \(pruned_heads = \{'0': \[1\]\}": configured(pruned_heads={"0": [1]}),
     r"query\.bias has the shape \[4\], where that calls for \[8\]": with_weights(f"{QUERY}.bias", shape=(4,)),
     r"these weights hold NaN: .*pooler\.dense\.bias": with_weights("bert.pooler.dense.bias", value=torch.nan),

@@ -1,6 +1,7 @@
 """Each family against transformers' own classifier and tokenizer."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ PAIRS = Inputs(
     [("the film [PAD] was good", "it was not bad , it was great"), ("awful", "a"), ("the " * 40, "meal " * 9)]
 )
 SIZES = {"num_hidden_layers": 3, "hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
+MODERN = SIZES | {"local_attention": 6, "bos_token_id": 2, "eos_token_id": 3, "cls_token_id": 2, "sep_token_id": 3}
+BIASES = {"attention_bias": True, "mlp_bias": True, "norm_bias": True, "classifier_bias": True}
 SETTINGS = {
     "bert": SIZES,
     "roberta": SIZES | {"type_vocab_size": 1},
@@ -31,6 +34,8 @@ SETTINGS = {
     "electra, unprojected": SIZES | {"embedding_size": 16},
     "albert": SIZES | {"embedding_size": 8},
     "albert, without types": SIZES | {"embedding_size": 16},
+    "modernbert": MODERN | {"classifier_pooling": "mean"},
+    "modernbert, first token and biases": MODERN | BIASES | {"classifier_activation": "silu"},
 }
 
 
@@ -68,7 +73,11 @@ def test_every_family_is_here():
 
 @pytest.mark.parametrize("depth", [3, 1])
 def test_training_and_every_runtime_compute_what_transformers_does(folder, depth, tmp_path):
-    theirs, encoded = plain(folder, num_hidden_layers=depth)
+    theirs, encoded = plain(folder)
+    if theirs.config.model_type == "modernbert":
+        del theirs.model.layers[depth:]
+    else:
+        theirs, _ = plain(folder, num_hidden_layers=depth)
     model = Checkpoint.find(folder, fine_tuned=True).load_fine_tuned()
     model.encoder.truncate(depth)
     save_predictor(Predictor([harness.Classifier(model.encoder, model.head)]), tmp_path)
@@ -79,8 +88,10 @@ def test_training_and_every_runtime_compute_what_transformers_does(folder, depth
         np.testing.assert_allclose(logits, expected.detach(), atol=1e-5, err_msg=runtime)
     ours.square().sum().backward()
     expected.square().sum().backward()
-    for name, weight in model.encoder.model.named_parameters():
-        torch.testing.assert_close(weight.grad, theirs.base_model.get_parameter(name).grad, atol=1e-5, rtol=1e-4)
+    for weight in model.parameters():
+        weight.data = weight.grad
+    for name, gradient in model.encoder.family.plain_weights(model.encoder.model).items():
+        torch.testing.assert_close(gradient, theirs.base_model.get_parameter(name).grad, atol=1e-5, rtol=1e-4)
 
 
 def test_an_export_gives_the_same_logits_in_transformers_and_onnx_runtime(folder, tmp_path):
@@ -97,6 +108,7 @@ def test_an_export_gives_the_same_logits_in_transformers_and_onnx_runtime(folder
 
 def test_the_products_are_those_that_torch_counts(folder):
     shape, (model, _) = Checkpoint.find(folder).shape, plain(folder, attn_implementation="eager")
+    shape = replace(shape, windows=())  # eager attention multiplies every pair
     with FlopCounterMode(display=False) as counter:
         model(torch.ones(1, 9, dtype=torch.long))
     norms_and_softmax = 2 * (2 * 9 * (shape.projected_from or 16) + 3 * (2 * 2 * 9**2 + 4 * 9 * 16))

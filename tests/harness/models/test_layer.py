@@ -67,6 +67,7 @@ def test_a_layer_drops_out_where_transformers_does_and_at_its_rates(models, monk
     tokenizer = Checkpoint.find(models.small, 24).tokenizer
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, FAMILIES[family].feed_forward: 8}
     rates = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.2, "dropout": 0.3, "attention_dropout": 0.4}
+    rates["mlp_dropout"] = 0.5
     config = transformers.AutoConfig.for_model(family, vocab_size=tokenizer.size, pad_token_id=0, **sizes, **rates)
     encoder = Encoder(transformers.AutoModel.from_config(config, attn_implementation="eager"), tokenizer).train()
     encoder.model.embeddings.eval()
@@ -79,7 +80,7 @@ def test_a_layer_drops_out_where_transformers_does_and_at_its_rates(models, monk
 
     monkeypatch.setattr(torch.nn.functional, "dropout", their_dropout)
     monkeypatch.setattr(training, "dropout", lambda values, rate: ours.append(rate) or values)
-    monkeypatch.setattr(training, "attend", lambda query, *others: ours.append(others[-1]) or query)
-    encoder.layers[0](torch.zeros(1, 3, 8), None)
+    monkeypatch.setattr(training, "attend", lambda query, *others: ours.append(others[-2]) or query)
+    encoder.model(torch.ones(1, 3, dtype=torch.long))
     encoder(BATCH)
     assert [rate for rate in ours if rate] == theirs != []

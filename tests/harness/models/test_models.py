@@ -101,8 +101,7 @@ def test_layers_that_a_checkpoint_lacks_are_never_filled_in_at_random(copy):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ({"model_type": "mpnet"}, "is a mpnet"),
-        ({"is_decoder": True}, "is_decoder = True"),
+        ({"model_type": "vit"}, "is a vit, for which transformers has no classifier of texts"),
         ({"position_embedding_type": "relative_key"}, "relative_key"),
     ],
 )

@@ -49,6 +49,12 @@ def test_a_package_is_keyed_by_all_its_files(tmp_path, monkeypatch):
     assert fresh_digest(kind) != before
 
 
+def test_a_users_module_in_a_folder_named_methods_shares_no_model_with_a_built_in(tmp_path, monkeypatch):
+    (tmp_path / "own_pabee.py").write_text(VERSIONED.replace("class Mine", "class Pabee"))
+    monkeypatch.setattr("methods.__path__", [*importlib.import_module("methods").__path__, str(tmp_path)])
+    assert code_digest(importlib.import_module("methods.own_pabee").Pabee) != code_digest(Pabee)
+
+
 def test_a_declared_version_stands_for_the_source(digest_of):
     assert digest_of(VERSIONED + "# edited\n") == digest_of(VERSIONED)
     assert digest_of(VERSIONED.replace("version = 1", "version = 2")) != digest_of(VERSIONED)

@@ -32,7 +32,9 @@ def autocast_dtype(name):
     return torch.float32 if name in in_fp32 or name in ("cross_entropy", "normalize") else None
 
 
-def varlen_attention(capability, query, key, value, of_queries, of_keys, most_queries, most_keys, *_):
+def varlen_attention(
+    capability, query, key, value, of_queries, of_keys, most_queries, most_keys, causal, scale, window, *_
+):
     """With the checks of FlashAttention's `mha_varlen_fwd`. As there, rows past the last offset are never written."""
     demands = {
         "Ampere or newer": capability >= (8, 0),
@@ -52,5 +54,9 @@ def varlen_attention(capability, query, key, value, of_queries, of_keys, most_qu
     for (q_start, k_start), (q_end, k_end) in pairwise(starts):
         if q_end > q_start:
             parts = query[:, q_start:q_end], key[:, k_start:k_end], value[:, k_start:k_end]
-            output[q_start:q_end] = scaled_dot_product_attention(*parts).transpose(0, 1)
+            mask = torch.ones(q_end - q_start, k_end - k_start, dtype=torch.bool)
+            if window[0] >= 0:  # the last query is taken for the last key
+                shift = mask.shape[1] - mask.shape[0]
+                mask = mask.triu(shift - window[0]).tril(shift + window[1])
+            output[q_start:q_end] = scaled_dot_product_attention(*parts, mask).transpose(0, 1)
     return output, None, None
