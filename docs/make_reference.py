@@ -21,6 +21,10 @@ from pydantic import BaseModel
 
 import harness
 from harness.cli import app
+from harness.models.layer import LayerParts
+from harness.models.predictor import BaseStage
+from harness.runtime.trace import Trace
+from harness.tasks.task import Split
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Made from the code by `make docs`. Edit the docstrings and the help, not this page. -->"
@@ -35,7 +39,7 @@ SECTIONS = {
     "Records and reports": ("reports",),
 }
 """A name goes into the first section that has its module."""
-HANDED_OUT = {"Split": "harness.tasks.task", "LayerParts": "harness.models.families", "Trace": "harness.runtime.trace"}
+HANDED_OUT = (BaseStage, LayerParts, Split, Trace)
 """Types that a method is handed, and never has to import."""
 
 Definition = ast.ClassDef | ast.FunctionDef | ast.Assign | ast.AnnAssign
@@ -108,7 +112,7 @@ def options_table(schemas: dict[str, Any]) -> str:
 
 def api_page() -> Iterator[str]:
     public = {name: home_of(name) for name in harness.__all__}
-    inner = {name: sys.modules[module] for name, module in HANDED_OUT.items()}
+    inner = {kind.__name__: sys.modules[kind.__module__] for kind in HANDED_OUT}
     for name in public:
         inner |= {kind.__name__: sys.modules[kind.__module__] for kind in nested_records(getattr(harness, name))}
     sections: dict[str, dict[str, ModuleType]] = {title: {} for title in SECTIONS}
