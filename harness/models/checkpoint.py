@@ -137,13 +137,13 @@ class Checkpoint:
 
     def _opaque(self, model: Any, outputs: int) -> OpaqueClassifier:
         """From transformers' classifier."""
-        from harness.models import from_transformers
+        from harness.models.configurations import stored_config
 
         with trying(f"transformers can't run the model {self.name!r}"):
             stage = OpaqueClassifier(
                 self.tokenizer,
                 outputs,
-                config=from_transformers.stored_config(model.config),
+                config=stored_config(model.config),
                 shape=counted_shape(model, self.tokenizer).stored(),
                 pooling=self.pooling,
                 pads=False,

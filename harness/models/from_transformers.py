@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from huggingface_hub.errors import StrictDataclassError
 from transformers import (
     MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
@@ -15,12 +14,12 @@ from transformers import (
     AutoModel,
     AutoModelForSequenceClassification,
 )
-from transformers.initialization import no_init_weights
 from transformers.utils import cached_file
 
 from harness.errors import unavailable
 from harness.models import opaque_probes, refusals
 from harness.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MERGE, Adapter
+from harness.models.configurations import new_classifier, stored_config, torchs_attention
 from harness.models.description import Description
 from harness.models.families import family_of
 from harness.models.fast_tokenizer import FastTokenizer
@@ -29,9 +28,6 @@ from harness.models.python_tokenizer import CONFIG_FILE, PythonTokenizer, load_t
 from harness.models.tokens import shared_tokenizer
 from reports.errors import InputError
 
-# Heads that a checkpoint has and we don't load fill a page of warnings. `check_weights` reads the same report.
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
 CHECKED_LENGTH = 512
 """Our tokenizer is held to transformers' at this length, or at the model's if that is less."""
 
@@ -77,7 +73,7 @@ class Source:
     def weights(self, kind: Any, config: Any) -> tuple[Any, dict[str, Any]]:
         """The model, and transformers' report of what it lacks and what it has no place for."""
         reported = {"output_loading_info": True, "ignore_mismatched_sizes": True}
-        torch_alone = {"attn_implementation": _attention(config), "use_kernels": False}
+        torch_alone = {"attn_implementation": torchs_attention(config), "use_kernels": False}
         config.output_attentions = False
         model, report = self.base.fetch(kind, config=config, dtype=torch.float32, **reported, **torch_alone)
         if self.adapter:
@@ -161,35 +157,6 @@ def classifier(name: str, revision: str) -> Any:
     model, report = source.weights(AutoModelForSequenceClassification, source.config())
     refusals.check_weights(name, model, report, fine_tuned=True)
     return model
-
-
-def stored_config(config: Any) -> dict[str, Any]:
-    """As JSON has it, and without the place that it came from."""
-    return json.loads(config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
-
-
-def new_model(config: dict[str, Any]) -> Any:
-    """An encoder whose weights are left unset, for stored ones to replace."""
-    return _unset(AutoModel, config)
-
-
-def new_classifier(config: dict[str, Any]) -> Any:
-    """Likewise a sequence classifier."""
-    return _unset(AutoModelForSequenceClassification, config)
-
-
-def _unset(kind: Any, fields: dict[str, Any]) -> Any:
-    settings = {name: value for name, value in fields.items() if not name.endswith("attn_implementation")}
-    config = AutoConfig.for_model(**settings | {"output_attentions": False})
-    with no_init_weights():
-        return kind.from_config(
-            config, trust_remote_code=False, dtype=torch.float32, attn_implementation=_attention(config)
-        )
-
-
-def _attention(config: Any) -> str:
-    """torch's own. A configuration could otherwise name a kernel on the Hub, which transformers would fetch and run."""
-    return "sdpa" if MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]._supports_sdpa else "eager"
 
 
 def _file(name: str, revision: str | None, file: str) -> Path | None:

@@ -50,17 +50,17 @@ class OpaqueClassifier(CustomStage):
             pooling: With `mean`, the model is a bare encoder, and a linear layer reads its tokens' mean.
             pads: Whether padding leaves an example's logits as they are. Otherwise lengths are run apart.
         """
-        from harness.models import from_transformers
+        from harness.models import configurations
 
         super().__init__(tokenizer, outputs, config=config, shape=shape, pooling=pooling, pads=pads)
         self.shape = Shape.restored(shape)
         self.layer_count, self.width = self.shape.depth, self.shape.width
         if pooling == "mean":
-            self.model = model or from_transformers.new_model(config)
+            self.model = model or configurations.new_model(config)
             self.model.pooler = None
             self.linear: nn.Linear | None = new_linear(self.shape.width, outputs)
         else:
-            self.model = model or from_transformers.new_classifier(config)
+            self.model = model or configurations.new_classifier(config)
             self.linear = None
         self.register_buffer("order", torch.arange(outputs))
         self.register_buffer("offset", torch.zeros(outputs, dtype=torch.float64))

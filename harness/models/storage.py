@@ -118,9 +118,9 @@ def _tokenizer(folder: Path, index: int, entry: TokenizerEntry) -> Tokenizer:
 
 
 def _encoder(entry: EncoderEntry, tokenizer: Tokenizer) -> Encoder:
-    from harness.models import from_transformers
+    from harness.models import configurations
 
-    encoder = Encoder(from_transformers.new_model(entry.config), tokenizer, entry.pooling)
+    encoder = Encoder(configurations.new_model(entry.config), tokenizer, entry.pooling)
     for index, (heads, units) in enumerate(entry.layers):
         if (heads, units) != (encoder.shape.heads, encoder.shape.feed_forward):
             encoder.narrow(index, range(heads), range(units))

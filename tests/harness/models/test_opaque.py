@@ -177,7 +177,10 @@ def test_as_the_backbone_too_it_leaves_only_the_methods_that_take_it_whole(confi
     assert planned == {"baseline", "cascadebert", "relay", "albert", "albert-pabee"}
     reasons = {entry.method.name: entry.problem for entry in entries if entry.problem}
     assert all(isinstance(reason, harness.Declined) for reason in reasons.values())
-    assert {name for name, reason in reasons.items() if "runs only whole" not in str(reason)} == {"bert-small"}
+    assert {name for name, reason in reasons.items() if "runs only whole" not in str(reason)} == {
+        "bert-small",
+        "right-tool",
+    }
 
 
 def test_it_teaches_a_small_backbone_and_ends_a_cascade_on_a_level_clock(configure, foreign, models, tmp_path):
