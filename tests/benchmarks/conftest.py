@@ -4,6 +4,8 @@ pytest-benchmark's own table times whole rounds. The figures are ratios between 
 """
 
 import os
+import subprocess
+import sys
 
 import pytest
 from tabulate import tabulate
@@ -11,6 +13,12 @@ from tabulate import tabulate
 import harness
 
 LINES = []
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+"""A small process in between, as a child's peak memory starts at its parent's."""
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +42,12 @@ def data(config):
 @pytest.fixture(scope="session")
 def backbone(config):
     return harness.Checkpoint.find(config.backbone, config.max_length)
+
+
+@pytest.fixture
+def peak_gb():
+    """Runs a command, and gives the most that it had resident."""
+    return lambda *words: int(subprocess.check_output([sys.executable, "-c", PEAK, *words])) / 1e6
 
 
 @pytest.fixture

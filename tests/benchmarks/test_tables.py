@@ -1,6 +1,5 @@
 """The whole of Table 1 at GLUE's full development sizes and five seeds, made up, through `bench report`."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,12 +12,6 @@ from reports.vectors import pack
 SIZES = {"mnli": {"matched": 9815, "mismatched": 9832}} | {
     task: {"dev": size} for task, size in {"mrpc": 408, "qnli": 5463, "qqp": 40430, "rte": 277, "sst2": 872}.items()
 }
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-"""A small process in between, as a child's peak memory starts at its parent's."""
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +39,8 @@ def run(tmp_path_factory):
 
 
 @pytest.mark.parametrize("everything", [False, True], ids=["tables", "every format and figure"])
-def test_a_minute_and_2_gb(benchmark, figure, run, tmp_path, everything, request):
+def test_a_minute_and_2_gb(benchmark, figure, peak_gb, run, tmp_path, everything, request):
     words = [Path(sys.executable).with_name("bench"), "report", run, *["--out", tmp_path] * everything]
-    kilobytes = benchmark.pedantic(subprocess.check_output, [[sys.executable, "-c", PEAK, *words]], rounds=1)
+    peak = benchmark.pedantic(peak_gb, words, rounds=1)
     assert figure(f"{request.node.callspec.id}: seconds", benchmark.stats["mean"]) < 60
-    assert figure(f"{request.node.callspec.id}: GB", int(kilobytes) / 1e6) < 2
+    assert figure(f"{request.node.callspec.id}: GB", peak) < 2
