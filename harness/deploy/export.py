@@ -21,7 +21,7 @@ from reports.folder import read_manifest
 from reports.markup import Table
 from reports.merge import merge
 from reports.privacy import publishable
-from reports.records import Row, Scale
+from reports.records import Results, Row, Scale, TaskRecord
 from reports.tables import cost_table, interval_table
 
 PLAIN_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
@@ -107,6 +107,9 @@ def write_export(
         predictor: A copy of the row's model, which may be changed.
     """
     task = stored.results.tasks[row.task]
+    if _was_never_limited(stored.results, task) and not predictor.custom_stages:
+        for encoder in predictor.encoders:
+            encoder.read_up_to_limit()
     scale = _folded(task.scale, predictor)
     plain = is_plain(predictor) and not scale
     with needing_room(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -129,6 +132,13 @@ def write_export(
             shutil.copymode(draft / MANIFEST_FILE, draft / name)  # safetensors' files are for their owner alone
             (draft / name).replace(folder / name)
     return manifest
+
+
+def _was_never_limited(results: Results, task: TaskRecord) -> bool:
+    """Whether nobody chose the length, and it cut no row. The run's figures then hold at any greater one."""
+    chosen = results.config.get("max_length") or task.given_baseline or not task.own_data
+    counts = [task.rows_cut, *(reading.rows_cut for reading in task.other_readings.values())]
+    return not chosen and not any(count for by_split in counts for count in by_split.values())
 
 
 def _replaceable_files(folder: Path, patterns: Iterable[str]) -> list[str]:

@@ -17,7 +17,7 @@ from harness.models.flops import Shape
 from harness.models.layer import Activate, AddBack, Attention, Layer, LayerParts, Norm, Operations, Sight
 from harness.models.pooling import Pooling, Readout
 from harness.models.rotary import rotated
-from harness.models.tokens import Batch, Tokenizer, Tokens
+from harness.models.tokens import Batch, Tokenizer, Tokens, shared_tokenizer
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,11 @@ class Encoder(nn.Module):
     def linears(self) -> list[nn.Linear]:
         """Every linear layer of the layers, once."""
         return list(dict.fromkeys(part for parts in self.parts for part in parts if isinstance(part, nn.Linear)))
+
+    def read_up_to_limit(self) -> None:
+        """From now on, cut only the tokens that have no position."""
+        longest = self.family.longest(self.model.config)
+        self.tokenizer = shared_tokenizer(self.tokenizer.description, longest, types=self.tokenizer.types)
 
     def truncate(self, depth: int) -> None:
         """Keep layers 1 to `depth`."""

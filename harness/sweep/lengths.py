@@ -23,12 +23,11 @@ Reader = Callable[[int], Checkpoint]
 """Gives one model at that length, or at its own limit if that is less."""
 
 
-def covering(reader: Reader, data: TaskData) -> Checkpoint:
-    """At the papers' length if the training texts fit in that, and otherwise at the model's limit."""
-    model = reader(PAPERS_LENGTH)
-    if any(model.tokenizer.encode(split.inputs).cut.any() for split in (data.train, data.holdout)):
-        return reader(sys.maxsize)
-    return model
+def covering(reader: Reader, backbone: Reader, data: TaskData) -> Checkpoint:
+    """At the papers' length if the training texts fit in that, for the backbone too; else at the model's limit."""
+    models = reader(PAPERS_LENGTH), backbone(PAPERS_LENGTH)
+    cut = (model.tokenizer.encode(split.inputs).cut for model in models for split in (data.train, data.holdout))
+    return reader(sys.maxsize if any(rows.any() for rows in cut) else PAPERS_LENGTH)
 
 
 def without_outliers(model: Checkpoint, reader: Reader, data: TaskData) -> Checkpoint:

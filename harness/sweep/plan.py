@@ -209,7 +209,7 @@ class Planner:
         elif config.baseline:
             model = reader(self.checkpoint(task, config.baseline, fine_tuned=True).tokenizer.max_length)
         elif own_data:
-            model = covering(reader, data)
+            model = covering(reader, partial(self.find, config.backbone, False, or_less=True), data)
         else:
             model = reader(PAPERS_LENGTH)
         return without_outliers(model, reader, data) if own_data else model

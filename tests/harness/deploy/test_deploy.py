@@ -156,7 +156,7 @@ def test_an_early_exits_onnx_files_chain(run, exported, models, texts):
 
 def test_predicting_streams(exported):
     read = itertools.count()
-    answers = harness.load_model(exported["deebert"], batch_size=2).predict("the " * n for n in read)
+    answers = harness.load_model(exported["deebert"], batch_size=2).predict("the " * (384 + n) for n in read)
     assert [answer.cut for answer in itertools.islice(answers, 128)] == [False] * 127 + [True]
     assert next(read) == 128
 

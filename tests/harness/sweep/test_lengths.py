@@ -128,6 +128,7 @@ def test_a_run_at_128_goes_on_only_where_that_is_todays_length(own, train, tmp_p
     assert given.run_folder == released
     assert (default.run_folder == released) == (train == 128)
 
+    assert harness.export(released, "model", "baseline").max_length == 128
     resumed = default.model_copy(update={"out": released})
     if train == 128:
         harness.run(resumed)
@@ -135,4 +136,13 @@ def test_a_run_at_128_goes_on_only_where_that_is_todays_length(own, train, tmp_p
         with pytest.raises(InputError, match=r"max_length = 128, not 512\. To go on with it, give --max-length 128"):
             harness.run(resumed)
     assert trained == ["baseline"]
-    assert harness.export(released, "model", "baseline").max_length == 128
+
+
+@pytest.mark.parametrize(("scored", "given", "expected"), [(20, None, 512), (20, 128, 128), (200, None, 128)])
+def test_an_export_reads_all_it_can_unless_its_run_chose_or_cut(own, tmp_path, scored, given, expected):
+    config = own([20] * 10, [scored] * 4, methods=["baseline", "pabee"], max_length=given)
+    harness.run(config)
+    for method in ("baseline", "pabee"):
+        assert harness.export(config.run_folder, tmp_path / method, method).max_length == expected
+        [answer] = harness.load_model(tmp_path / method).predict([" ".join([WORDS[0]] * 400)])
+        assert answer.cut == (expected == 128)
