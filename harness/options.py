@@ -1,10 +1,20 @@
 """Typed settings: their base class, and the recipe of the training loop."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from harness.errors import unknown
 from reports.errors import InputError
@@ -86,6 +96,8 @@ class Recipe(Options):
     """Examples per update."""
     epochs: PositiveInt = 3
     """Passes over the training rows."""
+    min_updates: Annotated[NonNegativeInt, Formerly(0)] = 0
+    """Epochs are added until there are this many updates. A preset sets it for several labels."""
     warmup: Fraction = 0.0
     """The share of the updates over which the rate rises to its peak."""
     rate_falls: bool = True
@@ -96,6 +108,10 @@ class Recipe(Options):
     """Adam's bias correction. BERT's original optimiser has none."""
     keep: Literal["last", "best"] = "last"
     """Which epoch's weights to keep. `best` is judged on the holdout."""
+
+    def epochs_on(self, rows: int) -> int:
+        """With those that `min_updates` adds."""
+        return max(self.epochs, math.ceil(self.min_updates / math.ceil(rows / self.batch_size)))
 
     def recipe(self) -> dict[str, Any]:
         """The recipe's values alone, to hand to another job."""

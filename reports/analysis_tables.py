@@ -25,6 +25,10 @@ MEASURE_NOTE = (
     f"counts a tie as half. ECE is the calibration error over {CALIBRATION_BINS} equal bins of confidence. These "
     "three have no intervals."
 )
+SEVERAL_LABELS_NOTE = (
+    "With several labels, an example is wrong if any is. DIS and AUROC rank by the least sure label's confidence, and "
+    "ECE takes the product of all labels'."
+)
 
 
 class AnalysisReport:
@@ -51,11 +55,12 @@ class AnalysisReport:
             for p in self.analysis.probes
             if p.checkpoint and p.family in FAMILIES
         }
+        several = {SEVERAL_LABELS_NOTE for task in self.merged.tasks.values() if task.several_labels}
         by_depth = Table(
             "By depth, with every example answered there (Figures 1 and 2), in percent [95% interval]",
             ["Model", "Layers", "Score", *MEASURES.values()],
             self._groups(self._depth_lines),
-            [MEASURE_NOTE, *sorted(models), *left_out, *footing],
+            [MEASURE_NOTE, *several, *sorted(models), *left_out, *footing],
         )
         ablation = Table(
             "CascadeBERT with and without its margin loss, in percent",

@@ -42,10 +42,13 @@ class Manifest(Versioned):
     metric: Metric
     labels: tuple[str, ...]
     """In the order of the logits. Empty for regression."""
+    several_labels: bool = False
+    """Whether a text gets each label whose logit is above 0."""
     scale: Scale | None = None
     """Where the model gives scores in standard units."""
     text_columns: tuple[str, ...]
     label_column: str
+    """Empty where each label has a column of its own."""
     max_length: int
     backbone: str
     backbone_revision: str
@@ -113,6 +116,10 @@ def _notes(manifest: Manifest) -> list[str]:
     if manifest.rule:
         scope += " Harder texts exit later, and take longer."
     notes = [scope, "The terms of the models that it was made from, and of its training data, apply to it."]
+    if manifest.several_labels:
+        notes.append(
+            "A text gets each label whose logit is above 0, and so maybe none. Any thresholds are in the biases."
+        )
     if manifest.scale:
         offset, spread = manifest.scale.offset, manifest.scale.spread
         notes.append(f"accelbench gives {offset!r} + {spread!r} times what the last layer does.")

@@ -214,7 +214,15 @@ def _task_note(record: TaskRecord, rows: list[Row], dev: bool) -> str:
             f"; {model} reads at most {reading.max_length} tokens, which cut {_cut_rows(reading.rows_cut) or 'no'} rows"
         )
     constant = _constant_note(record) if dev else ""
-    return f"{record.title}: {metric}{how}{cut}.{constant} {record.note}".strip()
+    return f"{record.title}: {metric}{how}{cut}.{constant}{_threshold_note(record)} {record.note}".strip()
+
+
+def _threshold_note(record: TaskRecord) -> str:
+    if not record.several_labels:
+        return ""
+    as_given = record.given_baseline or "train" not in record.conditions.rows
+    thresholds = "at a probability of 0.5" if as_given else "by thresholds that were set on the holdout"
+    return f" A text gets any number of the {len(record.labels):,} labels, {thresholds}."
 
 
 def _cut_rows(rows_cut: dict[str, int]) -> str:

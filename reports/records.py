@@ -147,7 +147,7 @@ class Row(Record):
     model_key: str | None = None
     model_checksum: str | None = None
     predictions: str = ""
-    """Each example's class or value, packed."""
+    """Each example's class, value or labels, packed."""
     tuning_trials: int = 0
     """How many settings `bench tune` tried for it."""
     note: str = ""
@@ -225,6 +225,8 @@ class TaskRecord(Record):
     title: str
     metric: Metric
     labels: tuple[str, ...]
+    several_labels: bool = False
+    """Whether a text has any number of them."""
     note: str
     source: str
     rows_available: dict[str, int]

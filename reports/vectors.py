@@ -1,6 +1,8 @@
-"""One number for each example, as a short text in `results.json`."""
+"""One number for each example, or a yes or no for each of its labels, as a short text in `results.json`."""
 
 import base64
+import math
+import re
 import zlib
 
 import numpy as np
@@ -9,11 +11,15 @@ from reports.errors import InputError
 
 SINGLE, DOUBLE = np.dtype("<f4"), np.dtype("<f8")
 DOUBLE_MARK = "f8:"
+BITS_MARK = re.compile(r"bits(\d{1,5}):")
+"""With the number of labels."""
 RESOLUTION = 1e-6
 """Of the values' range. Where float32 is coarser, as for times of day in seconds since 1970, they take float64."""
 
 
 def pack(values: np.ndarray) -> str:
+    if np.ndim(values) == 2:
+        return f"bits{values.shape[1]}:{_text(np.packbits(values, axis=1))}"
     exact = np.asarray(values, DOUBLE)
     single = exact.astype(SINGLE)
     has_range = len(exact) > 0 and np.isfinite(exact).all()
@@ -27,9 +33,17 @@ def _text(values: np.ndarray) -> str:
 
 
 def unpack(text: str, count: int) -> np.ndarray:
-    number = DOUBLE if text.startswith(DOUBLE_MARK) else SINGLE
+    if mark := BITS_MARK.match(text):
+        labels = int(mark[1])
+        width = math.ceil(labels / 8)
+        packed = _numbers(text[mark.end() :], np.dtype("u1"), count * width).reshape(count, width)
+        return np.unpackbits(packed, axis=1, count=labels).astype(bool)
+    return _numbers(text.removeprefix(DOUBLE_MARK), DOUBLE if text.startswith(DOUBLE_MARK) else SINGLE, count)
+
+
+def _numbers(text: str, number: np.dtype, count: int) -> np.ndarray:
     try:
-        compressed = base64.urlsafe_b64decode(text.removeprefix(DOUBLE_MARK))
+        compressed = base64.urlsafe_b64decode(text)
         raw = zlib.decompressobj().decompress(compressed, number.itemsize * count + 1)
         return np.frombuffer(raw, number).reshape(count)
     except (ValueError, zlib.error) as error:

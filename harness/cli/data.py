@@ -40,9 +40,19 @@ class DataFlags(FlagGroup):
     label: Annotated[
         str | None, option("The column of the labels: its name, or its number from 0.", "COL", "--label")
     ] = None
+    label_separator: Annotated[
+        str | None, option("Between several labels in a cell. Default: the cells' own.", "TEXT", "--label-separator")
+    ] = None
+    label_columns: Annotated[
+        str | None, option("For several labels: a column of 0 and 1 for each.", "COL,COL", "--label-columns")
+    ] = None
     metric: Annotated[
         str | None,
-        option("accuracy (the default), f1, macro-f1, matthews, or spearman for scores.", "NAME", "--metric"),
+        option(
+            "accuracy (default), f1, macro-f1, matthews; micro-f1 for several labels; spearman for scores.",
+            "NAME",
+            "--metric",
+        ),
     ] = None
     positive: Annotated[str | None, option("The class that f1 scores.", "CLASS", "--positive")] = None
 

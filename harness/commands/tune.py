@@ -138,7 +138,8 @@ def _with_trials_spent(config: Config, task: str, name: str, trials: int) -> Con
 
 def _search(planner: Planner, config: Config, task: str, name: str, trials: int) -> Search | None:
     """None for a method that declines every target, or that there is no way to tune."""
-    space = config.method(name, task).search_space()
+    several_labels = planner.task(task).task.several_labels
+    space = config.method(name, task, several_labels=several_labels).search_space()
     if not space:
         log.info("%s has no options to search, so it is not tuned.", name)
         return None

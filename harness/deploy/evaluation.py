@@ -30,6 +30,7 @@ from reports import metrics
 from reports.errors import InputError
 from reports.files import check_writable
 from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, read_results, write_run
+from reports.kinds import TaskKind
 from reports.ownership import check_own
 from reports.privacy import publishable, without_folders
 from reports.records import Conditions, Match, Results, Row, TaskRecord, in_own_units
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 TASK, SPLIT, METHOD = "eval", "dev", "model"
 """The same for every model, so that the gate holds a new one to the one that it replaces."""
 MATCH: Match = "flops"
+USUAL_METRICS = {TaskKind.ONE_LABEL: "accuracy", TaskKind.SEVERAL_LABELS: "micro-f1", TaskKind.SCORE: "spearman"}
 
 
 class EvalSettings(Options):
@@ -68,9 +70,10 @@ def evaluate_model(
     of_the_file = {key: value for key, value in given.items() if key in DataSpec.model_fields}
     asked = EvalSettings.parse({key: value for key, value in given.items() if key not in of_the_file}, "setting")
     spec = _spec(model, of_the_file)
-    rows = read_labelled(str(eval), spec)
+    rows = read_labelled(str(eval), spec, model.kind is TaskKind.SEVERAL_LABELS)
     model.checked(rows.texts[0])
-    outputs = output_labels(model.labels, sorted(set(rows.labels)), asked.label_map) if model.labels else ()
+    present = sorted({*rows.labels, *rows.label_columns})
+    outputs = () if spec.regression else output_labels(model.labels, present, asked.label_map)
     classes = class_names(rows, spec, sorted(outputs))
     split = sample(split_of(rows, classes), asked.max_eval)
     clock = _clock_settings(model, asked)
@@ -89,6 +92,7 @@ def evaluate_model(
         title=own_name(str(eval)),
         metric=row.metric,
         labels=classes,
+        several_labels=rows.several_labels,
         note=f"The model is {model.manifest.title}, from accelbench." if model.manifest else "",
         source=rows.name,
         rows_available={SPLIT: len(rows)},
@@ -145,14 +149,18 @@ def _conditions(model: Model, split: Split) -> Conditions:
 
 
 def _spec(model: Model, given: dict[str, Any]) -> DataSpec:
-    usual: dict[str, Any] = {"metric": "accuracy" if model.labels else "spearman"}
+    usual: dict[str, Any] = {"metric": USUAL_METRICS[model.kind]}
     manifest = model.manifest
     if manifest:
         usual = {"text": manifest.text_columns, "label": manifest.label_column, "metric": manifest.metric}
+        if "label_columns" in given:
+            del usual["label"]
+        elif not manifest.label_column and "label" not in given:
+            usual["label_columns"] = manifest.labels
     spec = DataSpec.parse(usual | given, "setting")
-    if model.labels and spec.regression:
+    if model.kind is not TaskKind.SCORE and spec.regression:
         raise InputError(f"The model gives a class, which {spec.metric} can't score.")
-    if not model.labels and not spec.regression:
+    if model.kind is TaskKind.SCORE and not spec.regression:
         raise InputError(f"The model gives a number, which {spec.metric} can't score.")
     if manifest and manifest.metric == spec.metric == "f1" and not spec.positive:
         return spec.model_copy(update={"positive": manifest.labels[1]})
@@ -184,10 +192,23 @@ def _check_same_evaluation(folder: Path, model: Model, split: Split) -> None:
             raise InputError(f"{folder} holds the results {what}. {HOW_TO_REPLACE}")
 
 
+def _as_the_data_has_them(predictions: np.ndarray, model: Model, class_of_output: np.ndarray) -> np.ndarray:
+    match model.kind:
+        case TaskKind.ONE_LABEL:
+            return class_of_output[predictions]
+        case TaskKind.SEVERAL_LABELS:
+            return predictions[:, class_of_output.argsort()]
+        case TaskKind.SCORE:
+            return in_own_units(predictions, model.scale)
+
+
 def _measure(
     model: Model, split: Split, spec: DataSpec, class_of_output: np.ndarray, clock: ClockSettings | None
 ) -> tuple[Row, list[TimedModel]]:
-    trace = Trace.record(model.predictor, model.runner, split.inputs, model.batch_size, "scoring", several_labels=False)
+    several = model.kind is TaskKind.SEVERAL_LABELS
+    trace = Trace.record(
+        model.predictor, model.runner, split.inputs, model.batch_size, "scoring", several_labels=several
+    )
     policy, metric = model.policy, spec.metric or "accuracy"
     with tempfile.TemporaryDirectory() as scratch:
         subject = Subject(
@@ -207,7 +228,7 @@ def _measure(
             timed = time_workload(workload, clock)
             if timed[0].reason:
                 raise RuntimeMismatch(timed[0].reason)
-    predicted = class_of_output[subject.predictions] if model.labels else in_own_units(subject.predictions, model.scale)
+    predicted = _as_the_data_has_them(subject.predictions, model, class_of_output)
     layers, flops = subject.costs
     row = Row(
         task=TASK,

@@ -115,7 +115,7 @@ def write_export(
     with needing_room(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch)
         if plain:
-            save_plain(predictor, task.labels, draft)
+            save_plain(predictor, task.labels, draft, several_labels=task.several_labels)
         else:
             save_predictor(predictor, draft)
         if onnx:
@@ -189,6 +189,7 @@ def _manifest(
         task=row.task,
         metric=task.metric,
         labels=task.labels,
+        several_labels=task.several_labels,
         scale=scale,
         text_columns=setup.text_columns,
         label_column=setup.label_column,

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ from harness.training.registry import Plugins, registered_methods
 from reports.errors import InputError
 from reports.exported import MANIFEST_FILE, Manifest
 from reports.folder import read_manifest
+from reports.kinds import TaskKind
 from reports.records import Scale, in_own_units
 
 log = logging.getLogger(__name__)
@@ -49,10 +50,10 @@ class ServingSettings(Options):
 class Prediction:
     """The answer for one text or pair."""
 
-    label: str | float
-    """The class's name, or for regression the value."""
+    label: str | float | tuple[str, ...]
+    """The class's name, or for regression the value. Of several labels, the names of all that are given."""
     confidence: float | None
-    """The answering stage's probability of that class."""
+    """The answering stage's probability of that class, or of its yes or no to the label that it is least sure of."""
     exit: int
     """The stage that answered, from 1."""
     cut: bool
@@ -67,6 +68,7 @@ class Model:
     revision: str
     labels: tuple[str, ...]
     """In the order of the logits. Empty for regression."""
+    kind: TaskKind
     manifest: Manifest | None
     """Of an export."""
     predictor: Predictor
@@ -128,11 +130,18 @@ class Model:
             raise not_finite(self.device.precision)
         for row, (logits, stage) in enumerate(zip(answers.logits, answers.exits.tolist(), strict=True)):
             cut = bool(runner.tokenizers[stage].encode(inputs).cut[row])
-            if self.labels:
-                confidence = float(np.exp(logits.max() - np.logaddexp.reduce(logits)))
-                yield Prediction(self.labels[logits.argmax()], confidence, stage + 1, cut)
-            else:
-                yield Prediction(float(in_own_units(logits, self.scale)[0]), None, stage + 1, cut)
+            confidence = None if self.kind is TaskKind.SCORE else float(self.kind.confidence(logits))
+            yield Prediction(self.named(self.kind.predictions(logits)), confidence, stage + 1, cut)
+
+    def named(self, predicted: np.ndarray) -> str | float | tuple[str, ...]:
+        """One row of `kind.predictions`, as a `Prediction`'s label."""
+        match self.kind:
+            case TaskKind.ONE_LABEL:
+                return self.labels[int(predicted)]
+            case TaskKind.SEVERAL_LABELS:
+                return tuple(compress(self.labels, predicted))
+            case TaskKind.SCORE:
+                return float(in_own_units(predicted, self.scale))
 
 
 def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) -> Model:
@@ -151,15 +160,18 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
         registered_methods(plugins)  # and with them their own heads
         predictor = _stages(folder, manifest)
         labels, revision = manifest.labels, folder_revision(folder)
+        kind = TaskKind.of(predictor.outputs, manifest.several_labels)
     else:
         found = Checkpoint.find(str(folder if folder.is_dir() else model), asked.max_length, fine_tuned=True)
         predictor, revision = Predictor([found.load_fine_tuned()]), found.revision
-        labels = found.outputs if len(found.outputs) > 1 else ()
+        kind = TaskKind.of(len(found.outputs), found.several_labels)
+        labels = () if kind is TaskKind.SCORE else found.outputs
     runtime, device = _where(asked, manifest, predictor.int8)
     return Model(
         name=str(model),
         revision=revision,
         labels=labels,
+        kind=kind,
         manifest=manifest,
         predictor=predictor,
         policy=policy_of(manifest, predictor, plugins) if manifest else None,

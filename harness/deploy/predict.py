@@ -112,4 +112,11 @@ def write_predictions(rows: Iterator[dict[str, Any]], stream: TextIO, form: str)
     for index, row in enumerate(rows):
         if index == 0:
             writer.writerow(map(spreadsheet_text, row.keys()))
-        writer.writerow(map(spreadsheet_text, row.values()))
+        writer.writerow(spreadsheet_text(_cell(value)) for value in row.values())
+
+
+def _cell(value: Any) -> Any:
+    """Several labels as `a;b`, unless a name has that mark in it."""
+    if not isinstance(value, tuple):
+        return value
+    return json.dumps(value, ensure_ascii=False) if any(";" in name for name in value) else ";".join(value)

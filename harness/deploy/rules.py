@@ -34,7 +34,13 @@ def policy_of(manifest: Manifest, predictor: Predictor, plugins: Plugins) -> Pol
     record = manifest.rule
     if record is None:
         return None
-    task = Task(name=manifest.task, title=manifest.task, metric=manifest.metric, labels=manifest.labels)
+    task = Task(
+        name=manifest.task,
+        title=manifest.task,
+        metric=manifest.metric,
+        labels=manifest.labels,
+        several_labels=manifest.several_labels,
+    )
     stored = SetupRecord(**record.model_dump(include=OF_THE_RULE), **manifest.model_dump(include=OF_THE_MANIFEST))
     setup = rebuilt_setup(stored, task, predictor.tokenizer, registered_methods(plugins))
     try:
@@ -45,7 +51,7 @@ def policy_of(manifest: Manifest, predictor: Predictor, plugins: Plugins) -> Pol
             f"This model's exit rule needs the method {str(error)!r}, of {manifest.plugin}. {way_out}."
         ) from error
     if rule:
-        policy = Policy(rule, record.knob, record.leaving)
+        policy = Policy(rule, record.knob, record.leaving, task.several_labels)
         if np.allclose(_probe(policy, task.outputs, record.signals), record.probe, rtol=1e-9, atol=1e-12):
             return policy
     raise InputError(
@@ -64,6 +70,7 @@ def _probe(policy: Policy, outputs: int, signals: int) -> list[float]:
     stage_signals = draw.random_sample((stages, PROBES, signals))
     said = []
     for count in range(1, stages):
-        seen = Evidence(logits[:count], lengths, hashes, stage_signals[:count] if signals else None)
+        so_far = stage_signals[:count] if signals else None
+        seen = Evidence(logits[:count], lengths, hashes, so_far, policy.several_labels)
         said += [policy.rule.measure(seen), policy.rule.exits(seen, policy.knob)]
     return np.nan_to_num(np.array(said, float)).ravel().tolist()

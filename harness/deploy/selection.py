@@ -16,6 +16,7 @@ from harness.errors import RuntimeMismatch
 from harness.options import Options
 from harness.sweep.real_runs import clock_settings
 from harness.sweep.stored_run import StoredRun
+from harness.tasks.task import Task
 from reports import metrics
 from reports.bounds import THIN, Comparison
 from reports.errors import InputError
@@ -84,7 +85,7 @@ class Selection:
             baseline_score=metrics.score(certified.metric, certified.labels, certified.baseline),
             score=metrics.score(certified.metric, certified.labels, certified.candidate),
             speeds=speeds,
-            classes=_class_drops(self.data.task.labels, certified),
+            classes=_class_drops(self.data.task, certified),
             candidates=list(records.values()),
             rows=self._counts(),
             rows_needed=rows_needed,
@@ -227,10 +228,8 @@ class Selection:
             notes.append(f"Timed again, it fell short of {least:g}x.")
         if metrics.collapsed(self.split.labels, self.baseline.predictions):
             notes.append("The baseline itself has collapsed: one class takes nearly all its predictions.")
-        if self.data.task.metric == "macro-f1":
-            thin = (self.judge.baseline.on(self.judge.certifying).sizes < THIN).sum()
-            if thin:
-                notes.append(f"Classes with under {THIN} certifying rows widen macro-F1's bound: there are {thin}.")
+        if thin := len(self.judge.baseline.on(self.judge.certifying).thin_classes):
+            notes.append(f"Classes with under {THIN} certifying rows widen macro-F1's bound: there are {thin}.")
         return notes
 
     def _footnotes(self) -> list[str]:
@@ -263,13 +262,16 @@ def _one_for_each_model(rows: list[Row]) -> list[Row]:
     return list(first_rows.values())
 
 
-def _class_drops(labels: tuple[str, ...], seen: Comparison) -> list[ClassDrop]:
+def _class_drops(task: Task, seen: Comparison) -> list[ClassDrop]:
+    def has(answers: np.ndarray, index: int) -> np.ndarray:
+        return answers[:, index] if task.several_labels else answers == index
+
     drops = []
-    for index, label in enumerate(labels):
-        members = seen.labels == index
+    for index, label in enumerate(task.labels):
+        members = has(seen.labels, index)
         if members.any():
-            baseline = 100 * np.mean(seen.baseline[members] == index)
-            chosen = 100 * np.mean(seen.candidate[members] == index)
+            baseline = 100 * np.mean(has(seen.baseline, index)[members])
+            chosen = 100 * np.mean(has(seen.candidate, index)[members])
             drops.append(ClassDrop(label=label, rows=members.sum(), baseline=baseline, chosen=chosen))
     return drops
 

@@ -45,6 +45,8 @@ class Checkpoint:
     tokenizer: Tokenizer = field(compare=False)
     outputs: tuple[str, ...] = ()
     """Of a fine-tuned classifier, the names of its outputs."""
+    several_labels: bool = False
+    """Whether such a classifier gives a text any number of them."""
     pooling: Pooling = "first"
     """What it was trained to sum a text up by."""
 
@@ -83,6 +85,7 @@ class Checkpoint:
             shape=found.shape,
             tokenizer=shared_tokenizer(found.tokenizer, max_length, types=found.token_types),
             outputs=found.outputs,
+            several_labels=found.several_labels,
             pooling=found.pooling,
         )
 

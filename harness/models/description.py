@@ -19,5 +19,6 @@ class Description(BaseModel):
     usual_length: int
     """At which its own tokenizer cuts."""
     outputs: tuple[str, ...]
+    several_labels: bool
     base: tuple[str, str | None] | None = None
     """Of an adapter: its base model, and any revision of that which it asks for."""

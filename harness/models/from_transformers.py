@@ -115,6 +115,7 @@ def description(name: str, commit: str | None, fine_tuned: bool) -> Description:
         longest=longest,
         usual_length=min(tokenizer.model_max_length, longest),
         outputs=tuple(str(label) for _, label in sorted(config.id2label.items())) if fine_tuned else (),
+        several_labels=fine_tuned and config.problem_type == "multi_label_classification",
         base=(source.base.name, source.base.revision) if source.adapter else None,
     )
 

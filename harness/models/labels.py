@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from harness.errors import unknown
+from harness.models.checkpoint import Checkpoint
 from harness.tasks.labels import class_key
 from harness.tasks.task import Task
 from reports.errors import InputError
+from reports.kinds import TaskKind
 
 WAY_OUT = "Say which is which with --label-map OUTPUT=LABEL,... An output goes by its name or its number, from 0."
 
@@ -35,15 +37,24 @@ def output_labels(outputs: Sequence[str], labels: Sequence[str], mapping: Mappin
     return tuple(names)
 
 
-def given_outputs(outputs: Sequence[str], task: Task, mapping: Mapping[str, str]) -> tuple[int, ...]:
+def given_outputs(baseline: Checkpoint, task: Task, mapping: Mapping[str, str]) -> tuple[int, ...]:
     """For each of the task's outputs, that of a baseline which must have the same classes."""
+    outputs = baseline.outputs
+    if baseline.several_labels != task.several_labels:
+        kind = TaskKind.of(len(outputs), baseline.several_labels)
+        way_out = (
+            "Give --metric micro-f1 to read the data as several labels."
+            if baseline.several_labels
+            else "If it was trained on several, set problem_type to multi_label_classification in its config.json."
+        )
+        raise InputError(f"The baseline gives a text {kind.value}, and {task.title} has {task.kind.value}. {way_out}")
     if len(outputs) != task.outputs:
-        wanted = f"{task.outputs} classes ({_few(task.labels)})" if task.labels else "one number to predict"
+        wanted = "one number to predict" if task.regression else f"{task.outputs} classes ({_few(task.labels)})"
         raise InputError(
             f"The baseline has {len(outputs)} outputs ({_few(outputs)}), and {task.title} has {wanted}. "
             "Give data with the labels that it was trained on."
         )
-    return tuple(map(output_labels(outputs, task.labels, mapping).index, task.labels)) if task.labels else (0,)
+    return (0,) if task.regression else tuple(map(output_labels(outputs, task.labels, mapping).index, task.labels))
 
 
 def _find(name: str, among: Sequence[str]) -> int | None:

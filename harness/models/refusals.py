@@ -76,17 +76,15 @@ def check_classifier(name: str, config: Any) -> None:
             f"The model {name!r} is a {config.architectures[0]}, not a fine-tuned sequence classifier. "
             "To fine-tune it, give it to `bench run` as --backbone."
         )
-    if config.problem_type == "multi_label_classification":
-        raise InputError(f"The model {name!r} gives several labels to a text. accelbench scores one label a text.")
-    if config.problem_type not in (None, "single_label_classification", "regression"):
+    if config.problem_type not in (None, "single_label_classification", "multi_label_classification", "regression"):
         raise InputError(
             f"The model {name!r} has the problem_type {config.problem_type!r}, so it is not clear what its outputs "
-            "mean. Set it to single_label_classification or regression in its config.json."
+            "mean. Set it to single_label_classification, multi_label_classification or regression in its config.json."
         )
     if config.problem_type == "regression" and config.num_labels > 1:
         raise InputError(
             f"The model {name!r} is a regression with {config.num_labels} outputs "
-            f"({_few(config.id2label.values())}). accelbench predicts one number or one class for a text."
+            f"({_few(config.id2label.values())}). accelbench predicts one number for a text, or its labels."
         )
     numbers = sorted(config.id2label)
     if not numbers or numbers != list(range(len(numbers))):

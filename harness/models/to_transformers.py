@@ -11,6 +11,13 @@ from harness.models.heads import Head
 from harness.models.opaque import OpaqueClassifier
 from harness.models.predictor import Classifier, Predictor
 from harness.models.weights import is_sparse
+from reports.kinds import TaskKind
+
+PROBLEM_TYPES = {
+    TaskKind.ONE_LABEL: "single_label_classification",
+    TaskKind.SEVERAL_LABELS: "multi_label_classification",
+    TaskKind.SCORE: "regression",
+}
 
 
 def is_plain(predictor: Predictor) -> bool:
@@ -35,7 +42,7 @@ def is_whole(predictor: Predictor) -> bool:
     return usual_head and whole and not (predictor.narrowed or predictor.int8 or sparse)
 
 
-def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
+def plain_model(predictor: Predictor, labels: tuple[str, ...] = (), several_labels: bool = False) -> Any:
     """transformers' sequence classifier, with a copy of the weights of a predictor that `is_whole` or `is_plain`."""
     [stage] = predictor.stages
     names = list(labels or map(str, range(stage.outputs)))
@@ -46,7 +53,7 @@ def plain_model(predictor: Predictor, labels: tuple[str, ...] = ()) -> Any:
         model = _rebuilt(stage)
     model.config.id2label = dict(enumerate(names))
     model.config.label2id = {label: index for index, label in enumerate(names)}
-    model.config.problem_type = "regression" if stage.outputs == 1 else "single_label_classification"
+    model.config.problem_type = PROBLEM_TYPES[TaskKind.of(stage.outputs, several_labels)]
     model.config.return_dict = True
     return model.eval()
 
@@ -69,9 +76,9 @@ def _rebuilt(stage: Classifier) -> Any:
     return model
 
 
-def save_plain(predictor: Predictor, labels: tuple[str, ...], folder: Path) -> None:
+def save_plain(predictor: Predictor, labels: tuple[str, ...], folder: Path, *, several_labels: bool = False) -> None:
     """The model and its tokenizer, for `from_pretrained`."""
-    model, tokenizer = plain_model(predictor, labels), predictor.tokenizer
+    model, tokenizer = plain_model(predictor, labels, several_labels), predictor.tokenizer
     model.save_pretrained(folder)
     takes_types = all(encoder.family.token_types for encoder in predictor.encoders)
     types = ["token_type_ids"] if takes_types and tokenizer.types else []

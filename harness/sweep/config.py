@@ -29,6 +29,8 @@ PRESETS = ("paper", "laptop", "smoke")
 PATHS = {"data_dir", "cache_dir", "out"}
 EXECUTION = {"executor", "slurm", "checkpoint_seconds"}
 """Settings that say how the work is done, and change no result."""
+SEVERAL_LABELS = "several_labels"
+"""A preset's table that is no setting, as only the data says whether it applies."""
 PAPERS_LENGTH = 128
 """In tokens."""
 Values = dict[str, Any]
@@ -107,9 +109,9 @@ class Config(Options):
             log.warning("`bench %s` runs in this process alone, on %s.", command, self.devices[0])
         return self.model_copy(update={"executor": "local", "device": self.devices[0]})
 
-    def method(self, name: str, task: str) -> Method:
+    def method(self, name: str, task: str, *, several_labels: bool = False) -> Method:
         """A method with its options for a task. A composed one starts from those of the method that it is made of."""
-        values = dict(self.training)
+        values = dict(self.several_labels_recipe if several_labels else {}) | self.training
         for owner in (self.compose[name].method, name) if name in self.compose else (name,):
             values |= self.options.get(owner, {}) | self.task_options.get(task, {}).get(owner, {})
         return self.registry.named(name).parse(values, f"{name} option")
@@ -128,6 +130,11 @@ class Config(Options):
     @property
     def preset_settings(self) -> Values:
         return preset_values(self.preset) if self.preset else {}
+
+    @property
+    def several_labels_recipe(self) -> Values:
+        """What the preset adds, under all other options, for a task of several labels."""
+        return _preset_file(self.preset).get(SEVERAL_LABELS, {}) if self.preset else {}
 
     def changed_options(self, task: str) -> list[str]:
         """The options for a task that are not the preset's, as `method.option=value`."""
@@ -163,6 +170,10 @@ def _served_length(baseline: str) -> int:
 
 
 def preset_values(name: str) -> Values:
+    return {key: value for key, value in _preset_file(name).items() if key != SEVERAL_LABELS}
+
+
+def _preset_file(name: str) -> Values:
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
     return tomllib.loads((files("harness") / "presets" / f"{name}.toml").read_text("utf-8"))

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from harness.clock.interleave import MIN_ROUNDS
 from harness.device import Device
 from harness.errors import verdict
+from harness.options import Recipe
 from harness.progress import duration
 from harness.store import Store
 from harness.sweep.config import Config
@@ -85,7 +86,10 @@ class DryRun:
     def _work(self) -> Iterator[Work]:
         for node in self.nodes:
             setup, train = node.experiment.setup, node.experiment.data.train
-            yield node.key, node.title, node.job.work(setup) * self._tokens(setup, train.inputs)
+            job = node.job
+            if isinstance(job, Recipe):
+                job = job.model_copy(update={"epochs": job.epochs_on(len(train))})
+            yield node.key, node.title, job.work(setup) * self._tokens(setup, train.inputs)
         for experiment, evaluations in self.evaluations.items():
             for split, evaluation in evaluations:
                 yield from self._traces(experiment.setup, split, evaluation)

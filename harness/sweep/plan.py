@@ -225,7 +225,7 @@ class Planner:
 
         def method(name: str) -> Method:
             methods_used.add(name)
-            return config.method(name, task)
+            return config.method(name, task, several_labels=data.task.several_labels)
 
         data, checkpoint = self.task(task), partial(self.checkpoint, task)
         baseline = checkpoint(config.baseline or config.backbone, fine_tuned=bool(config.baseline))
@@ -237,7 +237,7 @@ class Planner:
             baseline=baseline,
             checkpoint=checkpoint,
             method=cache(method),
-            given_outputs=given_outputs(baseline.outputs, data.task, config.label_map) if config.baseline else (),
+            given_outputs=given_outputs(baseline, data.task, config.label_map) if config.baseline else (),
             device=self.device.where.type,
             match=config.match,
         )

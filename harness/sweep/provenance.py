@@ -31,14 +31,19 @@ def results_of(
 def _task_record(experiment: Experiment, config: Config, hardware: list[str]) -> TaskRecord:
     data, setup, reading = experiment.data, experiment.setup, main_reading(experiment)
     tuned = bool(config.tuning.get(data.task.name))
+    recipe = config.recipe_source
+    if data.task.several_labels and config.several_labels_recipe:
+        added = (f"{name}={value}" for name, value in config.several_labels_recipe.items())
+        recipe += f"; for several labels, {' and '.join(added)}"
     return TaskRecord(
         title=data.task.title,
         metric=data.task.metric,
         labels=data.task.labels,
+        several_labels=data.task.several_labels,
         note=_note(data),
         source=data.source,
         rows_available=data.available,
-        recipe_source=f"tuned, starting from {config.recipe_source}" if tuned else config.recipe_source,
+        recipe_source=f"tuned, starting from {recipe}" if tuned else recipe,
         changed_options=config.changed_options(data.task.name),
         backbone=setup.backbone.name,
         baseline="" if setup.baseline_is_backbone else setup.baseline.name,

@@ -243,7 +243,13 @@ class StoredRun:
 
     def _task(self, name: str) -> Task:
         record = self.results.tasks[name]
-        return Task(name=name, title=record.title, metric=record.metric, labels=record.labels)
+        return Task(
+            name=name,
+            title=record.title,
+            metric=record.metric,
+            labels=record.labels,
+            several_labels=record.several_labels,
+        )
 
     def _task_with_columns(self, name: str) -> Task:
         """For a row that doesn't record them. Where the settings name none, only the data can tell."""

@@ -13,7 +13,7 @@ from harness.errors import unknown
 from harness.tasks import demo, glue
 from harness.tasks.sources import source_name
 from harness.tasks.spec import HUB_PREFIX, DataSpec, VerbatimSpec
-from harness.tasks.splits import copied, stratified, text_key
+from harness.tasks.splits import class_of_row, copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
 from harness.tasks.user_data import read_own
 from reports.errors import InputError
@@ -166,7 +166,7 @@ def _train_and_holdout(task: Task, rows: Split, limit: int | None, own: bool, ev
     order = _shuffled(rows)
     count = int(np.clip(HOLDOUT_SHARE * len(rows), 1, MAX_HOLDOUT))
     every_class = every_class and not task.regression
-    classes = len(np.unique(rows.labels)) if every_class else 0
+    classes = len(np.unique(class_of_row(rows.labels))) if every_class else 0
     if own:
         held = stratified(rows, count / len(rows), task.regression)[order]
     else:
@@ -201,7 +201,7 @@ def _unseen(task: Task, train: Split, scored: Split) -> tuple[Task, Split]:
 
 
 def _classes_first(order: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    firsts = np.unique(labels[order], return_index=True)[1]
+    firsts = np.unique(class_of_row(labels)[order], return_index=True)[1]
     return np.concatenate([order[np.sort(firsts)], np.delete(order, firsts)])
 
 

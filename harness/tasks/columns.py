@@ -16,6 +16,13 @@ PARTNER_NAMES = ("question", "hypothesis", "text2", "text_2", "text_b", "text_pa
 INDEX_NAMES = ("", "id", "idx", "index", "unnamed: 0", "__index_level_0__")
 NOTE_NAMES = ("remark", "remarks", "notes", "comment", "comments")
 SHOWN_COLUMNS = 30
+MARKS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "x"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no", ""), False),
+}
+"""Whether a row has the label that a column stands for, by the cell's `column_key`."""
+MARKED_SHARE = 0.9
+"""Of a label's column. The rest may be totals, or slips that are to be named."""
 
 
 class Header:
@@ -44,7 +51,10 @@ class Header:
                 raise InputError(f"--text names the column {spec.text[0]!r} twice. Name it once, or two that differ.")
             return found
         label = self.keys[self.find(spec.label)] if spec.label else LABEL_NAME
-        others = self._others([label])
+        others = self._others([label, *(self.keys[self.find(name)] for name in spec.label_columns)])
+        unmarked = [key for key in others if not self._holds_marks(key)]
+        if len(unmarked) == 1 and len(others) > 2 and label not in self.keys and not set(others) & set(TEXT_NAMES):
+            others = unmarked
         candidates = [key for key in others if key in TEXT_NAMES] or others
         # Of two columns of which neither is known to be the label, the texts are the one that holds sentences.
         if label not in self.keys and len(others) == 2 and len(set(candidates)) == 2:
@@ -68,6 +78,22 @@ class Header:
         if len(set(candidates)) != 1:
             raise self._error("has no plain column of labels. Name it with --label.")
         return self.find(candidates[0])
+
+    def label_columns(self, spec: DataSpec, texts: Sequence[int]) -> list[int]:
+        """Those that stand for one label each: as they are named, or else if all beside the texts look so."""
+        if spec.label_columns:
+            found = [self.find(name) for name in spec.label_columns]
+            if spec.label or len({*found, *texts}) < len(found) + len(texts):
+                raise InputError("--label-columns must name each column once, none of --text, and go without --label.")
+            return found
+        others = [key for key in self._others([self.keys[index] for index in texts]) if key not in NOTE_NAMES]
+        if spec.label or LABEL_NAME in others or len(others) < 2 or not all(map(self._holds_marks, others)):
+            return []
+        return [self.find(key) for key in others]
+
+    def _holds_marks(self, key: str) -> bool:
+        cells = texts_of([row[self.keys.index(key)] for row in self.opening])
+        return sum(column_key(cell) in MARKS for cell in cells) >= MARKED_SHARE * len(cells)
 
     @cached_property
     def _profiles(self) -> list[Profile]:
@@ -123,6 +149,9 @@ class NoHeader(Header):
         if len(found) != 1:
             raise self._error("has no plain column of labels. Give its number with --label.")
         return found[0]
+
+    def label_columns(self, spec: DataSpec, texts: Sequence[int]) -> list[int]:
+        return super().label_columns(spec, texts) if spec.label_columns else []
 
     def _asked_label(self, spec: DataSpec, texts: Sequence[int]) -> int | None:
         """By its number or, as someone who took the first row for names would give it, by its first cell."""

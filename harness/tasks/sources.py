@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.tasks.columns import Header, NoHeader
 from harness.tasks.formats import arrow, delimited, records, workbook
-from harness.tasks.formats.cells import Rows, Spilled, Unreadable, spell, texts_of
+from harness.tasks.formats.cells import Rows, Spilled, Unreadable, spell, spell_list, texts_of
 from harness.tasks.formats.opening import OPENING_ROWS
 from harness.tasks.formats.text import count_lines
 from harness.tasks.spec import HUB_PREFIX, MAX_CHARACTERS, DataSpec
@@ -47,7 +47,8 @@ class Table:
                 spilled += 1
             chosen = []
             for column in columns:
-                cell = spell(cells[column])
+                value = cells[column]
+                cell = spell_list(value) if isinstance(value, list) and column not in texts else spell(value)
                 if isinstance(cell, Unreadable):
                     raise self._error(number, column, cell.problem)
                 if len(cell) > MAX_CHARACTERS:

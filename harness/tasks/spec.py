@@ -11,6 +11,8 @@ from reports.metrics import Metric
 HUB_PREFIX = "hub:"
 TEXT_NAMES, LABEL_NAME = ("text", "sentence"), "label"
 MAX_ROWS, MAX_CHARACTERS, MAX_CLASSES = 5_000_000, 1_000_000, 10_000
+MAX_MARKS = 10**9
+"""Rows times labels, where a row has several."""
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 """TOML reads `positive = 1` as a number."""
 
@@ -26,8 +28,12 @@ class DataSpec(Options):
     """The column of the texts, or the two of a pair. A column goes by its name, or by its number from 0."""
     label: Name = ""
     """The column of the labels."""
+    label_separator: str = ""
+    """What stands between several labels in a cell. By default, the one of `;`, `|` and `,` that the cells have."""
+    label_columns: tuple[Name, ...] = ()
+    """In place of `label`: a column of 0 and 1 for each of several labels."""
     metric: Metric | None = None
-    """None means accuracy, and `spearman` means regression."""
+    """None means accuracy, or `micro-f1` for several labels. That says several labels, and `spearman` regression."""
     positive: Name = ""
     """The class whose F1 is reported."""
     encoding: str = "utf-8-sig"
@@ -47,15 +53,25 @@ class DataSpec(Options):
         return self.metric == "spearman"
 
     @property
+    def several_labels(self) -> bool:
+        """Whether it says so. If not, the data still may."""
+        return self.metric == "micro-f1" or bool(self.label_separator or self.label_columns)
+
+    @property
     def expected_names(self) -> frozenset[str]:
         """Names by which to know the header, in lower case."""
-        names = (*(self.text or TEXT_NAMES), self.label or LABEL_NAME)
+        names = (*(self.text or TEXT_NAMES), *(self.label_columns or [self.label or LABEL_NAME]))
         return frozenset(name.strip().casefold() for name in names if not name.isdecimal())
 
     @field_validator("text", mode="before")
     @classmethod
     def _lone_column(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str | int) else value
+
+    @field_validator("label_columns", mode="before")
+    @classmethod
+    def _with_commas(cls, value: Any) -> Any:
+        return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
     @field_validator("text")
     @classmethod

@@ -17,6 +17,14 @@ def text_key(row: tuple[str, ...]) -> Hashable:
     return hashlib.blake2b(plain.encode(), digest_size=16).digest()
 
 
+def class_of_row(labels: np.ndarray) -> np.ndarray:
+    """[rows] to split by. Of several labels it is the rarest, and having none is a class too."""
+    if labels.ndim == 1:
+        return labels
+    rarest_first = labels.sum(0).argsort(kind="stable")
+    return np.where(labels.any(1), rarest_first[labels[:, rarest_first].argmax(1)], -1)
+
+
 def stratified(split: Split, share: float, regression: bool) -> np.ndarray:
     """[rows] whether each is set aside: about `share` of every class, or of every tenth of the scores.
 
@@ -26,7 +34,7 @@ def stratified(split: Split, share: float, regression: bool) -> np.ndarray:
         strata = _bands(split.labels)
         classes = np.zeros_like(strata)
     else:
-        strata = classes = np.unique(split.labels, return_inverse=True)[1]
+        strata = classes = np.unique(class_of_row(split.labels), return_inverse=True)[1]
     sizes = np.bincount(strata)
     # Rounding the running total keeps the share right even where every class is small.
     wanted = np.diff(np.round(share * np.cumsum(sizes)), prepend=0).tolist()

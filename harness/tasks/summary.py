@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -54,6 +55,10 @@ class DataSummary:
     """Rows that are copies of an earlier one, but for letter case and white space."""
     conflicts: int
     """Texts whose copies have different labels."""
+    labels_per_row: Spread | None = None
+    """Where a row has several."""
+    unlabelled: int = 0
+    """Of such rows, those that have none."""
     eval: "DataSummary | None" = None
     overlap: int | None = None
     """Rows of `eval` that are copies of one here."""
@@ -66,7 +71,7 @@ class DataSummary:
         facts = [
             ("rows", f"{self.rows:,}"),
             ("text", ", ".join(map(repr, self.text_columns))),
-            ("label", repr(self.label_column)),
+            ("label", repr(self.label_column) if self.label_column else "a column for each"),
             *self._label_facts(),
             *(("length", f"{name!r}, in characters: {spread}") for name, spread in self.length_characters.items()),
             ("empty texts", f"{self.empty_texts:,}"),
@@ -84,8 +89,10 @@ class DataSummary:
         if self.scores:
             return [("scores", str(self.scores))]
         shown = list(self.labels.items())[:SHOWN_CLASSES]
-        width = len(f"{max(self.labels.values()):,}")
+        width = len(f"{max(self.labels.values(), default=0):,}")
         facts = [("classes", f"{len(self.labels):,}")]
+        if self.labels_per_row:
+            facts.insert(0, ("labels a row", f"{self.labels_per_row}; none in {self.unlabelled:,} rows"))
         facts += [("", f"{count:>{width},}  {count / self.rows:6.1%}  {name[:60]!r}") for name, count in shown]
         if len(self.labels) > SHOWN_CLASSES:
             facts.append(("", "(--json lists the rest)"))
@@ -102,7 +109,7 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
     single = user_data.single_label(rows, spec)
     if single:
         log.warning("%s", single)
-    classes = (rows.labels[0],) if single and not spec.regression else user_data.class_names(rows, spec)
+    classes = tuple(rows.labels[:1]) if single and spec.metric == "f1" else user_data.class_names(rows, spec)
     if not spec.eval:
         return _summary(rows, spec)
     scored = user_data.read_eval(rows, spec)
@@ -118,10 +125,14 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
 
 def _summary(rows: user_data.Labelled, spec: DataSpec) -> DataSummary:
     scores = read_scores(rows.name, rows.labels, rows.numbers) if spec.regression else []
-    counts = Counter(() if scores else rows.labels)
+    answers = rows.answers()
+    sets = [answer for answer in answers if isinstance(answer, frozenset)]
+    counts = Counter(dict.fromkeys(rows.label_columns, 0))
+    if not scores:
+        counts.update(chain.from_iterable(sets) if sets else rows.labels)
     first: dict[Hashable, object] = {}
     conflicts = set()
-    for key, label in zip(map(text_key, rows.texts), scores or rows.labels, strict=True):
+    for key, label in zip(map(text_key, rows.texts), scores or answers, strict=True):
         if first.setdefault(key, label) != label:
             conflicts.add(key)
     return DataSummary(
@@ -137,4 +148,6 @@ def _summary(rows: user_data.Labelled, spec: DataSpec) -> DataSummary:
         empty_texts=len(rows.empty_texts()),
         duplicates=len(rows) - len(first),
         conflicts=len(conflicts),
+        labels_per_row=Spread.of([len(names) for names in sets]) if sets else None,
+        unlabelled=sets.count(frozenset()),
     )

@@ -161,6 +161,7 @@ class Context:
         """
 
         task = self.setup.task
+        rows = np.arange(len(self.train)) if rows is None else rows
 
         def judge() -> float:
             logits = self.predict(predict or model, self.holdout.inputs).numpy()
@@ -171,9 +172,9 @@ class Context:
         fit(
             model,
             loss or (lambda batch: task_loss(model(batch), batch.labels)),
-            recipe,
+            recipe.model_copy(update={"epochs": recipe.epochs_on(len(rows))}),
             split=self.train,
-            rows=np.arange(len(self.train)) if rows is None else rows,
+            rows=rows,
             lengths=self._lengths(self.train.inputs),
             whole_updates=whole_updates,
             device=self.device,

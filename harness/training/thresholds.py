@@ -1,11 +1,14 @@
 """Where a model of several labels says yes. Its thresholds go into its biases, so that it is at logit 0 everywhere."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import nn
 
 from harness.device import Device
 from harness.models.heads import CustomHead, Head
+from harness.models.opaque import OpaqueClassifier, last_linear
 from harness.models.predictor import CustomStage, Predictor, Stage
 from harness.runtime.runner import Runner
 from harness.tasks.task import Split
@@ -24,10 +27,17 @@ def start_at_priors(model: nn.Module, labels: np.ndarray) -> None:
     """Give each new head the log-odds of the labels [rows, labels], which it would spend its first updates on."""
     rows_with = labels.sum(0) + 0.5
     rows_without = len(labels) + 1 - rows_with
-    for head in model.modules():
-        bias = head.linear.bias if isinstance(head, Head | CustomHead) else None
+    for bias in (layer.bias for layer in _output_layers(model)):
         if bias is not None and bias.requires_grad and not bias.any():
             bias.data.copy_(torch.from_numpy(np.log(rows_with / rows_without)))
+
+
+def _output_layers(model: nn.Module) -> Iterator[nn.Linear]:
+    for module in model.modules():
+        if isinstance(module, Head | CustomHead):
+            yield module.linear
+        elif isinstance(module, OpaqueClassifier):
+            yield module.linear or last_linear(module.model)[1]
 
 
 def set_thresholds(predictor: Predictor, holdout: Split, metric: Metric, device: Device) -> None:

@@ -16,6 +16,7 @@ from harness.runtime.choice import Runtime, has_onnx
 from harness.runtime.runner import Runner
 from harness.runtime.trace import FLOAT32_TOLERANCE
 from harness.training.method import Method
+from harness.training.thresholds import best_offsets
 from reports.records import Row
 
 ROWS_RUN, KNOBS_TRIED = 20, 50
@@ -158,13 +159,35 @@ def serves_regression(trial: Trial) -> None:
         raise Breach(f"{breach}. If it needs classes, give its class `regression = False`") from breach
 
 
+def serves_several_labels(trial: Trial) -> None:
+    """It gives a text several labels, or doesn't declare that it can"""
+    if not trial.method.several_labels:
+        return
+    several = trial.with_several_labels()
+    try:
+        knob_is_sound(several)
+        _thresholds_are_set(several)
+        exports(several)
+    except Breach as breach:
+        raise Breach(f"{breach}. If it needs one label a text, take `several_labels = True` off its class") from breach
+
+
+def _thresholds_are_set(trial: Trial) -> None:
+    for _, evaluation, _ in trial.points:
+        data = evaluation.node.experiment.data
+        last_logits = evaluation.trace(data.holdout.inputs).logits[-1]
+        if best_offsets(last_logits, data.holdout.labels, data.task.metric).any():
+            raise Breach("its logits don't follow `shift`, which by default adds to the bias of a head's `linear`")
+
+
 def exports(trial: Trial) -> None:
     """Its export gives the scored predictions"""
     for row, evaluation, outcome in trial.points:
         export(trial.folder / "run", trial.folder / "export", row.method, row.target)
         model = load_model(trial.folder / "export", plugins=trial.settings["plugins"], device="cpu")
-        said = [model.labels.index(str(answer.label)) for answer in model.predict(evaluation.inputs.texts)]
-        differing = np.count_nonzero(said != evaluation.trace().kind.predictions(outcome.logits))
+        said = [answer.label for answer in model.predict(evaluation.inputs.texts)]
+        scored = map(model.named, model.kind.predictions(outcome.logits))
+        differing = sum(ours != theirs for ours, theirs in zip(said, scored, strict=True))
         if differing:
             raise Breach(
                 f"{differing} of {len(said)} differ at {row.target:g}x. An export runs the stages and the rule alone, "
@@ -180,5 +203,6 @@ CHECKS = (
     blind_to_scored_labels,
     resumes,
     serves_regression,
+    serves_several_labels,
     exports,
 )

@@ -2,7 +2,7 @@
 
 import csv
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from harness.training.evaluation import Outcome
 from harness.training.method import Method
 from reports.records import Row
 
-ROWS = 100
+ROWS, ROWS_SCORED = 100, 24
 
 
 class Breach(Exception):
@@ -49,11 +49,12 @@ class Trial:
     settings: dict[str, Any]
     folder: Path
     splits: dict[str, Split] = field(default_factory=demo.generate)
+    timed: bool = True
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Those of the first run, which is timed and lies in `run`."""
-        return self.run("run", timing=True)
+        """Those of the first run, which lies in `run`."""
+        return self.run("run", timing=self.timed)
 
     @property
     def scored(self) -> list[Row]:
@@ -83,6 +84,16 @@ class Trial:
             if row.status == "failed":
                 raise Breach(f"it failed at {row.target:g}x: {self._cause(config, row)}")
         return rows
+
+    def with_several_labels(self) -> "Trial":
+        """A smaller one, in which a text has a label if it is positive, and another if it is long."""
+        splits = {}
+        for name, split in self.splits.items():
+            lengths = np.array([len(text) for (text,) in split.inputs.texts])
+            cells = np.char.add(np.where(split.labels, "good;", ""), np.where(lengths > np.median(lengths), "long", ""))
+            splits[name] = replace(split, labels=cells)
+        sizes = {"metric": "micro-f1", "max_train": 16, "max_eval": ROWS_SCORED, "speedups": [2]}
+        return Trial(self.method, self.settings | sizes, self.folder / "several", splits, timed=False)
 
     def labels(self, split: str) -> np.ndarray:
         return self.splits[split].labels[:ROWS]

@@ -48,9 +48,10 @@ def read_hub(source: str) -> Rows:
         raise InputError(
             f"Can't get {source} ({describe(error)}). Check the connection and the name: {HUB_FORMS}."
         ) from error
+    features = {column: getattr(feature, "feature", feature) for column, feature in data.features.items()}  # of a list
     classes = {
         column: {-1: "", **dict(enumerate(feature.names))}
-        for column, feature in data.features.items()
+        for column, feature in features.items()
         if isinstance(feature, datasets.ClassLabel)
     }
     yield from _rows(data.column_names, data.with_format("arrow").iter(BATCH_ROWS), classes)
@@ -73,4 +74,8 @@ def _values(column: Any, names: Mapping[int, str] | None) -> list[Any]:
     if column.type == pa.float32():
         column = column.cast(pa.string()).cast(pa.float64())  # or 0.1 would be 0.10000000149011612
     values = column.to_pylist()
-    return [names.get(value, value) for value in values] if names else values
+    return _named(values, names) if names else values
+
+
+def _named(value: Any, names: Mapping[int, str]) -> Any:
+    return [_named(item, names) for item in value] if isinstance(value, list) else names.get(value, value)

@@ -1,5 +1,6 @@
 """What the readers yield, and how a cell's value is spelled."""
 
+import json
 import math
 import reprlib
 from collections.abc import Generator, Sequence
@@ -59,6 +60,14 @@ def spell(value: Any) -> str | Unreadable:
         case list() | dict() | bytes():
             return Unreadable(f"holds {reprlib.repr(value)}, not one text or number. Give each row a single value")
     return str(value)
+
+
+def spell_list(values: list[Any]) -> str | Unreadable:
+    """A cell that lists labels, as JSON."""
+    items = [spell(value) for value in values]
+    if any(isinstance(item, Unreadable) for item in items):
+        return Unreadable(f"holds {reprlib.repr(values)}, not a list of names or numbers")
+    return json.dumps(items, ensure_ascii=False)
 
 
 def column_key(name: str) -> str:

@@ -81,6 +81,8 @@ def _decode(path: Path, number: int, text: str) -> Any:
 
 
 def _checked(value: Any) -> Any:
+    if isinstance(value, list) and HALVED in map(_checked, value):
+        return HALVED
     if isinstance(value, str) and not value.isascii():
         try:
             value.encode()

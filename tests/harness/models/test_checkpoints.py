@@ -314,7 +314,6 @@ NO_CLASSIFIER = {
     r"the problem_type 'multilabel'": configured(problem_type="multilabel"),
     r"no place for: pooler\.dense\.bias": both(bertweet, with_weights("pooler.dense.bias")),
     r"no name for its output 1": configured(id2label={0: "praise", 1: None}),
-    r"several labels": configured(problem_type="multi_label_classification"),
     r"numbers its labels 1, 2 ": configured(id2label={1: "praise", 2: "refunds"}),
     r"numbers its labels 0, 2 ": configured(id2label={0: "praise", 2: "refunds"}),
     r"classifier\.bias has the shape \[2\], where that calls for \[3\]": configured(id2label=dict(enumerate("abc"))),

@@ -179,7 +179,7 @@ REFUSED = {
     "empty.jsonl": ("\n", "no rows"),
     "empty.xlsx": (workbook(data=[]), "no rows"),
     "broken.jsonl": (lines(ROWS[:1]) + '\n{"text": "a",\n', "line 3 is not valid JSON"),
-    "lists.jsonl": ('{"text": "a", "label": [1, 2]}\n', "row 1: 'label' holds"),
+    "lists.jsonl": ('{"text": ["a", "b"], "label": 1}\n', "row 1: 'text' holds"),
     "no-key.jsonl": (lines(ROWS[:1]) + '{"label": 1}\n', "row 2: 'text' is missing"),
     "key-twice.jsonl": ('{"text": "a", "label": 1, "label": 2}\n', "row 1: 'label' occurs twice"),
     "null.jsonl": ('{"text": "a", "label": null}\n', "row 1: the label .* is empty"),

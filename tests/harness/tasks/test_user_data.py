@@ -163,9 +163,9 @@ def test_a_models_outputs_meet_labels_in_any_spelling(outputs, labels, right):
         ["['joy']", "['joy', 'love']", "[]"],
     ],
 )
-def test_cells_with_several_labels_are_refused(labels):
+def test_cells_with_several_labels_are_refused_where_one_is_asked_for(labels):
     with pytest.raises(InputError, match=r"row \d: .* looks like several labels"):
-        labelled(labels)
+        labelled(labels, metric="accuracy")
 
 
 @pytest.mark.parametrize(
