@@ -5,6 +5,7 @@ Shapes: B examples, padded to S tokens.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -62,6 +63,9 @@ class OpaqueClassifier(CustomStage):
         else:
             self.model = model or configurations.new_classifier(config)
             self.linear = None
+        self._arguments = {"return_dict": True}
+        if "use_cache" in signature(self.model.forward).parameters:
+            self._arguments["use_cache"] = False
         self.register_buffer("order", torch.arange(outputs))
         self.register_buffer("offset", torch.zeros(outputs, dtype=torch.float64))
         self.register_buffer("factor", torch.ones((), dtype=torch.float64))
@@ -142,7 +146,7 @@ class OpaqueClassifier(CustomStage):
         if self.tokenizer.types:
             fed["token_type_ids"] = types
         with _padding_with(self.model.config.get_text_config(), padding):
-            output = self.model(**fed, return_dict=True)
+            output = self.model(**fed, **self._arguments)
         if self.linear is None:
             return output.logits
         total = (output.last_hidden_state * mask[..., None]).sum(1, dtype=torch.float32)

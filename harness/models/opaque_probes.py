@@ -15,7 +15,7 @@ from harness.tasks.task import Inputs
 
 COUNTED_LENGTHS = np.array([8, 12, 16])
 """The parabola through three counts is exact wherever every token attends to all others, or to all before it."""
-TEXT = "the parcel came late and the box was open , so please send a new one or give me my money back today"
+TEXT = "the parcel came late"
 UNBOUNDED = 100_000
 """A limit above this is transformers' way to say that there is none."""
 USUAL_LONGEST = 512
@@ -23,9 +23,9 @@ PADDING_TOLERANCE = 1e-3
 
 
 def _example(tokenizer: Tokenizer, length: int) -> np.ndarray:
-    """The ids of a text of at most that length. It keeps its last token, which some models look for."""
+    """The ids of a text of that length. It keeps its last token, which some models look for."""
     ids = tokenizer.encode(Inputs([(TEXT,)])).ids.astype(np.int64)
-    return np.append(ids[:-1][: length - 1], ids[-1])
+    return np.append(np.resize(ids[:-1], length - 1), ids[-1])
 
 
 @torch.enable_grad()  # without, the counter fails where a module is handed a slice of a weight
@@ -37,7 +37,7 @@ def counted_shape(model: Any, tokenizer: Tokenizer) -> CountedShape:
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             model(input_ids=ids[None], attention_mask=torch.ones_like(ids)[None])
         counts.append(counter.get_total_flops())
-    powers = np.vander([len(ids) for ids in examples], increasing=True)
+    powers = np.vander(COUNTED_LENGTHS, increasing=True)
     constant, linear, square = np.linalg.solve(powers, counts).round(3).tolist()
     config = model.config.get_text_config()
     decoder = getattr(config, "decoder_layers", 0) or getattr(config, "num_decoder_layers", 0)

@@ -41,7 +41,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 def obstacle_to_export(predictor: Predictor) -> str:
     """Why it can't be written as ONNX files, if it can't."""
     if predictor.custom_stages:
-        return f"its stage {predictor.custom_stages[0].kind!r} is a method's own code, which has no ONNX form"
+        return f"its stage {predictor.custom_stages[0].kind!r} is run whole, in torch, and has no ONNX form"
     for stage in predictor.encoder_stages:
         encoder = stage.encoder
         if not isinstance(stage.head, Head):

@@ -158,6 +158,8 @@ def plan(config: Config) -> Plan:
         _warn_of_cuts(name, main_reading(experiment), data)
         for model, reading in other_readings(experiment).items():
             _warn_of_cuts(f"{name}, for {model}", reading, data)
+    if any(experiment.setup.backbone.opaque for experiment in work.entries):
+        log.warning("%s is run only whole, so most methods decline. Give their students a --backbone.", config.backbone)
     return work
 
 

@@ -18,9 +18,10 @@ from harness.sweep.evaluation import StoredEvaluation, baseline_costs
 from harness.sweep.plan import Entry, Plan
 from harness.tasks.task import Split
 from harness.training.evaluation import Outcome
-from harness.training.method import Method
+from harness.training.method import Method, StaticMethod
 from reports import metrics
 from reports.errors import DiskFull
+from reports.privacy import without_folders
 from reports.records import CLOCKS, Curve, Row, in_own_units, without_result
 from reports.timings import TOLERANCE
 from reports.vectors import pack
@@ -28,6 +29,7 @@ from reports.vectors import pack
 log = logging.getLogger(__name__)
 CURVE_POINTS = 41
 IN_FLOATS = "Its integers were multiplied in floating point"
+RUN_WHOLE = "{} runs in transformers' code on every runtime, and its FLOPs are the products that torch's counter finds."
 FAR_SHORT = 0.85
 """Under this share of its target, a method's own limit explains a miss better than noise or a coarse knob does."""
 
@@ -77,6 +79,12 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
     lineage = entry.node.lineage() if entry.node else []
     parts, spent = [node.job for node in lineage], config.tuning.get(data.task.name, {})
     base = config.compose[method.name].method if method.name in config.compose else ""
+    notes = [job.note for job in (*parts, method) if isinstance(job, Method) and job.note]
+    models = [model for node in lineage for model in node.checkpoints.values()]
+    setup = entry.experiment.setup
+    student = lineage and not setup.baseline_is_backbone and isinstance(method, StaticMethod)
+    used = [*models, setup.backbone] if student and not models else models
+    notes += [RUN_WHOLE.format(without_folders(model.name)) for model in used if model.opaque]
     return Row(
         task=data.task.name,
         split=split,
@@ -88,11 +96,11 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         n_eval=len(data.scored[split]),
         title=method.title,
         tuning_trials=spent.get(method.name, 0) + spent.get(base, 0),
-        note=" ".join(dict.fromkeys(job.note for job in (*parts, method) if isinstance(job, Method) and job.note)),
+        note=" ".join(dict.fromkeys(notes)),
         family=method.family,
         kind=_kind(entry),
         options=method.stored_options(),
-        checkpoints={model.name: model.revision for node in lineage for model in node.checkpoints.values()},
+        checkpoints={model.name: model.revision for model in models},
     )
 
 

@@ -89,7 +89,7 @@ def check_own_name(name: str) -> None:
 
 def load_task(
     name: str,
-    data_dir: Path | None = None,
+    data_dir: Path | str | None = None,
     max_train: int | None = None,
     max_eval: int | None = None,
     *,
@@ -104,7 +104,7 @@ def load_task(
         unseen_only: Whether such a task leaves out the scored rows whose text is in its training rows too.
         recorded: A stored run's fingerprints, by split. Its rows are given even if it read or sampled them otherwise.
     """
-    load = partial(_load, name, data_dir, max_train, max_eval, unseen_only)
+    load = partial(_load, name, Path(data_dir) if data_dir else None, max_train, max_eval, unseen_only)
     if not recorded:
         return load(own, every_class=True)
     for spec, every_class in _readings(own):

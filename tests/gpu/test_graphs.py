@@ -211,7 +211,7 @@ def test_a_model_with_a_custom_stage_runs_on_the_eager_path_and_says_why(cuda, e
     predictor = Predictor([ByLength(stages[0].tokenizer, 3), *stages])
     runner = Runner(predictor, cuda("fp16"))
     assert runner.gpu_path == "eager"
-    assert "stage 'test-by-length' is a method's own code" in runner.eager_reason
+    assert "stage 'test-by-length' is not an encoder's" in runner.eager_reason
     assert_answers_as_reference(runner, predictor, exits, "fp16", [np.arange(0, 60, 3)])
 
 

@@ -63,7 +63,7 @@ class StandIns:
             "timing_seconds": 0,
             "training": {"learning_rate": 1e-3, "epochs": 1},
             "options": {
-                "bert-small": {"checkpoints": {"6": self.distilled}},
+                "bert-small": {"checkpoints": {"2": self.small} if family == "modernbert" else {"6": self.distilled}},
                 "cascadebert": {"small_model": self.small},
                 "relay": {"students": [self.small]},
                 "albert": {"model": self.shared},

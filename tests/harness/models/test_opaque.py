@@ -96,7 +96,7 @@ def test_bench_eval_gives_the_pipelines_label_on_every_row(folder, tmp_path):
 
 
 def test_it_is_fine_tuned_whole_for_another_task_and_comes_back_from_the_store(folder, tmp_path):
-    model = Checkpoint.find(folder).load(3).train()
+    model = Checkpoint.find(folder, 8).load(3).train()
     model(Batch(INPUTS, np.arange(5))).square().sum().backward()
     assert model.model.get_input_embeddings().weight.grad.any()
     assert {len(weight) for weight in model.new_weights} == {3}
@@ -189,6 +189,7 @@ def test_it_teaches_a_small_backbone_and_ends_a_cascade_on_a_level_clock(configu
     config = configure(baseline=foreign, backbone=models.small, methods=methods, options=options, timing=True, **RUN)
     rows = {row.method: row for row in harness.run(config).rows}
     assert {name for name, row in rows.items() if not row.speedup_latency} == {"deebert"}
+    assert ["torch's counter" in rows[name].note for name in ("cascadebert", "kd")] == [True, False]
     assert rows["baseline"].speedup_flops == rows["baseline"].speedup_layers == 1
     assert harness.read_timings(config.run_folder).settings["runtime"] == "reference"
     assert "every row is timed on transformers' layers" in (config.run_folder / "table.md").read_text()

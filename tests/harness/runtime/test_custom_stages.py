@@ -103,7 +103,7 @@ def mixed(models, tokenizer):
 
 @pytest.fixture(scope="module")
 def trace(mixed):
-    return Trace.record(mixed, Runner(mixed, CPU, "reference"), INPUTS, 8, "trace")
+    return Trace.record(mixed, Runner(mixed, CPU, "reference"), INPUTS, 8, "trace", several_labels=False)
 
 
 @torch.no_grad()
@@ -157,7 +157,7 @@ def test_weights_that_a_stage_ties_itself_come_back_tied(tokenizer, tmp_path):
 
 
 def test_the_onnx_export_names_the_stage_and_writes_nothing(mixed, tmp_path):
-    with pytest.raises(InputError, match="stage 'test-mean-vector' is a method's own code"):
+    with pytest.raises(InputError, match="stage 'test-mean-vector' is run whole"):
         save_onnx(mixed, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
