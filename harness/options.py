@@ -95,9 +95,12 @@ class Recipe(Options):
     batch_size: PositiveInt = 32
     """Examples per update."""
     epochs: PositiveInt = 3
-    """Passes over the training rows."""
+    """Passes over the training rows. With a `patience`, the most that there may be."""
+    patience: Annotated[PositiveInt | None, Formerly(None)] = None
+    """After so many epochs without a better holdout score, the rate falls to 0 over a quarter as many updates again,
+    and the best weights are kept. An epoch of over 500 updates is checked in equal parts, each of which counts."""
     min_updates: Annotated[NonNegativeInt, Formerly(0)] = 0
-    """Epochs are added until there are this many updates. A preset sets it for several labels."""
+    """Epochs are added until there are this many updates, and a `patience` counts only from there."""
     warmup: Fraction = 0.0
     """The share of the updates over which the rate rises to its peak."""
     rate_falls: bool = True

@@ -77,7 +77,9 @@ class DeeBert(EarlyExitMethod):
             return exits_loss([head(frozen[:, layer]) for layer, head in enumerate(heads)], batch.labels)
 
         # The last epoch is kept: the model's own answer, by which a best would be judged, is frozen.
-        context.fit(nn.ModuleList(heads), self.model_copy(update={"keep": "last"}), loss, whole_updates=True)
+        context.fit(
+            nn.ModuleList(heads), self.model_copy(update={"keep": "last", "patience": None}), loss, whole_updates=True
+        )
         return Predictor.with_exits(baseline.encoder, [*heads, baseline.head])
 
     def exit_rule(self, setup: Setup) -> ExitRule:

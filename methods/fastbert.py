@@ -111,6 +111,7 @@ class FastBert(EarlyExitMethod):
             "epochs": self.exit_epochs,
             "learning_rate": self.exit_rate_factor * self.learning_rate,
             "keep": "last",
+            "patience": None,
         }
         context.fit(
             nn.ModuleList(exits),

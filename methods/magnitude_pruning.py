@@ -84,7 +84,7 @@ class MagnitudePruning(Method):
                 choose(share)
             return task_loss(model(batch), batch.labels)
 
-        context.fit(model, self.model_copy(update={"keep": "last"}), loss)
+        context.fit(model, self.model_copy(update={"keep": "last", "patience": None}), loss)
         choose(self.density)
         for linear in model.encoder.linears:
             parametrize.remove_parametrizations(linear, "weight")

@@ -107,7 +107,11 @@ class TinyBert(StaticMethod):
             token_weight, pair_weight = (batch.token_weight(student.encoder.tokenizer, power) for power in (1, 2))
             return layers_loss(student.encoder.walk(batch), teacher.walk(batch), project, token_weight, pair_weight)
 
-        context.fit(nn.ModuleList([student.encoder, project]), self.model_copy(update={"keep": "last"}), first_loss)
+        context.fit(
+            nn.ModuleList([student.encoder, project]),
+            self.model_copy(update={"keep": "last", "patience": None}),
+            first_loss,
+        )
         teacher_logits = context.tensors("outputs")["logits"]
 
         def loss(batch: TrainingBatch) -> Tensor:

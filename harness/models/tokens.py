@@ -138,7 +138,7 @@ class TrainingBatch(Batch):
     step: int
     """The update's number, from 0."""
     steps: int
-    """The number of updates in the whole training."""
+    """The number of updates in the whole training. With a patience, it falls once the holdout stalls."""
     parts: tuple[np.ndarray, ...] = ()
     """The rows of each of the update's parts, where it has several."""
     part: int = 0

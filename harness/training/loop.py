@@ -1,9 +1,11 @@
 """The one training loop. A method supplies the loss, and freezes a weight by turning its `requires_grad` off."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,15 @@ from harness.progress import track
 from harness.runtime.batches import passes
 from harness.tasks.task import Split
 from harness.training.snapshots import Snapshots, State, held_signals
+from harness.training.stopping import Stopping
 
+log = logging.getLogger(__name__)
 TRAINING_VERSION = 5
 """Part of every trained model's key. Raise it with any change in `harness` that changes what a job produces."""
 
 BETAS, EPSILON, MAX_GRADIENT_NORM = (0.9, 0.999), 1e-8, 1.0
+COURSE = ("best_score", "misses", "stalled_at")
+"""What a snapshot keeps of `Stopping`."""
 Loss = Callable[[TrainingBatch], Tensor]
 
 
@@ -43,7 +49,7 @@ def fit(
 ) -> None:
     """Train on `rows` of `split`, shuffled by torch's global generator, and leave the model with dropout off.
 
-    `judge` scores the model as it stands, and is called after each epoch if the recipe keeps the best. `lengths`
+    `judge` scores the model as it stands, for a recipe that has a patience or keeps the best. `lengths`
     are the tokens of each row of `split`. By them an update of long texts is taken in parts, whose gradients add up;
     with `whole_updates` the loss is handed all the parts at once.
     """
@@ -56,11 +62,12 @@ def fit(
         with held_signals() as stopping:
             for step in steps:
                 loop.update(step)
-                if loop.done % loop.per_epoch == 0:
-                    loop.end_epoch(judge)
-                if stopping or snapshots.due:
+                loop.review(judge)
+                if stopping or snapshots.due or loop.done == loop.steps:
                     break
             snapshots.save(loop.done, loop.state())
+    if loop.steps < loop.stopping.limit:
+        log.info("  %s: the holdout stopped improving. It took %.1f epochs.", title, loop.steps / loop.per_epoch)
 
 
 class Loop:
@@ -88,11 +95,14 @@ class Loop:
         self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
         self.buffers = {weight: torch.empty_like(weight) for weight in self.weights if weight.is_cpu}
         self.per_epoch = math.ceil(len(rows) / recipe.batch_size)
-        self.steps = self.per_epoch * recipe.epochs
+        self.stopping = Stopping(recipe, self.per_epoch)
         self.done = 0
         self.order = self.rows
-        self.best_score = -math.inf
         self.best: list[Tensor] = []
+
+    @property
+    def steps(self) -> int:
+        return self.stopping.steps
 
     def update(self, step: int) -> None:
         """Steps are taken in order, from 0."""
@@ -104,7 +114,7 @@ class Loop:
         reached = [self._add_gradients(batch, len(batch.rows) / len(chosen)) for batch in self._batches(chosen, step)]
         # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
         if any(reached):
-            _schedule(self.optimizer, self.recipe, step, self.steps)
+            _schedule(self.optimizer, self.recipe, step, self.stopping.rate_factor(step))
             self.scaler.unscale_(self.optimizer)
             _clip(self.weights, self.optimizer)
             self.scaler.step(self.optimizer)
@@ -129,24 +139,25 @@ class Loop:
                 self.scaler.scale(value * share).backward()
         return value.requires_grad
 
-    def end_epoch(self, judge: Callable[[], float]) -> None:
+    def review(self, judge: Callable[[], float]) -> None:
+        """After each update. It acts at the end of an epoch, and where the holdout is to be scored."""
+        check, within_epoch = self.stopping.check_is_due(self.done), self.done % self.per_epoch > 0
+        if within_epoch and not check:
+            return
         self.model.eval()
         # In fp16 the scaler skips an update that is not finite, and halves its scale.
         if self.scaler.get_scale() < 1 or not all(weight.isfinite().all() for weight in self.weights):
             raise FloatingPointError("Training diverged: its numbers are not finite. Lower learning_rate.")
-        if self.recipe.keep == "best" and self.recipe.epochs > 1:
-            self._keep_if_best(judge())
+        if check and self.stopping.note(judge(), self.done):
+            self.best = [weight.detach().to("cpu", copy=True) for weight in self.weights]
         if self.done == self.steps and self.best:
             for weight, best in zip(self.weights, self.best, strict=True):
                 weight.data.copy_(best)
-
-    def _keep_if_best(self, score: float) -> None:
-        if score >= self.best_score:
-            self.best_score = score
-            self.best = [weight.detach().to("cpu", copy=True) for weight in self.weights]
+        if within_epoch and self.done < self.steps:
+            self.model.train()
 
     def state(self) -> State:
-        """All that the rest of the job depends on. The schedule is a function of the step."""
+        """All that the rest of the job depends on."""
         tensors = {f"weight:{name}": weight.data for name, weight in self.model.named_parameters()}
         tensors |= {f"buffer:{name}": one.clone() for name, one in self.model.named_buffers(remove_duplicate=False)}
         tensors |= {f"random:{name}": generator.get_state() for name, generator in self.device.generators.items()}
@@ -154,7 +165,8 @@ class Loop:
             tensors |= {f"best:{index}": weight for index, weight in enumerate(self.best)} | {"order:": self.order}
             for index, moments in self.optimizer.state_dict()["state"].items():
                 tensors |= {f"adam {index}:{name}": moment for name, moment in moments.items()}
-        return tensors, {"done": self.done, "best_score": self.best_score, "scaler": self.scaler.state_dict()}
+        course = {name: getattr(self.stopping, name) for name in COURSE}
+        return tensors, {"done": self.done, "scaler": self.scaler.state_dict(), **course}
 
     def restore(self, state: State) -> bool:
         """Go on from a state, unless its weights are not of this model's shapes."""
@@ -176,7 +188,8 @@ class Loop:
         moments = {int(kind.split()[1]): part for kind, part in parts.items() if kind.startswith("adam")}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.scaler.load_state_dict(values["scaler"])
-        self.done, self.best_score = values["done"], values["best_score"]
+        self.done = values["done"]
+        self.stopping = replace(self.stopping, **{name: values[name] for name in COURSE if name in values})
         self.order = parts["order"].get("", self.rows)
         self.best = [parts["best"][str(index)] for index in range(len(parts["best"]))]
         self.model.train(self.done < self.steps)
@@ -224,14 +237,6 @@ def _sparse_gradients(model: nn.Module) -> Iterator[None]:
             table.sparse = False
 
 
-def rate_factor(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak rate at an update: up in a line over the warm-up, then down in a line to 0."""
-    rising = math.ceil(warmup * steps)
-    if step < rising:
-        return (step + 1) / (rising + 1)
-    return (steps - step) / (steps - rising)
-
-
 def _groups(model: nn.Module, weights: list[nn.Parameter], recipe: Recipe) -> list[dict[str, Any]]:
     heads = (module for module in model.modules() if isinstance(module, Head | CustomHead))
     new = {weight for head in heads for name, weight in head.named_parameters() if name.split(".")[0] in head.new_parts}
@@ -245,11 +250,10 @@ def _groups(model: nn.Module, weights: list[nn.Parameter], recipe: Recipe) -> li
     return [{"params": members, "peak": rate, "decay": decay} for (rate, decay), members in groups.items()]
 
 
-def _schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, step: int, steps: int) -> None:
+def _schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, step: int, factor: float) -> None:
     # The fused kernel always corrects the bias. Scaling its rate, epsilon and decay undoes that exactly.
     first, second = (1.0 if recipe.bias_correction else 1 - beta ** (step + 1) for beta in BETAS)
     undo = first / math.sqrt(second)
-    factor = rate_factor(step, steps, recipe.warmup) if recipe.rate_falls or step < recipe.warmup * steps else 1
     for group in optimizer.param_groups:
         group["lr"] = group["peak"] * factor * undo
         group["eps"] = EPSILON / math.sqrt(second)

@@ -37,6 +37,8 @@ from reports import metrics
 from reports.records import Match, Scale
 
 PREDICT_BATCH_SIZE = 64
+TIE_BREAK, LOSS_DECIMALS = 1e-6, 2
+"""A small holdout's scores often tie, and its loss then decides. Rounded, the loss of an easy task stops falling."""
 USUAL_LENGTH = np.array(32)
 """In tokens, for what is planned before any text is read."""
 Tensors = dict[str, Tensor]
@@ -164,8 +166,12 @@ class Context:
         rows = np.arange(len(self.train)) if rows is None else rows
 
         def judge() -> float:
-            logits = self.predict(predict or model, self.holdout.inputs).numpy()
-            return metrics.score(task.metric, self.holdout.labels, task.kind.predictions(logits))
+            logits = self.predict(predict or model, self.holdout.inputs)
+            score = metrics.score(task.metric, self.holdout.labels, task.kind.predictions(logits.numpy()))
+            if not recipe.patience:
+                return score
+            holdout_loss = task_loss(logits, torch.tensor(self.holdout.labels)).item()
+            return score - TIE_BREAK * round(holdout_loss, LOSS_DECIMALS)
 
         if task.several_labels:
             start_at_priors(model, self.train.labels)

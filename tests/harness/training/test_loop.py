@@ -10,8 +10,9 @@ from torch import nn
 from harness import Device, Head, Inputs, Recipe, task_loss
 from harness.store import Store
 from harness.tasks.task import Split
-from harness.training.loop import fit, rate_factor
+from harness.training.loop import fit
 from harness.training.snapshots import Snapshots
+from harness.training.stopping import Stopping, rate_factor
 
 
 def train(model, loss, judge=None, rows=range(10), lengths=(128,) * 10, **recipe):
@@ -82,6 +83,64 @@ def test_the_best_epoch_is_kept_on_request(keep, epoch):
 
     train(model, lambda _: model.weight.sum(), judge, learning_rate=0.1, epochs=3, keep=keep)
     assert (seen.index(model.weight.item()) if seen else None) == epoch
+
+
+def test_a_stalled_training_anneals_stops_and_keeps_its_best():
+    model, seen, modes = nn.Linear(1, 1), [], []
+
+    def judge():
+        seen.append(model.weight.item())
+        return [1, 3, 2, 3, 2][len(seen) - 1]
+
+    def loss(batch):
+        modes.append(model.training)
+        return model.weight.sum()
+
+    train(model, loss, judge, learning_rate=0.1, epochs=100, batch_size=2, patience=2, rate_falls=False)
+    assert modes == [True] * 25
+    assert not model.training
+    assert -np.diff(seen) == pytest.approx([0.5, 0.5, 0.5, 0.1 + 0.08 + 0.06 + 0.04 + 0.02], abs=1e-4)
+    assert model.weight.item() == seen[3]
+
+
+@pytest.mark.parametrize(
+    ("per_epoch", "recipe", "checks"),
+    [
+        (1001, {"epochs": 2}, [334, 668, 1001, 1335, 1669, 2002]),
+        (2, {"epochs": 6, "min_updates": 9}, [10, 12]),
+        (2, {"epochs": 4, "warmup": 0.6}, [6, 8]),
+    ],
+)
+def test_long_epochs_are_checked_in_parts_and_the_first_updates_never(per_epoch, recipe, checks):
+    stopping = Stopping(Recipe(patience=1, **recipe), per_epoch)
+    assert [done for done in range(1, stopping.limit + 1) if stopping.check_is_due(done)] == checks
+
+
+def test_a_patient_training_ends_alike_wherever_it_is_interrupted(tmp_path):
+    split, device = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10)), Device(torch.device("cpu"))
+    recipe = Recipe(learning_rate=0.1, epochs=20, batch_size=4, patience=2)
+
+    def attempt(folder, stop=None):
+        torch.manual_seed(0)
+        model, steps = nn.Linear(1, 1), []
+
+        def loss(batch):
+            if batch.step == stop:
+                raise KeyboardInterrupt
+            steps.append(batch.step)
+            return model.weight.sum()
+
+        snapshots = Snapshots(Store(tmp_path / folder), 0, device)
+        settings = {"split": split, "rows": np.arange(10), "lengths": np.ones(10), "device": device, "title": ""}
+        fit(model, loss, recipe, judge=lambda: -abs(model.weight.item() + 0.6), snapshots=snapshots, **settings)
+        return model.weight.item(), steps
+
+    weight, steps = attempt("whole")
+    assert len(steps) == 15
+    for stop in (10, 13):
+        with pytest.raises(KeyboardInterrupt):
+            attempt(str(stop), stop)
+        assert attempt(str(stop)) == (weight, steps[stop:])
 
 
 def test_divergence_is_an_error():
