@@ -23,6 +23,7 @@ import harness
 from harness.cli import app
 from harness.models.layer import LayerParts
 from harness.models.predictor import BaseStage
+from harness.models.tokens import Tokenizer, Tokens
 from harness.runtime.trace import Trace
 from harness.tasks.task import Split
 
@@ -39,7 +40,7 @@ SECTIONS = {
     "Records and reports": ("reports",),
 }
 """A name goes into the first section that has its module."""
-HANDED_OUT = (BaseStage, LayerParts, Split, Trace)
+HANDED_OUT = (BaseStage, LayerParts, Split, Tokenizer, Tokens, Trace)
 """Types that a method is handed, and never has to import."""
 
 Definition = ast.ClassDef | ast.FunctionDef | ast.Assign | ast.AnnAssign

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from harness.errors import RuntimeMismatch as RuntimeMismatch
     from harness.models.attention import Layout as Layout
     from harness.models.attention import attend as attend
+    from harness.models.blend import Blend as Blend
     from harness.models.checkpoint import Checkpoint as Checkpoint
     from harness.models.encoder import Encoder as Encoder
     from harness.models.encoder import Walk as Walk

@@ -8,6 +8,19 @@ from harness import Context, ExitRule, InputError, Method, Needs, Predictor, Sea
 from methods.cascadebert import Confident
 
 
+def static_method(setup: Setup, stage: str | dict[str, Any], place: str) -> Method:
+    """The one that a stage names, as it is trained for its target. `place` is what an error calls the stage."""
+    options = {"method": stage} if isinstance(stage, str) else dict(stage)
+    method = setup.method(str(options.pop("method", "")))
+    target = options.pop("at", 2)
+    if method.dynamic(setup):
+        raise InputError(f"{place} is {method.name}, which is dynamic. Name a static one.")
+    if method.evaluates_itself:
+        raise InputError(f"{place} is {method.name}, which evaluates itself.")
+    method = method.parse(method.model_dump(exclude_unset=True) | options, f"{method.name} option")
+    return method.for_target(setup, float(target))
+
+
 class Cascade(Method):
     """Other methods' models in a row, with one threshold of confidence."""
 
@@ -25,20 +38,10 @@ class Cascade(Method):
         return {}
 
     def needs(self, setup: Setup) -> Needs:
-        found = {}
-        for number, stage in enumerate(self.stages, 1):
-            options = {"method": stage} if isinstance(stage, str) else dict(stage)
-            method = setup.method(str(options.pop("method", "")))
-            target = options.pop("at", 2)
-            if method.dynamic(setup):
-                raise InputError(
-                    f"Stage {number} of {self.name} is {method.name}, which is dynamic. Name a static one."
-                )
-            if method.evaluates_itself:
-                raise InputError(f"Stage {number} of {self.name} is {method.name}, which evaluates itself.")
-            method = method.parse(method.model_dump(exclude_unset=True) | options, f"{method.name} option")
-            found[f"stage {number}"] = method.for_target(setup, float(target))
-        return found
+        return {
+            f"stage {number}": static_method(setup, stage, f"Stage {number} of {self.name}")
+            for number, stage in enumerate(self.stages, 1)
+        }
 
     def work(self, setup: Setup) -> float:
         return 0

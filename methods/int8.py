@@ -69,8 +69,8 @@ class Int8(Method):
         predictor = context.predictor("model")
         if predictor.int8:
             raise Declined(f"{self.of} is in int8 already")
-        if predictor.custom_stages:
-            raise Declined(f"{self.of} has a stage that is run whole, where the int8 kernels can't reach")
+        if not predictor.encoders or any(stage.layer_count for stage in predictor.custom_stages):
+            raise Declined(f"{self.of} is run whole, or has layers that are, where the int8 kernels can't reach")
         for encoder in predictor.encoders:
             modules: list[nn.Linear | nn.Embedding] = [*encoder.linears, encoder.word_table]
             for module in modules:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.device import Device
+from harness.models.blend import Blend
 from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
 from harness.models.int8 import is_int8
@@ -124,10 +125,11 @@ class Classifier(Stage):
 class CustomStage(BaseStage):
     """A stage of a method's own design, which need not be a transformer. Every runtime runs its `forward`.
 
-    That takes a `Batch` and gives [batch, outputs + signals]. The stage also needs a `kind` and `flops`.
+    That takes a `Batch`, reads `batch.tokens(self.tokenizer)`, and gives [batch, outputs + signals] on the device of
+    its weights. The stage also needs a `kind`, and `flops(inputs)`, in which a multiply-add counts as two.
 
     It is stored as its `kind`, what it hands to this constructor, and its `state_dict`. It is made again by calling
-    its own constructor with the same arguments.
+    its own constructor with the same arguments, the settings by keyword.
     """
 
     KINDS: ClassVar[dict[str, type["CustomStage"]]] = {}
@@ -165,8 +167,9 @@ class CustomStage(BaseStage):
 class Predictor(nn.Module):
     """Stages in the order that an example meets them. The method's exit rule says where it stops."""
 
-    def __init__(self, stages: Iterable[Stage | CustomStage]) -> None:
+    def __init__(self, stages: Iterable[Stage | CustomStage], blend: Blend | None = None) -> None:
         super().__init__()
+        self.blend = blend
         self.stages: list[Any] = list(stages)
         self.parts = nn.ModuleList(self.stages)
         if not self.stages:
@@ -179,6 +182,8 @@ class Predictor(nn.Module):
         outputs = [stage.outputs for stage in self.stages]
         if self.custom_stages and len(set(outputs)) > 1:
             raise ValueError(f"The stages give different numbers of logits: {outputs}.")
+        if blend:
+            blend.check(len(self.stages), self.outputs)
 
     @classmethod
     def with_exits(cls, encoder: Encoder, heads: Iterable[Head | CustomHead]) -> "Predictor":
@@ -192,8 +197,8 @@ class Predictor(nn.Module):
 
     @property
     def signals(self) -> int:
-        """The most that any stage gives."""
-        return max(stage.signals for stage in self.stages)
+        """The most that any stage gives, and one more for a blend's prices."""
+        return max(stage.signals for stage in self.stages) + (1 if self.blend else 0)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -240,7 +245,7 @@ class Predictor(nn.Module):
     def only_head(self) -> Head | None:
         """The standard head that gives all of its answers, if one does."""
         [stage, *later] = self.stages
-        if not later and isinstance(stage, Stage) and isinstance(stage.head, Head):
+        if not later and not self.blend and isinstance(stage, Stage) and isinstance(stage.head, Head):
             return stage.head
         return None
 

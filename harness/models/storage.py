@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from harness.models.blend import Blend
 from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
 from harness.models.opaque import OpaqueClassifier
@@ -15,6 +16,7 @@ from harness.models.structure import (
     STRUCTURE_FILE,
     STRUCTURE_VERSION,
     AnyStageEntry,
+    BlendEntry,
     CustomHeadEntry,
     CustomStageEntry,
     EncoderEntry,
@@ -45,6 +47,7 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
         version=STRUCTURE_VERSION,
         encoders=[_encoder_entry(encoder) for encoder in encoders],
         stages=stages,
+        blend=BlendEntry(**predictor.blend.stored()) if predictor.blend else None,
         shared=shared_names(predictor),
         tensors=tensors,
     ).write(folder)
@@ -67,7 +70,7 @@ def load_predictor(folder: Path) -> Predictor:
             stages.append(_custom_stage(entry, _tokenizer(folder, next(further_tokenizers), entry)))
         else:
             stages.append(_stage(entry, encoders[entry.encoder]))
-    predictor = Predictor(stages)
+    predictor = Predictor(stages, Blend.restored(structure.blend.model_dump()) if structure.blend else None)
     load_weights(predictor, folder, structure)
     return predictor.eval()
 

@@ -12,7 +12,7 @@ STRUCTURE_FILE = "predictor.json"
 STRUCTURE_VERSION = 2
 """Raise it with any change of this format or of the tensors' names. Every earlier version must still open.
 
-Version 1 has no `version`, no `tensors`, no `pooling`, no `norm` and no custom stages.
+Version 1 has no `version`, no `tensors`, no `pooling`, no `norm`, no `blend` and no custom stages.
 """
 
 
@@ -69,6 +69,14 @@ class CustomStageEntry(TokenizerEntry):
     settings: dict[str, Any]
 
 
+class BlendEntry(Entry):
+    """A `Blend`."""
+
+    weights: list[list[float]]
+    offsets: list[list[float]]
+    prices: list[float]
+
+
 def _form(entry: object) -> str:
     """Which kind of entry a stage has, so that a fault is reported of that kind alone."""
     keys = entry if isinstance(entry, dict) else getattr(entry, "__dict__", {})
@@ -91,6 +99,7 @@ class Structure(Entry):
     version: PositiveInt = 1
     encoders: list[EncoderEntry]
     stages: list[AnyStageEntry] = Field(min_length=1)
+    blend: BlendEntry | None = None
     shared: dict[str, str]
     """For each further name of a weight that stages share, the name that it is stored under."""
     tensors: int | None = None

@@ -24,7 +24,7 @@ def is_plain(predictor: Predictor) -> bool:
     """Whether one of transformers' sequence classifiers can hold it as it is."""
     [stage, *later] = predictor.stages
     if isinstance(stage, OpaqueClassifier):
-        return not later and stage.as_it_came
+        return not later and not predictor.blend and stage.as_it_came
     return is_whole(predictor) and stage.encoder.pooling in stage.encoder.family.poolings
 
 

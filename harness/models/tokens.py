@@ -40,6 +40,7 @@ class Tokens:
 
     @cached_property
     def starts(self) -> np.ndarray:
+        """[examples] the place of each one's first token."""
         return self.lengths.cumsum() - self.lengths
 
     def take(self, rows: np.ndarray) -> "Tokens":
@@ -84,6 +85,7 @@ class Tokenizer:
         return self.backend.size()
 
     def encode(self, inputs: Inputs) -> Tokens:
+        """Of all the rows, worked out once. A batch's own are `batch.tokens(tokenizer)`."""
         known = _encoded.setdefault(inputs, {})
         if self.fingerprint not in known:
             chunks = map(self._encode, _chunks(inputs.texts))

@@ -112,6 +112,7 @@ class Runner:
         self.tokenizers = [stage.tokenizer for stage in predictor.stages]
         self.continued, self.precision = predictor.continued, device.precision
         self.outputs, self.signals, self.int8 = predictor.outputs, predictor.signals, predictor.int8
+        self.blend = predictor.blend
         self.opaque = any(isinstance(stage, OpaqueClassifier) for stage in predictor.stages)
         self.graphed: Sequence[LoadedStage] = ()
         self.eager_reason = ""
@@ -181,6 +182,7 @@ class Runner:
         said = np.full((len(stages), len(rows), self.outputs + self.signals), np.nan)
         logits = said[..., : self.outputs]
         signals = said[..., self.outputs :] if self.signals else None
+        own = np.empty_like(logits) if self.blend else logits
         exits = np.full(len(rows), last)
         lengths, hashes = self.tokenizers[0].encode(inputs).lengths[rows], inputs.hashes[rows]
         active = np.arange(len(rows))  # the places in the batch of the examples that have not left
@@ -197,6 +199,10 @@ class Runner:
                     output = stage.run(state, 1)[0]
                     state = None
             said[index, active, : output.shape[1]] = output.cpu().numpy()  # a GPU is waited for once a stage
+            if self.blend:
+                own[index, active] = logits[index, active]
+                logits[index, active] = self.blend.logits(own[: index + 1, active])
+                said[index, active, -1] = self.blend.prices[index]
             if policy is None or index == last:
                 continue
             signals_so_far = None if signals is None else signals[: index + 1, active]

@@ -7,7 +7,6 @@ from harness.models.predictor import Predictor
 from harness.options import Recipe
 from harness.progress import track
 from harness.runtime.packed import PackedEncoder
-from harness.runtime.runner import Runner
 from harness.training.method import PREDICT_BATCH_SIZE, Context, Job, Needs, Setup, Tensors
 from harness.training.tensors import RowFile
 
@@ -63,10 +62,7 @@ class BaselineOutputs(Job):
     def train(self, context: Context) -> Tensors:
         model, device = context.classifier("baseline").eval(), context.device
         if context.setup.baseline.opaque:
-            answers = Runner(Predictor([model]), device).run(
-                context.train.inputs, PREDICT_BATCH_SIZE, title=context.title
-            )
-            return {"logits": torch.from_numpy(answers.logits).float()}
+            return {"logits": context.logits(Predictor([model]), context.train.inputs)}
         encoder, shape = PackedEncoder(model.encoder, device), model.encoder.shape
         tokens = model.encoder.tokenizer.encode(context.train.inputs)
         order = np.argsort(tokens.lengths, kind="stable")

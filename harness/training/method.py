@@ -26,7 +26,9 @@ from harness.models.tokens import Batch
 from harness.options import Options, Recipe, SearchSpace, Span, option_schemas
 from harness.runtime.batches import passes
 from harness.runtime.exits import ExitRule
+from harness.runtime.runner import Runner
 from harness.tasks.task import Inputs, Split, Task
+from harness.training.costs import seconds_per_text
 from harness.training.evaluation import Evaluation, Outcome
 from harness.training.loop import Loss, fit
 from harness.training.losses import task_loss
@@ -210,6 +212,15 @@ class Context:
         """[rows] the most tokens that any of the job's models reads of each."""
         models = self.setup.backbone, self.setup.baseline, *self.checkpoints.values()
         return np.maximum.reduce([model.tokenizer.encode(inputs).lengths for model in models])
+
+    def logits(self, predictor: Predictor, inputs: Inputs) -> Tensor:
+        """[rows, outputs] those of a finished predictor's last stage, from the tuned runtime."""
+        answers = Runner(predictor, self.device).run(inputs, PREDICT_BATCH_SIZE, title=self.title)
+        return torch.from_numpy(answers.logits).float()
+
+    def seconds_per_text(self, predictor: Predictor) -> float:
+        """Measured here, at batch 1, on texts of the holdout. What a job chooses by it may differ by machine."""
+        return seconds_per_text(predictor, self.holdout.inputs, self.device)
 
 
 def nearest(settings: Sequence[T], speedup: Callable[[T], float], target: float) -> T:

@@ -43,6 +43,10 @@ def _output_layers(model: nn.Module) -> Iterator[nn.Linear]:
 def set_thresholds(predictor: Predictor, holdout: Split, metric: Metric, device: Device) -> None:
     """Shift each stage's logits by its best offsets. A stage that has them already stays as it is."""
     predictor.cpu().eval()
+    if predictor.blend:
+        blended = Runner(predictor, device).run(holdout.inputs, BATCH_SIZE, title="thresholds").stage_logits
+        predictor.blend.offsets[:] += [best_offsets(logits, holdout.labels, metric) for logits in blended]
+        return
     # Exits that share their output layer can have but one threshold: that of the last of them.
     layers = [stage.head.linear if isinstance(stage, Stage) else stage for stage in predictor.stages]
     for index, stage in enumerate(predictor.stages):

@@ -8,9 +8,22 @@ import torch
 import transformers
 from torch import nn
 
-from harness import Batch, Checkpoint, CustomStage, Device, ExitRule, InputError, Knob, Predictor, Stage, quantise
+from harness import (
+    Batch,
+    Blend,
+    Checkpoint,
+    CustomStage,
+    Device,
+    ExitRule,
+    InputError,
+    Knob,
+    Predictor,
+    Stage,
+    quantise,
+)
 from harness.models.storage import load_predictor, save_predictor
 from harness.models.to_transformers import is_plain
+from harness.runtime.exits import Policy
 from harness.runtime.onnx_export import save_onnx
 from harness.runtime.runner import Runner
 from harness.runtime.trace import Trace
@@ -186,3 +199,16 @@ def test_a_stage_is_never_stored_as_its_base_class_or_loaded_without_its_own(tok
     monkeypatch.delitem(CustomStage.KINDS, "test-vote")
     with pytest.raises(LookupError, match="defines the stage 'test-vote'"):
         load_predictor(tmp_path)
+
+
+def test_a_blend_adds_earlier_logits_as_examples_leave_and_comes_back_from_the_store(mixed, tmp_path):
+    stages = [stage for stage in mixed.stages if not getattr(stage, "reads_logits", False)]
+    count, draw = len(stages), np.random.default_rng(0)
+    blend = Blend(np.tril(draw.random((count, count))), draw.random((count, 2)), np.arange(count) + 1.0)
+    own = Runner(Predictor(stages), CPU).run(INPUTS, 8).stage_logits
+    expected = np.tensordot(blend.weights, own, 1) + blend.offsets[:, None]
+    save_predictor(Predictor(stages, blend), tmp_path)
+    answers = Runner(load_predictor(tmp_path), CPU).run(INPUTS, 8, Policy(ByChance(), 0.3, (0.5,) * count))
+    assert len(set(answers.exits)) > 2
+    np.testing.assert_allclose(answers.logits, expected[answers.exits, np.arange(24)], atol=1e-5)
+    assert answers.stage_signals[answers.exits, np.arange(24), -1].tolist() == (answers.exits + 1).tolist()
