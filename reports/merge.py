@@ -79,9 +79,13 @@ def _same_task(first_name: str, first: TaskRecord, name: str, record: TaskRecord
                 f"{first_name} and {name} can't share {record.title}'s column: they differ in {condition} "
                 f"({one} against {other}). {WAY_OUT}"
             )
+    if first.unlabelled and record.unlabelled and first.unlabelled.fingerprint != record.unlabelled.fingerprint:
+        raise InputError(f"{first_name} and {name} have different unlabelled rows for {record.title}. {WAY_OUT}")
     changed = list(dict.fromkeys([*first.changed_options, *record.changed_options]))
     readings = first.other_readings | record.other_readings
-    return first_name, first.model_copy(update={"changed_options": changed, "other_readings": readings})
+    pool = first.unlabelled or record.unlabelled
+    joined = {"changed_options": changed, "other_readings": readings, "unlabelled": pool}
+    return first_name, first.model_copy(update=joined)
 
 
 def _same_row(first: Row, second: Row) -> Row:
@@ -101,6 +105,8 @@ def _check_columns(rows: list[Row]) -> None:
     for (task, _, method, _), members in cells.items():
         for member in members:
             _check_options(members[0], member)
+        if len({member.used_unlabelled for member in members if member.score is not None}) > 1:
+            raise InputError(f"On {task}, only some seeds of {method} had unlabelled rows. {WAY_OUT}")
         seeds = sorted(member.seed for member in members)
         first_method, first_seeds = seeds_of_task.setdefault(task, (method, seeds))
         if seeds != first_seeds:

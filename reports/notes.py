@@ -139,6 +139,7 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
         _task_note(record, [row for row in merged.rows if row.task == task], dev)
         for task, record in merged.tasks.items()
     ]
+    notes += _per_task(merged, {task: _pool_note(merged, task) for task in merged.tasks})
     notes += _per_task(merged, {task: _settings_note(record) for task, record in merged.tasks.items()})
     notes += _per_task(merged, {task: _tuning_note(merged, task) for task in merged.tasks})
     notes += _per_task(merged, {task: _opaque_note(record) for task, record in merged.tasks.items()})
@@ -160,6 +161,14 @@ def seed_notes(merged: Merged) -> list[str]:
     many = "± is the standard deviation over seeds. Intervals and tests cover the sampling of examples and of seeds."
     seeds = {task: {row.seed for row in merged.rows if row.task == task} for task in merged.tasks}
     return _per_task(merged, {task: many if len(found) > 1 else one for task, found in seeds.items()})
+
+
+def _pool_note(merged: Merged, task: str) -> str:
+    pool = merged.tasks[task].unlabelled
+    if pool is None:
+        return ""
+    users = dict.fromkeys(row.title for row in merged.rows if row.task == task and row.used_unlabelled)
+    return f"{pool} Trained on them: {', '.join(users) or 'no method here'}."
 
 
 def _tuning_note(merged: Merged, task: str) -> str:

@@ -150,6 +150,8 @@ class Row(Record):
     """Each example's class, value or labels, packed."""
     tuning_trials: int = 0
     """How many settings `bench tune` tried for it."""
+    used_unlabelled: bool = False
+    """Whether it, or a model that it needs, was trained on the task's unlabelled rows."""
     note: str = ""
     """What the method says that a reader must know."""
     family: str = ""
@@ -219,6 +221,30 @@ class Reading(Record):
     """By split, the rows used that were longer."""
 
 
+class PoolRecord(Record):
+    """A task's unlabelled rows. Those that are not counted here were empty, repeated or beyond the limit."""
+
+    source: str
+    rows: int
+    """That the source has."""
+    copies: int
+    """Of scored and holdout texts, which were dropped."""
+    train: int
+    held_out: int
+    """Kept out of all training."""
+    fingerprint: str
+
+    def __str__(self) -> str:
+        others = self.rows - self.copies - self.train - self.held_out
+        dropped = f"{self.copies:,} were dropped as copies of scored or holdout texts"
+        if others:
+            dropped += f", and {others:,} as empty, repeated or beyond the limit"
+        return (
+            f"Of the {self.rows:,} unlabelled rows of {self.source}, {self.train:,} may be trained on and "
+            f"{self.held_out:,} are held out; {dropped}."
+        )
+
+
 class TaskRecord(Record):
     """A task as it was run."""
 
@@ -244,6 +270,7 @@ class TaskRecord(Record):
     """By name, the models that read another length."""
     scale: Scale | None = None
     """Of the stored models' outputs."""
+    unlabelled: PoolRecord | None = None
     own_data: bool = False
     given_baseline: bool = False
     """Whether the baseline is a fine-tuned classifier that was not trained further."""

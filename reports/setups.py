@@ -14,6 +14,7 @@ class SetupRecord(Versioned):
     text_columns: tuple[str, ...]
     label_column: str
     train_rows: int
+    unlabelled_rows: int = 0
     given_outputs: tuple[int, ...]
     backbone: str
     baseline: str

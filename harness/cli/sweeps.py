@@ -46,6 +46,7 @@ class SweepFlags(FlagGroup):
     ] = None
     train: Annotated[str | None, option("Your own training rows: a file, or hub:NAME.", "FILE")] = None
     eval: EvalSource = None
+    unlabelled: Annotated[str | None, option("More texts, without labels, for students to learn from.", "FILE")] = None
     reading: DataFlags
     speedups: Annotated[str | None, option("Target speed-ups, each above 1. Default: 2,3.", "X,...")] = None
     match: Annotated[str | None, option("The speed-up that targets refer to.", "layers|flops|latency|throughput")] = (

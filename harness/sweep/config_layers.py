@@ -144,7 +144,7 @@ def _found(path: object, folder: Path) -> object:
 
 def _data_table(name: str, table: Values, folder: Path) -> Values:
     check_own_name(name.lower())
-    table = table | {key: _found(table[key], folder) for key in ("train", "eval") if key in table}
+    table = table | {key: _found(table[key], folder) for key in ("train", "eval", "unlabelled") if key in table}
     DataSpec.parse(table, f"data.{name} key")
     return table
 

@@ -19,7 +19,7 @@ from harness.models.predictor import Predictor
 from harness.models.storage import save_predictor, stored_bytes
 from harness.store import Store
 from harness.tasks.catalog import TaskData
-from harness.tasks.task import Split
+from harness.tasks.task import Inputs, Split
 from harness.training.loop import TRAINING_VERSION
 from harness.training.method import Context, Job, Setup
 from harness.training.snapshots import Snapshots
@@ -100,6 +100,12 @@ class Node:
         inputs = {name: node.blind for name, node in self.inputs.items()}
         return replace(self, experiment=self.experiment.blind, inputs=inputs, stored_as=self.key)
 
+    @property
+    def unlabelled(self) -> Inputs | None:
+        """Where the task has such rows and the job asks for them."""
+        rows = self.experiment.data.unlabelled
+        return rows if rows and self.job.uses_unlabelled(self.experiment.setup) else None
+
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change the job's result."""
@@ -126,6 +132,9 @@ class Node:
             identity["labels"] = "several"
         if not experiment.setup.baseline_is_backbone:
             identity["baseline"] = _pinned(experiment.setup.baseline)
+        if self.unlabelled:
+            # Copies of scored texts are dropped from them, so this key depends on the scored inputs, but on no label.
+            identity["unlabelled"] = self.unlabelled.fingerprint
         return identity
 
     @cached_property
@@ -162,6 +171,7 @@ class Node:
                 setup=experiment.setup,
                 train=experiment.as_learnt(experiment.data.train),
                 holdout=experiment.as_learnt(experiment.data.holdout),
+                unlabelled=self.unlabelled,
                 scale=experiment.scale,
                 device=experiment.device,
                 seed=experiment.seed,

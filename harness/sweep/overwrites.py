@@ -27,7 +27,7 @@ def local_of(work: Plan) -> Local:
 
 def inputs_of(config: Config) -> list[str]:
     """The files that a run reads."""
-    data = (source for spec in config.data.values() for source in (spec.train, spec.eval))
+    data = (source for spec in config.data.values() for source in (spec.train, spec.eval, spec.unlabelled))
     return [*data, *config.plugins]
 
 
@@ -63,6 +63,9 @@ def check_same_run(work: Plan) -> None:
         was = tasks[data.task.name].conditions
         if was.data != {name: split.fingerprint for name, split in data.splits.items()}:
             raise InputError(f"{folder} holds a run on other rows of {data.task.name}. {HOW_TO_REPLACE}")
+        pool = tasks[data.task.name].unlabelled
+        if pool and data.pool and pool.fingerprint != data.pool.record.fingerprint:
+            raise InputError(f"{folder} holds a run on other unlabelled rows of {data.task.name}. {HOW_TO_REPLACE}")
         revisions = {
             setup.backbone: was.backbone_revision,
             setup.baseline: was.baseline_revision or was.backbone_revision,

@@ -155,6 +155,8 @@ def plan(config: Config) -> Plan:
         if name in config.data:
             counts = (f"{len(data.used[split]):,} of {total:,}" for split, total in data.available.items())
             log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
+        if data.pool:
+            log.info("%s: %s", name, data.pool.record)
         _warn_of_cuts(name, main_reading(experiment), data)
         for model, reading in other_readings(experiment).items():
             _warn_of_cuts(f"{name}, for {model}", reading, data)
@@ -235,6 +237,7 @@ class Planner:
         setup = Setup(
             task=data.task,
             train_rows=len(data.train),
+            unlabelled_rows=len(data.unlabelled or ()),
             backbone=backbone,
             baseline=baseline,
             checkpoint=checkpoint,

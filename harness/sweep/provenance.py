@@ -51,6 +51,7 @@ def _task_record(experiment: Experiment, config: Config, hardware: list[str]) ->
         rows_cut=reading.rows_cut,
         other_readings=other_readings(experiment),
         scale=experiment.scale,
+        unlabelled=data.pool.record if data.pool else None,
         own_data=data.task.name in config.data,
         given_baseline=bool(config.baseline),
         conditions=Conditions(

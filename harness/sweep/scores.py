@@ -96,6 +96,7 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
         n_eval=len(data.scored[split]),
         title=method.title,
         tuning_trials=spent.get(method.name, 0) + spent.get(base, 0),
+        used_unlabelled=any(node.unlabelled for node in lineage),
         note=" ".join(dict.fromkeys(notes)),
         family=method.family,
         kind=_kind(entry),

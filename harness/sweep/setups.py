@@ -43,6 +43,7 @@ def setup_record(node: Node, config: Config) -> SetupRecord:
         text_columns=setup.task.text_columns,
         label_column=setup.task.label_column,
         train_rows=setup.train_rows,
+        unlabelled_rows=setup.unlabelled_rows,
         given_outputs=setup.given_outputs,
         backbone=names[setup.backbone.name],
         baseline=names[setup.baseline.name],
@@ -78,6 +79,7 @@ def rebuilt_setup(record: SetupRecord, task: Task, tokenizer: Tokenizer, known: 
     return Setup(
         task=replace(task, text_columns=record.text_columns, label_column=record.label_column),
         train_rows=record.train_rows,
+        unlabelled_rows=record.unlabelled_rows,
         backbone=checkpoint(record.backbone),
         baseline=checkpoint(record.baseline),
         checkpoint=checkpoint,

@@ -239,6 +239,11 @@ class StoredRun:
                     f"The {split} rows of {name} are not those that were scored. Put back the data that the run used, "
                     "or repeat `bench run`."
                 )
+        if record.unlabelled and data.pool and data.pool.record.fingerprint != record.unlabelled.fingerprint:
+            raise InputError(
+                f"The unlabelled rows of {name} are not those of the run. Put back the data that it used, or repeat "
+                "`bench run`."
+            )
         return data
 
     def _task(self, name: str) -> Task:

@@ -15,6 +15,7 @@ from harness.tasks.sources import source_name
 from harness.tasks.spec import HUB_PREFIX, DataSpec, VerbatimSpec
 from harness.tasks.splits import class_of_row, copied, stratified, text_key
 from harness.tasks.task import Inputs, Split, Task
+from harness.tasks.unlabelled import Pool, read_pool
 from harness.tasks.user_data import read_own
 from reports.errors import InputError
 
@@ -38,6 +39,18 @@ class TaskData:
     """The rows that the source has, by split."""
     whole_train: Inputs
     """All the source's training rows, used or not."""
+    pool: Pool | None = None
+    """The unlabelled rows. None of them is a copy of another, or of a training, holdout or scored text."""
+
+    @property
+    def unlabelled(self) -> Inputs | None:
+        """Those that may be trained on."""
+        return self.pool.train if self.pool and self.pool.train else None
+
+    @property
+    def unlabelled_held_out(self) -> Inputs | None:
+        """Those that no job is handed, so that models can be compared on them."""
+        return self.pool.held_out if self.pool and self.pool.held_out else None
 
     @property
     def used(self) -> dict[str, Split]:
@@ -135,11 +148,16 @@ def _load(
     if own:
         task, splits = read_own(name, own)
         source = " and ".join(source_name(one) for one in (own.train, own.eval) if one)
-        if unseen_only:
-            task, splits["dev"] = _unseen(task, splits["train"], splits["dev"])
     else:
         task, source, splits = _read_built_in(TASKS[name], data_dir)
+    all_scored = [splits[split].inputs for split in task.splits]
+    if own and unseen_only:
+        task, splits["dev"] = _unseen(task, splits["train"], splits["dev"])
     train, holdout = _train_and_holdout(task, splits["train"], max_train, bool(own), every_class)
+    pool = None
+    if own and own.unlabelled:
+        judged = [holdout.inputs, *all_scored]
+        pool = read_pool(own, task, judged=judged, train=train.inputs, whole_train=splits["train"].inputs)
     return TaskData(
         task=task,
         source=source,
@@ -148,6 +166,7 @@ def _load(
         scored={split: sample(splits[split], max_eval) for split in task.splits},
         available={split: len(rows) for split, rows in splits.items()},
         whole_train=splits["train"].inputs,
+        pool=pool,
     )
 
 

@@ -13,6 +13,8 @@ TEXT_NAMES, LABEL_NAME = ("text", "sentence"), "label"
 MAX_ROWS, MAX_CHARACTERS, MAX_CLASSES = 5_000_000, 1_000_000, 10_000
 MAX_MARKS = 10**9
 """Rows times labels, where a row has several."""
+MAX_UNLABELLED = 100_000
+"""Distinct texts. Of more, a sample is taken."""
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 """TOML reads `positive = 1` as a number."""
 
@@ -24,6 +26,8 @@ class DataSpec(Options):
     """A file's path, or `hub:NAME`, `hub:NAME:SPLIT` or `hub:NAME:CONFIG:SPLIT`."""
     eval: str = ""
     """The rows to score. Without it, they are cut from `train`."""
+    unlabelled: str = ""
+    """More texts, for students to learn from. Any labels that they have are not read."""
     text: tuple[Name, ...] = ()
     """The column of the texts, or the two of a pair. A column goes by its name, or by its number from 0."""
     label: Name = ""

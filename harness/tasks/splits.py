@@ -11,7 +11,7 @@ from harness.tasks.task import Split
 SCORE_BANDS = 10
 
 
-def text_key(row: tuple[str, ...]) -> Hashable:
+def text_key(row: tuple[str, ...]) -> bytes:
     """Equal for copies: rows that differ only in letter case and white space. A hash, so that no text is held twice."""
     plain = "\n".join(" ".join(text.casefold().split()) for text in row)
     return hashlib.blake2b(plain.encode(), digest_size=16).digest()

@@ -63,6 +63,8 @@ class Setup:
     """Gives a registered method, with this run's options for it."""
     given_outputs: tuple[int, ...] = ()
     """Where the baseline is a classifier that is taken as it stands: its output for each of the task's."""
+    unlabelled_rows: int = 0
+    """How many a job gets if it asks for them."""
     device: str = "cpu"
     """`cpu` or `cuda`."""
     match: Match = "layers"
@@ -96,6 +98,8 @@ class Context:
     setup: Setup
     train: Split
     holdout: Split
+    unlabelled: Inputs | None = None
+    """Texts without labels, where the task has some and the job `uses_unlabelled`. Their order is random."""
     scale: Scale | None
     """Where their labels are scores in standard units, what those stand for."""
     device: Device
@@ -246,6 +250,10 @@ class Job(Options, ABC):
     def needs(self, setup: Setup) -> Needs:
         """The jobs, and any checkpoints besides the backbone, that `train` will ask its context for, by name."""
         return {}
+
+    def uses_unlabelled(self, setup: Setup) -> bool:
+        """Whether `train` is handed the task's unlabelled rows, if it has any. They are then part of the key."""
+        return False
 
     def work(self, setup: Setup) -> float:
         """About how many FLOPs `train` spends per token of the training set. Only the dry run's estimate uses it."""
