@@ -160,6 +160,9 @@ class Row(Record):
     options: dict[str, Any]
     checkpoints: dict[str, str]
     """The pre-trained models that it uses besides the backbone, with their revisions."""
+    speedup_latency_from_text: float | None = None
+    speedup_throughput_from_text: float | None = None
+    """With the time of tokenising added on both sides."""
 
     @property
     def trace_file(self) -> str:

@@ -18,10 +18,12 @@ from reports.notes import (
     noise_note,
     score_notes,
 )
-from reports.records import Row
+from reports.records import CLOCKS, Row
 from reports.uncertainty import Scores, level_with_best
 
 COLLAPSED_MARK = " collapsed"
+CLOCKS_DIFFER = 0.05
+FROM_TEXT_NOTE = "The speed-ups from text add the time of tokenising, which is measured by itself, to both sides."
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,29 @@ def interval_table(merged: Merged) -> Table:
 def cost_table(merged: Merged) -> Table:
     """Counted and measured costs per example, each with its speed-up, and the training time."""
     grid = grid_of(merged)
-    groups = [Group.plain(grid.names[c], (_cost_cells(*at) for at in grid.scored(c).items())) for c in grid.columns]
+    from_text = any(map(_tokenising_matters, merged.rows))
+
+    def cells(line: Line, rows: list[Row]) -> list[str]:
+        return _cost_cells(line, rows) + ([_from_text_cell(rows)] if from_text else [])
+
+    groups = [Group.plain(grid.names[c], (cells(*at) for at in grid.scored(c).items())) for c in grid.columns]
     header = ["Method", "Target", "Layers", "GFLOPs", "Latency, ms", "p99, ms", "Examples/s", "MB", "Training, s"]
-    return Table("Cost per example (speed-up), counted and on the clock", header, groups, cost_notes(merged))
+    notes = cost_notes(merged)
+    if from_text:
+        header.append("From text: batch 1; batched")
+        notes.insert(1, FROM_TEXT_NOTE)
+    return Table("Cost per example (speed-up), counted and on the clock", header, groups, notes)
+
+
+def _tokenising_matters(row: Row) -> bool:
+    ratios = ((getattr(row, f"speedup_{clock}_from_text"), getattr(row, f"speedup_{clock}")) for clock in CLOCKS)
+    return any(from_text and abs(from_text / alone - 1) > CLOCKS_DIFFER for from_text, alone in ratios)
+
+
+def _from_text_cell(rows: list[Row]) -> str:
+    if mean(rows, "speedup_latency_from_text") is None:
+        return ABSENT
+    return "; ".join(f"{mean_speedup(rows, f'{clock}_from_text'):.2f}x" for clock in CLOCKS)
 
 
 def noise_tables(merged: Merged) -> list[Table]:

@@ -115,7 +115,11 @@ class Measurement:
             self._serve()
 
     def _answer(self, member: Member, rows: np.ndarray) -> Answers:
-        return self.runners[member].run_batch(self.workload.inputs, rows, member.subject.policy)
+        runner, inputs, policy = self.runners[member], self.workload.inputs, member.subject.policy
+        if not self.workload.from_text:
+            return runner.run_batch(inputs, rows, policy)
+        unseen = Inputs([inputs.texts[row] for row in rows])  # whose tokens are not at hand
+        return replace(runner.run_batch(unseen, np.arange(len(rows)), policy), rows=rows)
 
     def _confirm(self, member: Member, answers: list[Answers]) -> int:
         subject = member.subject

@@ -59,6 +59,8 @@ class Workload:
     inputs: Inputs
     ids: np.ndarray
     subjects: list[Subject]
+    from_text: bool = False
+    """Whether each batch is tokenised on the clock."""
 
     @property
     def title(self) -> str:

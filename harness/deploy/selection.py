@@ -153,6 +153,7 @@ class Selection:
             inputs=self.split.inputs,
             ids=self.split.ids,
             subjects=[replace(first, method="first"), *subjects],
+            from_text=True,
         )
         records = time_workload(workload, clock_settings(self.config))
         _require_success([record for record in records if record.method == "first"])
@@ -245,7 +246,7 @@ class Selection:
             rows += f" The bound holds with and without the {counts['repeats']:,} repeats."
         runtime = "transformers" if self.opaque_baseline else self.config.runtime
         clock = (
-            f"Timed on {self.device.hardware}, without tokenising, with 95% intervals. The baseline runs on "
+            f"Timed on {self.device.hardware}, from text to label, with 95% intervals. The baseline runs on "
             f"{runtime} in {self.config.precision}; plain transformers is that same baseline in fp32, on "
             "batches sorted by length."
         )

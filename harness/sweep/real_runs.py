@@ -89,7 +89,7 @@ def time_points(points: list[Point], clock: ClockSettings) -> list[TimedModel]:
             if record.reason and record.reason != NO_BASELINE:
                 point.row = without_result(point.row, "failed", record.reason)
             elif not record.reason and point.row.status != "failed":
-                point.update(**clock_columns(record, point is baseline))
+                point.update(**clock_columns(record, point is baseline), **_from_text(record, timed))
         records += timed
     return records
 
@@ -127,6 +127,18 @@ def _subject(point: Point) -> Subject:
         trace=evaluation.trace(),
         traced_precision=evaluation.config.precision,
     )
+
+
+def _from_text(record: TimedModel, records: list[TimedModel]) -> dict[str, float]:
+    """Its two speed-ups with tokenising, over the baseline that it was timed beside."""
+    baseline = next(other for other in records if other.heat == record.heat)
+    columns = {}
+    for clock, index in (("latency", 0), ("throughput", -1)):
+        ours, theirs = record.passes[index], baseline.passes[index]
+        milliseconds = 1000 / ours.throughput_per_s
+        baseline_ms = milliseconds * ours.speedup.value + theirs.tokenising_ms
+        columns[f"speedup_{clock}_from_text"] = baseline_ms / (milliseconds + ours.tokenising_ms)
+    return columns
 
 
 def clock_columns(record: TimedModel, baseline: bool) -> dict[str, Any]:
