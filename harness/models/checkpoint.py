@@ -14,6 +14,7 @@ from torch import nn
 
 from harness.digest import digest
 from harness.errors import Declined, unavailable
+from harness.models import exported
 from harness.models.adapters import ADAPTER_CONFIG
 from harness.models.description_cache import read_description
 from harness.models.encoder import Encoder
@@ -67,7 +68,10 @@ class Checkpoint:
         """
         own, _, of_base = (commit or "").partition("+")
         revision = _revision(name, own)
-        found = read_description(name, None if Path(name).is_dir() else revision, fine_tuned)
+        if exported.is_export(name):
+            found = exported.description(name, fine_tuned)
+        else:
+            found = read_description(name, None if Path(name).is_dir() else revision, fine_tuned)
         if found.base:
             base, asked_for = found.base
             revision += "+" + _revision(base, of_base, asked_for)
@@ -107,12 +111,26 @@ class Checkpoint:
 
     def load(self, outputs: int, depth: int | None = None) -> CompleteModel:
         """The embeddings, layers 1 to `depth` (by default all) and any pooler, under a new linear layer."""
-        from harness.models import from_transformers
-
         if self.opaque:
             if depth not in (None, self.shape.depth):
                 self.require_layers()
             return self._load_opaque(outputs)
+        if exported.is_export(self.name):
+            whole = self._load_export()
+            encoder, head = whole.encoder, Head(whole.head.pooler, outputs, whole.head.activation_name, whole.head.norm)
+        else:
+            encoder, head = self._load_encoder(outputs)
+        encoder.truncate(depth or self.shape.depth)
+        return Classifier(encoder, head)
+
+    def _load_export(self) -> Classifier:
+        model = exported.classifier(self.name)
+        model.encoder.tokenizer, model.encoder.pooling = self.tokenizer, self.pooling
+        return model
+
+    def _load_encoder(self, outputs: int) -> tuple[Encoder, Head]:
+        from harness.models import from_transformers
+
         model, missing = from_transformers.pretrained(self.name, self.revision)
         family, width = FAMILIES[model.config.model_type], self.shape.width
         if family.head_norm:
@@ -122,9 +140,7 @@ class Checkpoint:
                 log.warning("The model %r has no pre-trained pooler, so its heads start with a random one.", self.name)
             pooler = model.base_model.get_submodule(family.pooler) if family.pooler else new_linear(width, width)
             head = Head(pooler, outputs, family.pooler_activation)
-        encoder = Encoder(model.base_model, self.tokenizer, self.pooling)
-        encoder.truncate(depth or self.shape.depth)
-        return Classifier(encoder, head)
+        return Encoder(model.base_model, self.tokenizer, self.pooling), head
 
     def _load_opaque(self, outputs: int) -> OpaqueClassifier:
         from harness.models import from_transformers
@@ -159,6 +175,8 @@ class Checkpoint:
         """The whole classifier as it stands."""
         from harness.models import from_transformers
 
+        if exported.is_export(self.name):
+            return self._load_export()
         model = from_transformers.classifier(self.name, self.revision)
         expected = probe_logits(self.name, model, self.tokenizer)  # before `Encoder` takes the model apart
         classifier: CompleteModel

@@ -105,3 +105,18 @@ def test_a_folder_whose_sweep_read_the_first_token_goes_on_so(configure, folder,
     for _ in range(2):
         assert harness.run(configure(**sizes, out=earlier.out)).tasks["demo"].conditions.pooling == "first"
     assert trained == []
+
+
+def test_its_export_is_a_baseline_and_a_backbone_for_another_run(configure, folder, tmp_path):
+    sizes = {"max_train": 16, "max_eval": 16, "speedups": [2]}
+    first = configure(backbone=folder, methods=["deebert"], **sizes)
+    [trained, _] = harness.run(first).rows
+    harness.export(first.out, tmp_path / "whole", "baseline")
+    again = configure(baseline=str(tmp_path / "whole"), backbone=str(tmp_path / "whole"), methods=["kd"], **sizes)
+    given, student = harness.run(again).rows
+    assert (given.predictions, given.mean_flops, student.mean_layers) == (trained.predictions, trained.mean_flops, 2)
+    logits = [np.load(config.out / row.trace_file)["logits"] for config, row in ((first, trained), (again, given))]
+    np.testing.assert_allclose(*logits, atol=1e-6)
+    harness.export(first.out, tmp_path / "exits", "deebert")
+    with pytest.raises(harness.InputError, match="not one whole encoder"):
+        Checkpoint.find(str(tmp_path / "exits"), fine_tuned=True)
