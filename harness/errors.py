@@ -27,6 +27,10 @@ class NotCapturable(RuntimeError):
     """Why a model can't run as CUDA graphs. It then runs on the eager path."""
 
 
+class NoOnnxForm(Exception):
+    """Why a model can't be one ONNX graph. The message goes on from "It can't be written as ONNX: "."""
+
+
 def unknown(kind: str, value: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not one of `known`, with the nearest that is."""
     names = list(known)
@@ -40,6 +44,12 @@ def unavailable(model: str, error: Exception) -> InputError:
     return InputError(
         f"Can't load the model {model!r}{absent} ({describe(error)}). Give a name on huggingface.co that this machine "
         "can reach, or a folder written by save_pretrained that holds the tokenizer too."
+    )
+
+
+def no_tokens(row: object) -> InputError:
+    return InputError(
+        f"The text {row!r} has no tokens, and the model's tokenizer adds none such as [CLS]. Leave that row out."
     )
 
 

@@ -8,6 +8,7 @@ from reports.metrics import Metric
 from reports.records import Provenance, Record, Scale, Versioned
 
 MANIFEST_FILE, CARD_FILE = "accelbench.json", "README.md"
+GRAPH_FILE, GRAPH_TOKENIZER_FILE = "model.onnx", "tokenizer{}.json"
 
 
 class Rule(Record):

@@ -8,7 +8,7 @@ import numpy as np
 from harness.clock.workload import Subject
 from harness.device import Device, has_bf16
 from harness.models.storage import load_predictor
-from harness.runtime.choice import Runtime, has_onnx
+from harness.runtime.choice import Runtime
 from harness.runtime.runner import Runner
 from harness.runtime.trace import Trace
 from harness.sweep.config import Config
@@ -77,7 +77,7 @@ def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) 
 def _ways_to_run(device: Device) -> Iterator[tuple[Runtime, str]]:
     if device.precision == "fp32":
         yield "packed", "fp32"
-        if device.where.type == "cpu" and has_onnx():
+        if device.where.type == "cpu":
             yield "onnx", "fp32"
     if has_bf16(device.where):
         yield "packed", "bf16"

@@ -11,7 +11,7 @@ from harness.deploy.rules import rule_record
 from harness.models.predictor import Predictor
 from harness.models.storage import save_predictor
 from harness.models.to_transformers import is_plain, save_plain
-from harness.runtime.choice import require_onnx
+from harness.runtime.onnx_export import obstacle_to_export, save_onnx
 from harness.sweep.config import Config
 from harness.sweep.stored_run import StoredRun, narrowed
 from reports.errors import InputError, needing_room
@@ -73,8 +73,6 @@ def export(
 
 def onnx_obstacle(predictor: Predictor) -> str:
     """Why a model can't be written as ONNX files, if it can't."""
-    from harness.runtime.onnx_graph import obstacle_to_export  # onnx is an extra
-
     return obstacle_to_export(predictor)
 
 
@@ -82,8 +80,6 @@ def check_destination(folder: Path, onnx: bool, config: Config) -> None:
     """Fail now, rather than after the work."""
     if folder.resolve() in [Path(model).resolve() for model in (config.backbone, config.baseline) if model]:
         raise InputError(f"{folder} is the model that this run started from. Export to another folder.")
-    if onnx:
-        require_onnx()
     if not (folder / MANIFEST_FILE).exists() and folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} holds files, and is no export. Give a new or empty folder.")
     _replaceable_files(folder, MODEL_FILES + ONNX_FILES if onnx else MODEL_FILES)
@@ -119,8 +115,6 @@ def write_export(
         else:
             save_predictor(predictor, draft)
         if onnx:
-            from harness.runtime.onnx_export import save_onnx
-
             save_onnx(predictor, draft)
         files = sorted([CARD_FILE, *(file.name for file in draft.iterdir())])
         manifest = _manifest(stored, row, subject, predictor, scale=scale, plain=plain, files=files)

@@ -19,7 +19,7 @@ from harness.models.predictor import Predictor
 from harness.models.refusals import check_finite
 from harness.models.storage import UnknownHead, load_predictor
 from harness.options import Options
-from harness.runtime.choice import Runtime, device_for, has_onnx
+from harness.runtime.choice import Runtime, device_for
 from harness.runtime.exits import Policy
 from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
@@ -199,7 +199,7 @@ def _where(asked: ServingSettings, manifest: Manifest | None, int8: bool) -> tup
     runtime: Runtime = manifest.runtime if manifest else "packed"
     precision = manifest.precision if manifest else "fp32"
     exported = runtime, precision
-    suits_onnx = has_onnx() and asked.device in ("auto", "cpu") and asked.precision in (None, "fp32")
+    suits_onnx = asked.device in ("auto", "cpu") and asked.precision in (None, "fp32")
     if runtime == "onnx" and not suits_onnx:
         runtime = "packed"
     runtime = asked.runtime or runtime

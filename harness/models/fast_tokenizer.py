@@ -15,9 +15,10 @@ SPLITS_SPECIAL = "split_special_tokens"
 class FastTokenizer:
     """Its description is the text of a `tokenizer.json`, with one more key where it splits special tokens."""
 
-    def __init__(self, description: str, max_length: int) -> None:
-        """Of the description's padding and truncation, only the side is kept."""
+    def __init__(self, description: str, max_length: int = 0) -> None:
+        """Of the description's padding and truncation only the side is kept, and the length unless one is given."""
         fields = json.loads(description)
+        max_length = max_length or fields["truncation"]["max_length"]
         splits = fields.pop(SPLITS_SPECIAL, False)
         self._library = tokenizers.Tokenizer.from_str(json.dumps(fields) if splits else description)
         self._library.encode_special_tokens = splits
@@ -45,6 +46,26 @@ class FastTokenizer:
         for row in np.flatnonzero(cut):
             kept[starts[row] + self._surplus(encodings[row])] = False
         return ids[kept], types[kept], lengths.clip(max=self._max_length), cut
+
+    def encode_one(self, row: str | tuple[str, ...]) -> tuple[np.ndarray, bool]:
+        """[2, tokens] its ids and types, and whether it was cut. For a lone text it is far quicker than `encode`."""
+        [encoding] = self._library.encode_batch_fast([row])
+        tokens = np.array([encoding.ids, encoding.type_ids], np.int64)
+        if len(encoding) > self._max_length:
+            return np.delete(tokens, self._surplus(encoding), axis=1), True
+        return tokens, False
+
+    @property
+    def fits_a_file(self) -> bool:
+        """Whether a `tokenizer.json` alone can say all that it does."""
+        return not self._library.encode_special_tokens
+
+    def write(self, file: Path) -> None:
+        """For the tokenizers library's `from_file`: set to cut, and to pad a batch on the right."""
+        library = tokenizers.Tokenizer.from_str(self._library.to_str())
+        library.enable_truncation(self._max_length, direction=self._side)
+        library.enable_padding(pad_token=library.id_to_token(0) or "")
+        library.save(str(file), pretty=False)
 
     def _surplus(self, encoding: tokenizers.Encoding) -> np.ndarray:
         """The places of the tokens to cut. As in transformers, the longer text loses them first."""

@@ -11,10 +11,10 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from harness.digest import digest
+from harness.errors import no_tokens
 from harness.models.fast_tokenizer import FastTokenizer
 from harness.models.python_tokenizer import PythonTokenizer
 from harness.tasks.task import Inputs
-from reports.errors import InputError
 
 CHUNK_ROWS, CHUNK_CHARACTERS = 1000, 250_000
 """Tokenised at once. The library holds some hundred bytes for each token, even for those that are then cut off."""
@@ -96,10 +96,7 @@ class Tokenizer:
         rows: list[str | tuple[str, ...]] = [row if len(row) == 2 else row[0] for row in texts]
         ids, types, lengths, cut = self.backend.encode(rows)
         if not lengths.all():
-            raise InputError(
-                f"The text {rows[lengths.argmin()]!r} has no tokens, and the model's tokenizer adds none such as "
-                "[CLS]. Leave that row out."
-            )
+            raise no_tokens(rows[lengths.argmin()])
         return ids, types * self.types, lengths, cut
 
 

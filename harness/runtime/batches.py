@@ -1,10 +1,11 @@
 """Batches by tokens. A batch size counts short texts; of longer ones, a pass takes what fits in the same memory."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from harness.device import Device
+if TYPE_CHECKING:  # an export is served without torch
+    from harness.device import Device
 
 SHORT_TEXT = 128
 """The most tokens of a text that is batched by count. Stored models were trained in such batches, so it must stay."""
@@ -27,7 +28,7 @@ def token_batches(lengths: np.ndarray, rows: np.ndarray, batch_size: int) -> lis
     return _even_batches(lengths, short, batch_size) + _within(batch_size * SHORT_TEXT, lengths[long], long)
 
 
-def passes(lengths: np.ndarray, rows: np.ndarray, batch_size: int, device: Device) -> list[np.ndarray]:
+def passes(lengths: np.ndarray, rows: np.ndarray, batch_size: int, device: "Device") -> list[np.ndarray]:
     """A batch of up to `batch_size` rows: as it is if its texts are short, and otherwise in parts, sorted by length."""
     if lengths[rows].max(initial=0) <= SHORT_TEXT:
         return [rows]

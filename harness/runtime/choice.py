@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Literal
 
 from harness.device import Device
@@ -28,15 +27,6 @@ def level_runtime(runtime: Runtime, *, opaque_baseline: bool) -> Runtime:
     return "reference" if opaque_baseline else runtime
 
 
-def has_onnx() -> bool:
-    return bool(find_spec("onnx") and find_spec("onnxruntime"))
-
-
-def require_onnx() -> None:
-    if not has_onnx():
-        raise InputError('ONNX needs an extra. In a clone of accelbench, run: pip install ".[onnx]"')
-
-
 def device_for(runtime: Runtime, name: str, precision: str, *, int8: Sequence[str] = ()) -> Device:
     """Resolve `auto` to a device that runs the models, and refuse what this machine or the runtime doesn't have.
 
@@ -44,7 +34,6 @@ def device_for(runtime: Runtime, name: str, precision: str, *, int8: Sequence[st
         int8: The titles of those models that are in int8.
     """
     if runtime == "onnx":
-        require_onnx()
         if precision not in ("auto", "fp32"):
             raise InputError(f"The onnx runtime runs in fp32 on a CPU, not in {precision}. {FOR_ONNX}")
         return Device.choose(_cpu(name, "The onnx runtime runs on a CPU", FOR_ONNX), "fp32")

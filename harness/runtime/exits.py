@@ -1,7 +1,7 @@
 """Exit rules: when an example stops at a stage. A rule is a pure function, in float64, of what the stages have said."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -34,6 +34,13 @@ class Evidence:
     def log_probabilities(self) -> np.ndarray:
         """[examples, classes] of the stage that has just run. Of several labels, the least sure one's no and yes."""
         return self.kind.log_probabilities(self.logits[-1])
+
+    def so_far(self) -> list["Evidence"]:
+        """What a rule has seen after each stage but the last."""
+        return [
+            replace(self, logits=self.logits[:count], signals=None if self.signals is None else self.signals[:count])
+            for count in range(1, len(self.logits))
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)

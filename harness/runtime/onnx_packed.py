@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 from onnx import ModelProto, TensorProto
-from torch import Tensor
 
 from harness.models.attention import Layout
 from harness.models.heads import Head
@@ -54,9 +53,6 @@ class PackedOperations(GraphOperations):
 
     Two biases are left out of the projections. Softmax is blind to the keys', unless they are rotated. The values'
     passes through it whole, and is added with the next linear layer.
-
-    A lone query can take on the keys' weights, and its result the values', which spares all other tokens both
-    products. That is called folding here. It needs weights in floating point, and keys that are not rotated.
     """
 
     def project(self, step: Attention) -> Callable[[str, str | None, None], Projections]:
@@ -68,13 +64,9 @@ class PackedOperations(GraphOperations):
     def add_back(self, step: AddBack) -> Callable[[str, str], str]:
         return self._add_back_attention if step.part == "attention_output" else super().add_back(step)
 
-    @property
-    def _can_fold(self) -> bool:
-        return not is_int8(self.parts.key) and not self.sight.rotary_base
-
     def _project(self, hidden: str, firsts: str | None, layout: None) -> Projections:
         """Each [B, A, S, E]."""
-        if firsts is not None and self._can_fold:
+        if firsts is not None and self.can_fold:
             return self._project_folded(hidden, firsts)
         graph, parts = self.graph, self.parts
         rows = graph.reshape(graph.products(hidden, parts.query, parts.key, parts.value), -1, self.head_size)
@@ -87,28 +79,18 @@ class PackedOperations(GraphOperations):
 
     def _project_folded(self, hidden: str, firsts: str) -> Projections:
         """Queries [B, 1, A, D], and as both keys and values the states themselves [B, 1, S, D]."""
-        graph, parts = self.graph, self.parts
-        query = graph.reshape(graph.linear(parts.query, firsts), -1, self.heads, self.head_size)
-        query = self._by_head(query, parts.key.weight.view(self.heads, self.head_size, self.width))
-        query = graph.reshape(query, -1, 1, self.heads, self.width)
+        graph, query = self.graph, self.folded_queries(firsts)
         states = graph.node("Unsqueeze", graph.node("Gather", hidden, "grid"), graph.constant(np.array([1])))
         return query, states, states
 
     def _attend(self, projected: Projections, layout: None, first_only: bool) -> str:
         graph, value = self.graph, self.parts.value
         weighed = graph.weigh(*projected, self.head_size, self.sight)
-        if first_only and self._can_fold:
-            mean_states = graph.reshape(weighed, -1, self.heads, self.width)
-            attended = self._by_head(mean_states, value.weight.view(self.heads, self.head_size, self.width).mT)
-            return graph.reshape(attended, -1, value.out_features)
+        if first_only and self.can_fold:
+            return self.unfolded(weighed)
         unpadded = graph.node("Gather", graph.reshape(weighed, -1, self.head_size), f"unpad{self.heads}")
         attended = graph.reshape(unpadded, -1, value.out_features)
         return graph.node("Gather", attended, "first") if first_only else attended
-
-    def _by_head(self, value: str, weights: Tensor) -> str:
-        """[B, A, inputs] times each head's own matrix [A, inputs, outputs]."""
-        graph = self.graph
-        return graph.transpose(graph.product(graph.transpose(value, 1, 0, 2), weights), 1, 0, 2)
 
     def _add_back_attention(self, residual: str, attended: str) -> str:
         graph, linear, values_bias = self.graph, self.parts.attention_output, self.parts.value.bias
@@ -145,12 +127,12 @@ def stage_model(stage: Stage, continued: bool, head: Head | None) -> ModelProto:
         else:
             hidden = layer(hidden, layout=None)
         if head is None:
-            outputs[f"pooled{index}"] = pooled(hidden), ["B", encoder.shape.width]
+            outputs[f"pooled{index}"] = Output(pooled(hidden), ["B", encoder.shape.width])
     if head is not None:
         state = graph.norm(readout.norm, hidden) if skips_tokens else pooled(hidden)
-        outputs["logits"] = graph.logits(head, state), ["B", stage.outputs]
+        outputs["logits"] = Output(graph.logits(head, state), ["B", stage.outputs])
     if continued or head is None:
-        outputs["state"] = hidden, state_axes
+        outputs["state"] = Output(hidden, state_axes)
 
     inputs = dict(INPUTS)
     for shape in encoder.layer_shapes:

@@ -125,7 +125,7 @@ class Trace:
         if knob.discrete:
             values = np.arange(knob.low, knob.high + 1)
         else:
-            measures = [rule.measure(seen) for seen in _so_far(self.evidence)]
+            measures = [rule.measure(seen) for seen in self.evidence.so_far()]
             # Only a value that beats all of an example's earlier ones can decide its exit.
             records = np.unique((np.minimum if knob.higher_is_faster else np.maximum).accumulate(measures))
             middles = (records[1:] + records[:-1]) / 2
@@ -164,15 +164,7 @@ class Trace:
         return int(differing.sum())
 
 
-def _so_far(whole: Evidence) -> list[Evidence]:
-    """What the rule sees after each stage but the last."""
-    return [
-        replace(whole, logits=whole.logits[:count], signals=None if whole.signals is None else whole.signals[:count])
-        for count in range(1, len(whole.logits))
-    ]
-
-
 def _exits(whole: Evidence, rule: ExitRule | None, knob: float) -> np.ndarray:
     if rule is None:
         return np.full(len(whole.lengths), len(whole.logits) - 1)
-    return np.argmax([*(rule.exits(seen, knob) for seen in _so_far(whole)), np.ones(len(whole.lengths))], axis=0)
+    return np.argmax([*(rule.exits(seen, knob) for seen in whole.so_far()), np.ones(len(whole.lengths))], axis=0)

@@ -12,7 +12,7 @@ from harness.deploy.export import export
 from harness.deploy.model import load_model
 from harness.errors import RuntimeMismatch
 from harness.models.predictor import CustomStage
-from harness.runtime.choice import Runtime, has_onnx
+from harness.runtime.choice import Runtime
 from harness.runtime.runner import Runner
 from harness.runtime.trace import FLOAT32_TOLERANCE
 from harness.training.method import Method
@@ -36,9 +36,7 @@ def trains(trial: Trial) -> None:
 
 def runtimes_agree(trial: Trial) -> None:
     """Every runtime and batch size gives the scored logits and exits"""
-    runtimes: list[Runtime] = ["packed", "reference"]
-    if has_onnx():
-        runtimes.append("onnx")
+    runtimes: list[Runtime] = ["packed", "reference", "onnx"]
     for point in trial.points:
         for runtime in runtimes:
             try:
