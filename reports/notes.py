@@ -229,8 +229,11 @@ def _task_note(record: TaskRecord, rows: list[Row], dev: bool) -> str:
 def _threshold_note(record: TaskRecord) -> str:
     if not record.several_labels:
         return ""
-    as_given = record.given_baseline or "train" not in record.conditions.rows
-    thresholds = "at a probability of 0.5" if as_given else "by thresholds that were set on the holdout"
+    thresholds = "by thresholds that were set on the holdout"
+    if "train" not in record.conditions.rows:
+        thresholds = "where the model's logit is above 0"
+    elif record.given_baseline:
+        thresholds += ", but at 0.5 from the baseline's own output layer"
     return f" A text gets any number of the {len(record.labels):,} labels, {thresholds}."
 
 

@@ -47,11 +47,6 @@ class Experiment:
     def title(self) -> str:
         return f"{self.data.task.name}, seed {self.seed}"
 
-    @property
-    def sets_thresholds(self) -> bool:
-        """A given baseline keeps its own, and may have seen the holdout. Its rivals get no more than it does."""
-        return self.setup.task.several_labels and not self.setup.given_outputs
-
     def as_learnt(self, split: Split) -> Split:
         """With any scores in standard units."""
         return replace(split, labels=self.scale.standard(split.labels).astype(np.float32)) if self.scale else split
@@ -184,8 +179,9 @@ class Node:
             torch.manual_seed(experiment.seed)
             with fused_attention():
                 result = self.job.train(context)
-            if isinstance(result, Predictor) and experiment.sets_thresholds:
-                set_thresholds(result, context.holdout, experiment.setup.task.metric, experiment.device)
+            if isinstance(result, Predictor) and experiment.setup.task.several_labels:
+                given = context.given() if experiment.setup.given_outputs else None
+                set_thresholds(result, context.holdout, experiment.setup.task.metric, experiment.device, given)
             record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity}
             record["hardware"] = " and ".join(snapshots.hardware)
             if isinstance(result, Predictor):

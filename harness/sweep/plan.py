@@ -157,6 +157,10 @@ def plan(config: Config) -> Plan:
             log.info("%s: %s rows to train on, and %s to score. %s", name, *counts, data.task.note)
         if data.pool:
             log.info("%s: %s", name, data.pool.record)
+        baseline = experiment.setup.method("baseline")
+        epochs = baseline.epochs_on(len(data.train))
+        if epochs > baseline.epochs and not config.baseline:
+            log.info("%s: the baseline takes %d epochs, to reach min_updates=%d.", name, epochs, baseline.min_updates)
         _warn_of_cuts(name, main_reading(experiment), data)
         for model, reading in other_readings(experiment).items():
             _warn_of_cuts(f"{name}, for {model}", reading, data)

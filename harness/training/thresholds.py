@@ -8,7 +8,7 @@ from torch import nn
 
 from harness.device import Device
 from harness.models.heads import CustomHead, Head
-from harness.models.opaque import OpaqueClassifier, last_linear
+from harness.models.opaque import CompleteModel, OpaqueClassifier, last_linear
 from harness.models.predictor import CustomStage, Predictor, Stage
 from harness.runtime.runner import Runner
 from harness.tasks.task import Split
@@ -40,20 +40,34 @@ def _output_layers(model: nn.Module) -> Iterator[nn.Linear]:
             yield module.linear or last_linear(module.model)[1]
 
 
-def set_thresholds(predictor: Predictor, holdout: Split, metric: Metric, device: Device) -> None:
-    """Shift each stage's logits by its best offsets. A stage that has them already stays as it is."""
+def set_thresholds(
+    predictor: Predictor, holdout: Split, metric: Metric, device: Device, given: CompleteModel | None = None
+) -> None:
+    """Shift each stage's logits by its best offsets. A stage that has them already stays as it is.
+
+    So does one with the output layer of a `given` baseline, which must answer as it does in transformers.
+    """
     predictor.cpu().eval()
     if predictor.blend:
         blended = Runner(predictor, device).run(holdout.inputs, BATCH_SIZE, title="thresholds").stage_logits
         predictor.blend.offsets[:] += [best_offsets(logits, holdout.labels, metric) for logits in blended]
         return
+    unsettled = [index for index, stage in enumerate(predictor.stages) if not _ends_like(stage, given)]
     # Exits that share their output layer can have but one threshold: that of the last of them.
     layers = [stage.head.linear if isinstance(stage, Stage) else stage for stage in predictor.stages]
-    for index, stage in enumerate(predictor.stages):
-        if index == 0 or (isinstance(stage, CustomStage) and stage.reads_logits):
+    for index in unsettled:
+        stage = predictor.stages[index]
+        if index == unsettled[0] or (isinstance(stage, CustomStage) and stage.reads_logits):
             logits = Runner(predictor, device).run(holdout.inputs, BATCH_SIZE, title="thresholds").stage_logits
         if layers[index] not in layers[index + 1 :]:
             stage.shift(torch.from_numpy(best_offsets(logits[index], holdout.labels, metric)).float())
+
+
+def _ends_like(stage: nn.Module, given: CompleteModel | None) -> bool:
+    if given is None:
+        return False
+    [theirs] = _output_layers(given)
+    return any(torch.equal(ours.weight, theirs.weight) for ours in _output_layers(stage))
 
 
 def best_offsets(logits: np.ndarray, labels: np.ndarray, metric: Metric) -> np.ndarray:

@@ -94,7 +94,7 @@ def test_add_a_method(bench, sweep, models):
     Path("bench.toml").write_text(tomli_w.dumps(settings))
     listed, verified, run, _, predicted, trained = follow(bench, "plugins.md").values()
     assert "margin: Early exit when the best class" in listed.stdout
-    assert verified.stdout.count("ok  ") == trained.stdout.count("ok  ") == 8
+    assert verified.stdout.count("ok  ") == trained.stdout.count("ok  ") == 9
     assert ": deebert\n" not in run.stderr
     rows = [row for row in harness.read_results("runs/margin").rows if row.method == "margin"]
     assert [row.speedup_layers for row in rows] == pytest.approx([2, 3], rel=0.01)

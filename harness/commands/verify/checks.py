@@ -165,7 +165,6 @@ def serves_several_labels(trial: Trial) -> None:
     try:
         knob_is_sound(several)
         _thresholds_are_set(several)
-        exports(several)
     except Breach as breach:
         raise Breach(f"{breach}. If it needs one label a text, take `several_labels = True` off its class") from breach
 

@@ -12,6 +12,7 @@ import transformers
 
 import harness
 from harness.tasks import demo
+from harness.training.thresholds import best_offsets
 from methods.deebert import DeeBert
 from reports.vectors import unpack
 
@@ -113,10 +114,29 @@ def test_a_given_checkpoint_keeps_transformers_answers(configure, tagged, given,
     expected = as_marks(pipeline_labels(given, tagged.texts))
     [scored] = harness.evaluate_model(harness.load_model(given), tagged.eval, out=tmp_path, timing=False).rows
     assert unpack(scored.predictions, scored.n_eval).tolist() == expected
-    config = configure(methods=["baseline"], baseline=str(given), **tagged.settings)
-    [row] = harness.run(config).rows
+    config = configure(methods=["bert-nl"], baseline=str(given), max_train=8, **tagged.settings)
+    row, student = harness.run(config).rows
     ids = np.load(config.run_folder / row.trace_file)["ids"]
     assert unpack(row.predictions, row.n_eval).tolist() == np.array(expected)[ids].tolist()
+    plan = harness.plan(config)
+    [(_, entry)] = plan.entries.values()
+    holdout = entry.experiment.data.holdout
+    [logits] = plan.evaluation(entry, "dev").trace(holdout.inputs).logits
+    assert student.score and not best_offsets(logits, holdout.labels, "micro-f1").any()  # a student has its own
+
+
+def test_a_model_of_columns_is_evaluated_on_them_and_may_have_just_one(configure, tagged, models, tmp_path):
+    file = tmp_path / "marks.csv"
+    with file.open("w", newline="") as stream:
+        rows = zip(tagged.texts[:60], tagged.marks[:60].astype(int), strict=True)
+        csv.writer(stream).writerows([("text", *NAMES), *((text, *marks) for text, marks in rows)])
+    config = configure(methods=["baseline"], backbone=models.small, train=file, eval=file, label_columns="good")
+    [row] = harness.run(config).rows
+    harness.export(config.run_folder, tmp_path / "model", "baseline")
+    model = harness.load_model(tmp_path / "model")
+    [again] = harness.evaluate_model(model, file, out=tmp_path / "eval", timing=False).rows
+    assert (again.metric, again.score, again.predictions) == ("micro-f1", row.score, row.predictions)
+    assert {answer.label for answer in model.predict(tagged.texts)} <= {(), ("good",)}
 
 
 def test_a_baseline_of_another_kind_is_refused(configure, tagged, tickets, given, fine_tuned):

@@ -5,8 +5,9 @@ import pytest
 import torch
 from pytest import approx
 
-from harness import Head, Recipe, TaskKind, task_loss
-from harness.training.thresholds import best_offsets, start_at_priors
+from harness import Checkpoint, CustomStage, Device, Head, Inputs, Predictor, Recipe, TaskKind, task_loss
+from harness.tasks.task import Split
+from harness.training.thresholds import best_offsets, set_thresholds, start_at_priors
 from methods.kd import soft_loss
 
 ODDS = torch.tensor([[3, 1 / 4], [1, 1 / 9]]).log()
@@ -57,6 +58,35 @@ def test_thresholds_that_are_set_stay(metric):
     logits, labels = shy_logits()
     assert not best_offsets(logits + best_offsets(logits, labels, metric), labels, metric).any()
     assert not best_offsets(logits, np.zeros_like(labels), metric).any()
+
+
+class Fixed(CustomStage):
+    """Gives its rows of a table, and half of the logits of the stage before it."""
+
+    reads_logits = True
+
+    def __init__(self, tokenizer, table):
+        super().__init__(tokenizer, table.shape[1])
+        self.table = torch.tensor(table)
+
+    def forward(self, batch, earlier):
+        return self.table[batch.rows] + earlier.sum(0) / 2
+
+    def flops(self, inputs):
+        return np.ones(len(inputs))
+
+    def shift(self, offsets):
+        self.table += offsets
+
+
+def test_a_stage_that_reads_earlier_logits_gets_its_threshold_after_them(models):
+    logits, labels = shy_logits(shyness=4)
+    holdout = Split(Inputs([("film",)] * len(labels)), labels, np.arange(len(labels)))
+    tokenizer = Checkpoint.find(models.small).tokenizer
+    first, second = Fixed(tokenizer, logits), Fixed(tokenizer, np.zeros_like(logits))
+    set_thresholds(Predictor([first, second]), holdout, "micro-f1", Device.choose("cpu", "fp32"))
+    assert np.array_equal(first.table > 0, labels)
+    assert np.array_equal(second.table + first.table / 2 > 0, labels)
 
 
 def test_epochs_are_added_up_to_the_fewest_updates():
