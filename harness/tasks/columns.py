@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from harness.tasks.formats.cells import column_key, texts_of
 from harness.tasks.formats.profile import TELLING_ROWS, Profile, profiles
+from harness.tasks.labels import class_key
 from harness.tasks.spec import LABEL_NAME, TEXT_NAMES, DataSpec
 from reports.errors import InputError
 
@@ -16,13 +17,24 @@ PARTNER_NAMES = ("question", "hypothesis", "text2", "text_2", "text_b", "text_pa
 INDEX_NAMES = ("", "id", "idx", "index", "unnamed: 0", "__index_level_0__")
 NOTE_NAMES = ("remark", "remarks", "notes", "comment", "comments")
 SHOWN_COLUMNS = 30
-MARKS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "x"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no", ""), False),
+MARKS: dict[object, bool] = {
+    1: True,
+    "true": True,
+    "yes": True,
+    "x": True,
+    0: False,
+    "false": False,
+    "no": False,
+    "": False,
 }
-"""Whether a row has the label that a column stands for, by the cell's `column_key`."""
 MARKED_SHARE = 0.9
 """Of a label's column. The rest may be totals, or slips that are to be named."""
+
+
+@lru_cache(maxsize=256)
+def mark(cell: str) -> bool | None:
+    """Whether a row has the label that the cell's column stands for. None if the cell says neither."""
+    return MARKS.get(class_key(cell.strip()))
 
 
 class Header:
@@ -76,7 +88,9 @@ class Header:
             return self.find(LABEL_NAME)
         candidates = [key for key in others if key not in NOTE_NAMES] or others
         if len(set(candidates)) != 1:
-            raise self._error("has no plain column of labels. Name it with --label.")
+            several = sum(map(self._holds_marks, candidates)) > 1
+            hint = " If each label has a column, name those with --label-columns." if several else ""
+            raise self._error(f"has no plain column of labels. Name it with --label.{hint}")
         return self.find(candidates[0])
 
     def label_columns(self, spec: DataSpec, texts: Sequence[int]) -> list[int]:
@@ -93,7 +107,7 @@ class Header:
 
     def _holds_marks(self, key: str) -> bool:
         cells = texts_of([row[self.keys.index(key)] for row in self.opening])
-        return sum(column_key(cell) in MARKS for cell in cells) >= MARKED_SHARE * len(cells)
+        return sum(mark(cell) is not None for cell in cells) >= MARKED_SHARE * len(cells)
 
     @cached_property
     def _profiles(self) -> list[Profile]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from harness.tasks import labels, totals
-from harness.tasks.columns import MARKS, NoHeader
+from harness.tasks.columns import NoHeader, mark
 from harness.tasks.formats.cells import column_key, texts_of
 from harness.tasks.scores import scores
 from harness.tasks.several import HOW_TO_ASK, SEPARATORS, lists_labels, split_cells, warn_of_lists
@@ -167,7 +167,7 @@ def _read(source: str, spec: DataSpec, may_list: bool) -> tuple[Labelled, Sighti
             rows.written.append(label)
             rows.numbers.append(number)
             seen.last.append(cells)
-            if not spec.regression and not any(mark in label for mark in spec.label_separator + SEPARATORS):
+            if not spec.regression and not any(sign in label for sign in spec.label_separator + SEPARATORS):
                 classes.add(label)  # combinations of labels may be many more
             if len(classes) > MAX_CLASSES:
                 raise _too_many_classes(f"{source}, row {number}", rows)
@@ -186,11 +186,11 @@ def _too_many_classes(where: str, rows: Labelled) -> InputError:
 def _marked_labels(cells: dict[str, str], number: int, seen: Sightings) -> str:
     """From a row's cell for each label."""
     for name, cell in cells.items():
-        if column_key(cell) not in MARKS:
+        if mark(cell) is None:
             seen.unclear[number] = name
             return cell.strip()
     seen.lists.add(number)
-    return json.dumps([name for name, cell in cells.items() if MARKS[column_key(cell)]])
+    return json.dumps([name for name, cell in cells.items() if mark(cell)])
 
 
 def _with_several_labels(source: str, rows: Labelled, seen: Sightings, separator: str) -> Labelled:

@@ -67,7 +67,7 @@ FORMS = {
     "columns": columns,
     "columns of booleans": lambda: columns("TRUE", "FALSE"),
     "columns of crosses": lambda: columns("x", ""),
-    "columns beside an unusual name": lambda: columns("1.0", "0.0", ("comment_text", *NAMES)),
+    "columns beside an unusual name": lambda: columns("1.00E+00", "0.0", ("comment_text", *NAMES)),
 }
 
 
