@@ -36,6 +36,7 @@ def settings(tmp_path_factory):
     options = {
         "cascadebert": {"small_model": backbone, "folds": 2, "repeats": 1},
         "magnitude-pruning": {"mask_every": 1},
+        "theseus": {"replacing_rate": 0.6, "replacing_steps": 100},
         "width-pruning": {"step": 0.5},
     }
     training = {"batch_size": 6, "epochs": 1}
