@@ -17,6 +17,8 @@ from reports.tables import score_interval
 SPEEDUPS = {"layers": "in layers", "flops": "in FLOPs", "latency": "at batch 1", "throughput": "in batches"}
 COUNTED = ("layers", "flops")
 TICKS = (1, 1.25, 1.5, 2, 3, 5, 10)
+LINEAR_UP_TO = 30
+"""Beside a greater speed-up, a linear axis would put all the others in one place."""
 Lines = dict[Line, list[Row]]
 
 
@@ -58,7 +60,8 @@ def mean_curve(curves: list[Curve], kind: str) -> list[tuple[float, float]]:
     low, high = max(map(np.min, costs)), min(map(np.max, costs))
     shared = np.unique(np.concatenate(costs).clip(low, high))[::-1] if low <= high else np.array([])
     scores = [np.interp(shared, np.sort(x), np.take(c.score, x.argsort())) for x, c in zip(costs, curves, strict=True)]
-    return list(zip((1 / shared).tolist(), np.mean(scores, axis=0).tolist(), strict=True))
+    speedups = [1 / cost if cost else math.inf for cost in shared.tolist()]
+    return list(zip(speedups, np.mean(scores, axis=0).tolist(), strict=True))
 
 
 def _sound_until(curve: Curve, kind: str) -> float:
@@ -77,7 +80,8 @@ def _legend_columns(lines: Lines) -> int:
 
 
 def _labels(lines: Lines) -> list[str]:
-    return [f"{line.title}{'*' * bool(rows[0].note)} {line.target:g}x" for line, rows in lines.items()]
+    targets = {line: "" if line.kind == "fixed" else f" {line.target:g}x" for line in lines}
+    return [line.title + "*" * bool(rows[0].note) + targets[line] for line, rows in lines.items()]
 
 
 def _on_axes(points: list[tuple[float, float]]) -> tuple[list[float], list[float]]:
@@ -90,7 +94,7 @@ def _trade_off(grid: Grid, column: Column, kind: str, curves: list[Curve], axes:
     points = {line: (mean_speedup(rows, kind), mean(rows, "score") or 0.0) for line, rows in lines.items()}
     candidates = [points[line] for line, rows in lines.items() if not any(row.collapsed for row in rows)]
     styles = looks([line.method for line in grid.lines if line.kind == "dynamic"])
-    styles |= looks([line.method for line in grid.lines if line.kind == "static"], fill="none")
+    styles |= looks([line.method for line in grid.lines if line.kind in ("static", "fixed")], fill="none")
     for method, first in {line.method: line for line in lines}.items():
         own = sorted(point for line, point in points.items() if line.method == method)
         style = styles.get(method, {"marker": "*", "color": "black", "markersize": 8})
@@ -106,8 +110,8 @@ def _trade_off(grid: Grid, column: Column, kind: str, curves: list[Curve], axes:
         axes.vlines(0, *score_interval(scores, task.metric), color="black", linewidth=0.7)
     axes.step(*_on_axes(pareto_front(candidates)), color="0.82", linewidth=4, zorder=0, label="Pareto front")
     low, high = axes.get_xlim()
-    ticks = [tick for tick in (0.5, 0.75, *TICKS) if low <= 1 - 1 / tick <= high]
-    axes.set_xticks([1 - 1 / tick for tick in ticks], [f"{tick:g}x" for tick in ticks])
+    ticks = [tick for tick in (0.5, 0.75, *TICKS, math.inf) if low <= 1 - 1 / tick <= high]
+    axes.set_xticks([1 - 1 / tick for tick in ticks], ["∞" if tick == math.inf else f"{tick:g}x" for tick in ticks])
     axes.set(xlabel=f"Speed-up {SPEEDUPS[kind]}", ylabel=metric_label(task.metric))
     axes.set_title(grid.names[column])
     legend_below(axes, _legend_columns(lines), notes=[f"* {rows[0].note}" for rows in lines.values() if rows[0].note])
@@ -122,11 +126,14 @@ def _clock(name: str, lines: Lines, axes: Any) -> None:
         ("throughput", "s", 0.2),
     ):
         values = np.array([mean_speedup(rows, kind) for rows in lines.values()])
+        values[np.isinf(values)] = np.nan  # no layer runs
         margins = np.array([max(clock_margin(row, f"speedup_{kind}") for row in rows) for rows in lines.values()])
         style = {"ms": {"flops": 11, "layers": 4}.get(kind, 3), "mfc": "white" if kind == "latency" else "black"}
         label = f"{'Counted' if kind in COUNTED else 'Clock'}, {SPEEDUPS[kind]}"
         axes.hlines(places + shift, values / (1 + margins), values * (1 + margins), color="black", linewidth=0.6)
         axes.plot(values, places + shift, marker, color="black", label=label, **style)
+    if axes.get_xlim()[1] > LINEAR_UP_TO:
+        axes.set_xscale("log")
     axes.set_yticks(places, _labels(lines))
     axes.set_yticks(places + 0.5, minor=True)
     axes.tick_params(axis="y", which="both", length=0)

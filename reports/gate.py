@@ -9,7 +9,7 @@ from typing import Literal
 from reports.errors import InputError
 from reports.grid import Column, Grid, Line, mean
 from reports.merge import merge
-from reports.records import Ratio, Results, Row
+from reports.records import Ratio, Results, Row, at_target
 from reports.uncertainty import LEVEL, Estimate, Scores, holm
 
 Kind = Literal["row", "target", "flops", "score", "latency", "throughput"]
@@ -103,7 +103,7 @@ def compare(
 
 
 def _name(line: Line) -> str:
-    return f"{line.title} at {line.target:g}x"
+    return at_target(line.title, line.method, line.target)
 
 
 def _require_common_ground(before: Results, after: Results) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from statistics import fmean, harmonic_mean
+from statistics import fmean
 
 from reports.merge import Merged
+from reports.metrics import pooled_speedup
 from reports.records import TABLE1, Record, Row
 from reports.uncertainty import Scores, scores_of
 
@@ -15,7 +16,7 @@ PAPER_COLUMNS = [("mnli", "matched"), ("mnli", "mismatched")] + [
     (task, "dev") for task in ("mrpc", "qnli", "qqp", "rte", "sst2")
 ]
 SPLIT_SUFFIXES = {"dev": "", "matched": "-m", "mismatched": "-mm"}
-KINDS = ("baseline", "static", "dynamic")
+KINDS = ("baseline", "fixed", "static", "dynamic")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Line:
 
     @property
     def heading(self) -> str:
+        if self.kind == "fixed":
+            return "One speed"
         return "" if self.kind == "baseline" else f"~{self.target:g}x, {self.kind}"
 
 
@@ -103,5 +106,5 @@ def mean(rows: Sequence[Record], field: str) -> float | None:
 
 
 def mean_speedup(rows: Sequence[Row], kind: str) -> float:
-    """In `layers`, `flops`, `latency` or `throughput`. The harmonic mean over the seeds is the ratio of the totals."""
-    return harmonic_mean([getattr(row, f"speedup_{kind}") for row in rows])
+    """In `layers`, `flops`, `latency` or `throughput`. Over the seeds."""
+    return pooled_speedup([getattr(row, f"speedup_{kind}") for row in rows])

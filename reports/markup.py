@@ -1,6 +1,7 @@
 """A table, and how it is written for a terminal, Markdown, LaTeX and HTML. Names and reasons stay text in each."""
 
 import html
+import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,7 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "*": "{*}",
     "/": r"/\allowbreak{}",
     "†": r"$^\dagger$",
+    "∞": r"$\infty$",
     "±": r"$\pm$",
 }
 PAGE_LINES, NOTE_CHARACTERS = 40, 85
@@ -64,6 +66,12 @@ def written(tables: Iterable[Table], form: str) -> str:
 def figure(value: float) -> str:
     """Three significant digits, or all the whole ones."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def times(speedup: float) -> str:
+    if speedup == math.inf:
+        return "∞"
+    return f"{speedup:,.0f}x" if speedup >= 999.995 else f"{speedup:.2f}x"
 
 
 def shown(value: float | None, pattern: str) -> str:

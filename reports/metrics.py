@@ -1,5 +1,8 @@
 """Scores, speed-ups and the test for a collapsed model."""
 
+import math
+from collections.abc import Sequence
+from statistics import harmonic_mean
 from typing import Literal
 
 import numpy as np
@@ -48,8 +51,17 @@ def _f1_of_several(metric: Metric, labels: np.ndarray, predicted: np.ndarray) ->
 
 
 def speedup(baseline_costs: np.ndarray, costs: np.ndarray) -> float:
-    """The ratio of the totals over the same examples (CascadeBERT, eq. 7), which is not the mean of the ratios."""
-    return float(np.sum(baseline_costs) / np.sum(costs))
+    """The ratio of the totals over the same examples (CascadeBERT, eq. 7), which is not the mean of the ratios.
+
+    In layers, that of a model without any is infinite.
+    """
+    total = np.sum(costs)
+    return float(np.sum(baseline_costs) / total) if total else math.inf
+
+
+def pooled_speedup(speedups: Sequence[float]) -> float:
+    """Over several seeds: their harmonic mean is the ratio of the totals."""
+    return math.inf if min(speedups) == math.inf else harmonic_mean(speedups)
 
 
 def collapsed(labels: np.ndarray, predicted: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from reports.merge import Merged
 from reports.metrics import TARGET_TOLERANCE
-from reports.records import CLOCKS, TABLE1, Row, TaskRecord
+from reports.records import CLOCKS, TABLE1, Row, TaskRecord, at_target
 from reports.timings import NOISY, TOLERANCE, TimedModel
 from reports.vectors import unpack
 
@@ -45,6 +45,7 @@ def score_notes(merged: Merged) -> list[str]:
     ]
     notes += mark_notes(rows)
     notes += [f"{_name(merged, row)} {row.status}: {row.reason.rstrip('.')}." for row in rows if row.score is None]
+    notes += fixed_notes(merged)
     notes += width_notes([row for row in rows if row.match == "layers"])
     notes += path_notes([(_name(merged, row), row) for row in rows if row.match in CLOCKS])
     return list(dict.fromkeys(notes + footing_notes(merged)))
@@ -130,7 +131,7 @@ def clock_margin(row: Row, speedup: str) -> float:
 
 
 def _name(merged: Merged, row: Row) -> str:
-    return f"{row.title} at {row.target:g}x on {merged.tasks[row.task].title}"
+    return f"{at_target(row.title, row.method, row.target)} on {merged.tasks[row.task].title}"
 
 
 def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
@@ -298,6 +299,16 @@ def _clock_note(merged: Merged, task: str) -> str:
         f"± is the 95% interval of a measured speed-up, the widest of any seed. "
         f"{noise_note(max(row.clock_noise or 0 for row in rows))}{unsettled if widest > TOLERANCE else ''}"
     )
+
+
+def fixed_notes(merged: Merged) -> list[str]:
+    fixed = [row for row in merged.rows if row.kind == "fixed" and row.score is not None]
+    notes = ["A method of one speed has no target, and is not ranked."] * bool(fixed)
+    for row in fixed:
+        if row.match != merged.tasks[row.task].conditions.match:
+            why = "runs no layer" if row.mean_layers == 0 else "was not timed"
+            notes.append(f"{row.title} {why}, so its speed-up is in FLOPs.")
+    return notes
 
 
 def width_notes(rows: list[Row]) -> list[str]:

@@ -6,7 +6,7 @@ from reports.bounds import Drop
 from reports.markup import ABSENT, Group, Table, figure, shown, written
 from reports.metrics import Metric
 from reports.notes import METRICS
-from reports.records import Provenance, Ratio, Record, Versioned
+from reports.records import Provenance, Ratio, Record, Versioned, is_fixed
 
 Clock = Literal["latency", "throughput"]
 CLOCKS = {"latency": "at batch 1", "throughput": "in batches"}
@@ -35,6 +35,8 @@ class Candidate(Record):
     def name(self) -> str:
         if self.method == "baseline":
             return f"{self.title} ({self.runtime}, {self.precision})"
+        if is_fixed(self.method, self.target):
+            return self.title
         if self.knob is None:
             return f"{self.title}, of the {self.target:g}x row"
         return f"{self.title} with {self.knob_name} {self.knob:.6g}"

@@ -1,10 +1,11 @@
 """What `results.json` holds. Every table can be made from these records alone."""
 
+import math
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, PlainSerializer, model_validator
 
 from reports.metrics import Metric
 from reports.migrations import migrated
@@ -15,6 +16,16 @@ Match = Literal["layers", "flops", "latency", "throughput"]
 CLOCKS = ("latency", "throughput")
 GpuPath = Literal["graphs", "eager"]
 """How the packed runtime ran a model on a GPU: as CUDA graphs, or by launching each kernel from Python."""
+RowKind = Literal["baseline", "static", "dynamic", "fixed"]
+"""A `fixed` method has one speed, and so one row."""
+CONTROL = "baseline-again"
+"""The `method` of the baseline's second copy, in timings."""
+EVALUATED = "model"
+"""The `method` of the model in `bench eval`, which is its own baseline."""
+NO_TARGET = 1.0
+"""The `target` of the baseline's row, and of a fixed method's."""
+LayerSpeedup = Annotated[float, PlainSerializer(lambda x: "Infinity" if x == math.inf else x, when_used="json")]
+"""Where no layer runs it is infinite, for which JSON has no number."""
 
 
 class Record(BaseModel):
@@ -93,7 +104,7 @@ class Row(Record):
     method: str
     target: float
     match: Match
-    """The speed-up that the target refers to."""
+    """The speed-up that the target refers to. A fixed method that has no finite one of that kind is shown by FLOPs."""
     seed: int
     status: Literal["ok", "missed", "declined", "failed"] = "failed"
     reason: str = ""
@@ -104,7 +115,7 @@ class Row(Record):
     collapsed: bool = False
     train_seconds: float | None = None
     """With everything that the method needs, the baseline included where it does."""
-    speedup_layers: float | None = None
+    speedup_layers: LayerSpeedup | None = None
     speedup_flops: float | None = None
     speedup_latency: float | None = None
     speedup_throughput: float | None = None
@@ -156,7 +167,7 @@ class Row(Record):
     """What the method says that a reader must know."""
     family: str = ""
     title: str
-    kind: Literal["baseline", "static", "dynamic"]
+    kind: RowKind
     options: dict[str, Any]
     checkpoints: dict[str, str]
     """The pre-trained models that it uses besides the backbone, with their revisions."""
@@ -168,6 +179,20 @@ class Row(Record):
     def trace_file(self) -> str:
         """Where a run folder keeps this row's examples."""
         return f"traces/{self.task}_{self.split}_{self.method}_{self.target:.10g}x_seed{self.seed}.npz"
+
+
+def at_target(name: str, method: str, target: float) -> str:
+    """What a row is called in a sentence."""
+    return name if is_fixed(method, target) else f"{name} at {target:g}x"
+
+
+def target_label(method: str, target: float) -> str:
+    return "none" if is_fixed(method, target) else f"{target:g}x"
+
+
+def is_fixed(method: str, target: float) -> bool:
+    """Whether it is of a method with one speed. No run may ask for their target, and only the baseline shares it."""
+    return target == NO_TARGET and method not in ("baseline", CONTROL, EVALUATED)
 
 
 def without_result(row: Row, status: str, reason: str) -> Row:
@@ -187,7 +212,7 @@ class Curve(Record):
     knob: list[float]
     score: list[float]
     collapsed: list[bool]
-    speedup_layers: list[float]
+    speedup_layers: list[LayerSpeedup]
     speedup_flops: list[float]
 
 

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from statistics import fmean, harmonic_mean, stdev
+from statistics import fmean, stdev
 
 from reports.errors import InputError
 from reports.grid import Line
-from reports.markup import ABSENT, Cell, Group, Table
+from reports.markup import ABSENT, Cell, Group, Table, times
 from reports.merge import Merged
-from reports.metrics import TARGET_TOLERANCE
-from reports.notes import MISSED_MARK, footing_notes, width_notes
+from reports.metrics import TARGET_TOLERANCE, pooled_speedup
+from reports.notes import MISSED_MARK, fixed_notes, footing_notes, width_notes
 from reports.published import NAMES
+from reports.records import at_target
 from reports.server_scores import ServerScores
 from reports.submissions import TEST_ROWS, Submission
 
@@ -54,8 +55,9 @@ def server_table(merged: Merged, submissions: Sequence[Submission], given: Seque
     notes += [f"Left out, as no model made those files: scores for {', '.join(dict.fromkeys(ignored))}."] * bool(
         ignored
     )
-    notes += [f"Seeds: {'; '.join(f'{k.title} at {k.target:g}x {sorted(seeds[k])}' for k in places)}."]
+    notes += [f"Seeds: {'; '.join(f'{at_target(k.title, k.method, k.target)} {sorted(seeds[k])}' for k in places)}."]
     shown = replace(merged, rows=[row for row in merged.rows if Line.of(row) in places])
+    notes += fixed_notes(shown)
     notes += width_notes([row for row in shown.rows if row.match == "layers"]) + footing_notes(shown, dev=False)
     header = ["Method", *names, *["Average"] * (set(NAMES[:-1]) <= set(names))]
     caption = "Test-set score in percent (speed-up reached) at each target"
@@ -92,7 +94,7 @@ def _score(place: Place) -> float:
 
 
 def _reached(place: Place) -> float:
-    return harmonic_mean([speedup for _, speedup in place])
+    return pooled_speedup([speedup for _, speedup in place])
 
 
 def _cell(line: Line, name: str, places: dict[Line, dict[str, Place]]) -> Cell:
@@ -101,6 +103,7 @@ def _cell(line: Line, name: str, places: dict[Line, dict[str, Place]]) -> Cell:
     rivals = {other: found[name] for other, found in places.items() if other.target == line.target and name in found}
     fast = {other: _score(p) for other, p in rivals.items() if _reached(p) >= (1 - TARGET_TOLERANCE) * line.target}
     spread = f" ±{stdev(score for score, _ in place):.1f}" if len(place) > 1 else ""
-    mark = MISSED_MARK * (abs(_reached(place) / line.target - 1) > TARGET_TOLERANCE)
-    best = line.kind != "baseline" and line in fast and fast[line] == max(fast.values())
-    return Cell(f"{_score(place):.1f}{spread} ({_reached(place):.2f}x){mark}", best)
+    aims = line.kind not in ("baseline", "fixed")
+    mark = MISSED_MARK * (aims and abs(_reached(place) / line.target - 1) > TARGET_TOLERANCE)
+    best = aims and line in fast and fast[line] == max(fast.values())
+    return Cell(f"{_score(place):.1f}{spread} ({times(_reached(place))}){mark}", best)

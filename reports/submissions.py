@@ -1,8 +1,8 @@
 """What is known of a submission to GLUE's server."""
 
-from typing import Any, Literal
+from typing import Any
 
-from reports.records import Record, Versioned
+from reports.records import LayerSpeedup, Record, RowKind, Versioned
 
 TEST_ROWS = {
     "MNLI-m": 9_796,
@@ -28,7 +28,7 @@ class SubmittedFile(Record):
     match: str
     calibrate: str
     options: dict[str, Any]
-    speedup_layers: float
+    speedup_layers: LayerSpeedup
     speedup_flops: float
     knob: float | None
     model_key: str
@@ -37,10 +37,10 @@ class SubmittedFile(Record):
 class Submission(Versioned):
     """One method at one target and seed. Files go by their names without `.tsv`."""
 
-    format_version: int = 1
+    format_version: int = 2
     method: str
     title: str
-    kind: Literal["baseline", "static", "dynamic"]
+    kind: RowKind
     target: float
     seed: int
     files: dict[str, SubmittedFile]

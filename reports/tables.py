@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from reports.grid import PAPER_COLUMNS, Column, Grid, Line, grid_of, mean, mean_speedup
-from reports.markup import ABSENT, Cell, Group, Table, figure, shown
+from reports.markup import ABSENT, Cell, Group, Table, figure, shown, times
 from reports.merge import Merged
 from reports.metrics import LOWEST, Metric
 from reports.notes import (
@@ -18,7 +18,7 @@ from reports.notes import (
     noise_note,
     score_notes,
 )
-from reports.records import CLOCKS, Row
+from reports.records import CLOCKS, NO_TARGET, Row, target_label
 from reports.uncertainty import Scores, level_with_best
 
 COLLAPSED_MARK = " collapsed"
@@ -150,11 +150,11 @@ def difference_text(difference: Scores) -> str:
 
 def reached_text(rows: list[Row]) -> str:
     """The speed-up that was reached, with the cell's marks."""
-    return f"({_reached(rows):.2f}x)" + _marked(_marks(rows))
+    return f"({times(_reached(rows))})" + _marked(_marks(rows))
 
 
 def target_text(rows: list[Row]) -> str:
-    return f"{rows[0].target:g}x" + f" {reached_text(rows)}" * bool(_marks(rows))
+    return target_label(rows[0].method, rows[0].target) + f" {reached_text(rows)}" * bool(_marks(rows))
 
 
 def _reached(rows: list[Row]) -> float:
@@ -180,10 +180,9 @@ def _standing(grid: Grid, line: Line, column: Column) -> Standing:
         return Standing(next((row.status for row in rows if row.score is None), ABSENT))
     reached, marks = _reached(rows), _marks(rows)
     # A method that is slower than its target has bought its score with more work than the others had.
-    ranked = (
-        line.kind != "baseline" and COLLAPSED_MARK not in marks and not (MISSED_MARK in marks and reached < line.target)
-    )
-    return Standing(f"{_with_spread(scores)} ({reached:.2f}x)", scores, ranked, marks)
+    too_slow = MISSED_MARK in marks and reached < line.target
+    ranked = line.target != NO_TARGET and COLLAPSED_MARK not in marks and not too_slow
+    return Standing(f"{_with_spread(scores)} ({times(reached)})", scores, ranked, marks)
 
 
 def _average(standings: list[Standing]) -> Standing:
@@ -222,11 +221,17 @@ def _noise_cells(grid: Grid, line: Line, clean: Column, noisy: Column) -> list[s
 
     def speed(kind: str) -> str:
         known = all(mean(rows, f"speedup_{kind}") for rows in both)
-        return " to ".join(f"{mean_speedup(rows, kind):.2f}x" for rows in both) if known else ABSENT
+        return " to ".join(times(mean_speedup(rows, kind)) for rows in both) if known else ABSENT
 
     scores = " to ".join(shown(mean(rows, "score"), ".1f") for rows in both)
     change = difference_text(after - before) if before and after else ABSENT
-    return [line.title, f"{line.target:g}x", scores, change, *map(speed, ("flops", "latency", "throughput"))]
+    return [
+        line.title,
+        target_label(line.method, line.target),
+        scores,
+        change,
+        *map(speed, ("flops", "latency", "throughput")),
+    ]
 
 
 def _cost_cells(line: Line, rows: list[Row]) -> list[str]:
@@ -234,13 +239,13 @@ def _cost_cells(line: Line, rows: list[Row]) -> list[str]:
         if (value := mean(rows, field)) is None:
             return ABSENT
         margin = max(clock_margin(row, f"speedup_{kind}") for row in rows)
-        reached = f"{mean_speedup(rows, kind):.2f}x" + f" ±{margin:.1%}" * (margin > 0)
+        reached = times(mean_speedup(rows, kind)) + f" ±{margin:.1%}" * (margin > 0)
         return f"{figure(value * scale)} ({reached})"
 
     p99, size = mean(rows, "latency_p99_ms"), mean(rows, "size_bytes")
     return [
         line.title,
-        f"{line.target:g}x",
+        target_label(line.method, line.target),
         cost("mean_layers", "layers"),
         cost("mean_flops", "flops", 1e-9),
         cost("latency_ms", "latency"),

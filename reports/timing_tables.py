@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from itertools import groupby
 
-from reports.markup import ABSENT, Group, Table, figure
+from reports.markup import ABSENT, Group, Table, figure, times
 from reports.notes import UNLEVEL, noise_note, path_notes, runtime_notes
-from reports.records import Ratio
-from reports.timings import CONTROL, TOLERANCE, Latency, Pass, TimedModel, Timings
+from reports.records import CONTROL, Ratio, at_target, target_label
+from reports.timings import TOLERANCE, Latency, Pass, TimedModel, Timings
 
 UNSETTLED_MARK = "?"
 LATENCY_HEADER = ["Mean", "p50", "p90", "p99"]
@@ -25,7 +25,7 @@ def timing_tables(timings: Timings) -> list[Table]:
 
     def table(caption: str, header: list[str], cells: Callable[[TimedModel], list[str]], notes: list[str]) -> Table:
         groups = [
-            Group.plain(heading, ((m.title, f"{m.target:g}x", *cells(m)) for m in models))
+            Group.plain(heading, ((m.title, target_label(m.method, m.target), *cells(m)) for m in models))
             for heading, models in groupby(timed, lambda model: _heading(model, timings))
         ]
         label = "Synthetic: random weights and texts. " if timings.synthetic else ""
@@ -35,7 +35,11 @@ def timing_tables(timings: Timings) -> list[Table]:
         table(
             "Speed-up over the baseline, counted and on the clock [95% interval]",
             ["Layers", "FLOPs", "Batch 1", *batched],
-            lambda m: [f"{m.speedup_layers:.2f}x", f"{m.speedup_flops:.2f}x", *(_ratio(p.speedup) for p in m.passes)],
+            lambda m: [
+                times(m.speedup_layers or 0),
+                times(m.speedup_flops or 0),
+                *(_ratio(p.speedup) for p in m.passes),
+            ],
             _speedup_notes(timings, timed),
         ),
         table(
@@ -91,7 +95,7 @@ def _server_table(timings: Timings) -> tuple[str, list[str], Callable[[TimedMode
 
 
 def _name(model: TimedModel, timings: Timings) -> str:
-    return f"{model.title} at {model.target:g}x ({_heading(model, timings) or 'synthetic'})"
+    return f"{at_target(model.title, model.method, model.target)} ({_heading(model, timings) or 'synthetic'})"
 
 
 def _heading(model: TimedModel, timings: Timings) -> str:

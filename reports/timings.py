@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from reports.records import GpuPath, Provenance, Ratio, Record, Versioned
+from reports.records import GpuPath, LayerSpeedup, Provenance, Ratio, Record, Versioned
 
 TOLERANCE = 0.03
 """A ratio is settled when its 95% interval is this near it."""
 NOISY = 0.05
 """A machine is noisy when the same work varies by more than this from round to round."""
-CONTROL = "baseline-again"
-"""The `method` of the baseline's second copy."""
 
 
 class Latency(Record):
@@ -68,7 +66,7 @@ class TimedModel(Record):
     """Whether it has a stage that runs in transformers' code on every runtime."""
     gpu_path: GpuPath | None = None
     eager_reason: str = ""
-    speedup_layers: float | None = None
+    speedup_layers: LayerSpeedup | None = None
     speedup_flops: float | None = None
     """Like `speedup_layers`, counted on the timed examples."""
     latency: Latency | None = None

@@ -20,6 +20,7 @@ from harness.cli.flags import (
     switch,
 )
 from reports.errors import InputError
+from reports.markup import times
 from reports.ownership import JUNIT, check_own
 
 
@@ -136,7 +137,7 @@ def submit(
     with command():
         file, submission = harness.submit(runs, method, target, seed=seed, placeholders=placeholders, **moved.given())
         for name, made in submission.files.items():
-            speedups = f"{made.speedup_layers:.2f}x in layers, {made.speedup_flops:.2f}x in FLOPs"
+            speedups = f"{times(made.speedup_layers)} in layers, {times(made.speedup_flops)} in FLOPs"
             typer.echo(f"{name}.tsv: {made.rows:,} predictions; {speedups}.")
         for name, reason in submission.missing.items():
             typer.echo(f"{name}.tsv: {'PLACEHOLDER, one constant answer' if placeholders else 'missing'}. {reason}")

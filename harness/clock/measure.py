@@ -22,8 +22,9 @@ from harness.models.storage import load_predictor, stored_bytes
 from harness.runtime.batches import passes, token_batches
 from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
-from reports import samples
-from reports.timings import CONTROL, Pass, TimedModel
+from reports import metrics, samples
+from reports.records import CONTROL
+from reports.timings import Pass, TimedModel
 
 log = logging.getLogger(__name__)
 NO_BASELINE = "The baseline failed, so there is no ratio."
@@ -153,7 +154,7 @@ class Measurement:
         ran = Answers.join(arms[1].answers)
         costs = member.subject.trace.costs(ran.exits, ran.rows)
         first_costs = self.members[0].subject.costs[:, self.rows]
-        layers, flops = first_costs.sum(axis=1) / costs.sum(axis=1)
+        layers, flops = map(metrics.speedup, first_costs, costs)
         return {
             "opaque": self.runners[member].opaque,
             "gpu_path": self.runners[member].gpu_path,

@@ -78,7 +78,7 @@ def representative_rows(subjects: list[Subject], count: int) -> np.ndarray:
     if count >= total:
         return np.arange(total)
     samples = _samples(total, count)
-    errors = np.abs([cost[samples].mean(axis=1) / cost.mean() - 1 for cost in costs])
+    errors = np.abs([cost[samples].mean(axis=1) / cost.mean() - 1 for cost in costs if cost.any()])
     worst_errors = errors.max(axis=0)
     return np.sort(samples[worst_errors.argmin()])
 

@@ -244,5 +244,5 @@ def score_at(curve: dict[str, list[Any]], match: str, target: float) -> float:
     """A curve's score at the target, so that no trial wins by being slower. Past its end it loses in proportion."""
     rising_costs = 1 / np.array(curve[f"speedup_{match}"][::-1])
     score = float(np.interp(1 / target, rising_costs, curve["score"][::-1]))
-    share_reached = 1 / (rising_costs[0] * target)
+    share_reached = curve[f"speedup_{match}"][-1] / target
     return score - abs(score) * max(0, 1 - share_reached)

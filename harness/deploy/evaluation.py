@@ -33,12 +33,12 @@ from reports.folder import HOW_TO_REPLACE, RUN_FILES, check_replaceable, read_re
 from reports.kinds import TaskKind
 from reports.ownership import check_own
 from reports.privacy import publishable, without_folders
-from reports.records import Conditions, Match, Results, Row, TaskRecord, in_own_units
+from reports.records import EVALUATED, Conditions, Match, Results, Row, TaskRecord, in_own_units
 from reports.timings import TimedModel
 from reports.vectors import pack
 
 log = logging.getLogger(__name__)
-TASK, SPLIT, METHOD = "eval", "dev", "model"
+TASK, SPLIT = "eval", "dev"
 """The same for every model, so that the gate holds a new one to the one that it replaces."""
 MATCH: Match = "flops"
 USUAL_METRICS = {TaskKind.ONE_LABEL: "accuracy", TaskKind.SEVERAL_LABELS: "micro-f1", TaskKind.SCORE: "spearman"}
@@ -212,7 +212,7 @@ def _measure(
     policy, metric = model.policy, spec.metric or "accuracy"
     with tempfile.TemporaryDirectory() as scratch:
         subject = Subject(
-            method=METHOD,
+            method=EVALUATED,
             title="Model",
             target=1,
             folder=Path(scratch),
@@ -233,7 +233,7 @@ def _measure(
     row = Row(
         task=TASK,
         split=SPLIT,
-        method=METHOD,
+        method=EVALUATED,
         target=1,
         match=MATCH,
         seed=0,

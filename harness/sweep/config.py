@@ -111,10 +111,11 @@ class Config(Options):
 
     def method(self, name: str, task: str, *, several_labels: bool = False) -> Method:
         """A method with its options for a task. A composed one starts from those of the method that it is made of."""
-        values = dict(self.several_labels_recipe if several_labels else {}) | self.training
+        kind, shared = self.registry.named(name), (self.several_labels_recipe if several_labels else {}) | self.training
+        values = {} if kind.own_recipe else shared
         for owner in (self.compose[name].method, name) if name in self.compose else (name,):
             values |= self.options.get(owner, {}) | self.task_options.get(task, {}).get(owner, {})
-        return self.registry.named(name).parse(values, f"{name} option")
+        return kind.parse(values, f"{name} option")
 
     def train_rows(self, task: str) -> int | None:
         return self.max_train.get(task) if isinstance(self.max_train, dict) else self.max_train

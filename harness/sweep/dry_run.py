@@ -16,12 +16,14 @@ from harness.sweep.config import Config
 from harness.sweep.evaluation import StoredEvaluation
 from harness.sweep.graph import Experiment, Node
 from harness.tasks.task import Inputs
-from harness.training.method import Setup
+from harness.training.method import Method, Setup
 
 CHECKPOINT_COPIES = 6
 """Of a model's weights: with the optimiser's two moments, and the checkpoint before."""
 NOMINAL_GPU_RATE = 1e14
 """FLOPs a second, for the estimate of a sweep on a cluster's GPUs, which can't be measured from here."""
+FIXED_SHARE = 0.01
+"""Of the baseline's time, for a method of one speed, which has no target to go by."""
 MATMUL_SHARE = 0.75
 """Roughly how much of the machine's matrix-product rate a whole job gets."""
 Work = tuple[str, str, float]
@@ -99,7 +101,7 @@ class DryRun:
     def _traces(self, setup: Setup, split: str, evaluation: StoredEvaluation) -> Iterator[Work]:
         token_flops: float = setup.baseline.shape.token_flops()
         if not evaluation.rule:  # a dynamic model's trace runs every stage
-            token_flops /= evaluation.target
+            token_flops *= _share(evaluation)
         node = evaluation.node
         traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
         for inputs, name in traced.items():
@@ -110,7 +112,7 @@ class DryRun:
         setup, passes = experiment.setup, 2 * (1 + MIN_ROUNDS)
         flops = 0.0
         for _, evaluation in self.evaluations[experiment]:
-            token_flops = setup.baseline.shape.token_flops() / evaluation.target
+            token_flops = setup.baseline.shape.token_flops() * _share(evaluation)
             timed_share = min(1, self.config.timed_rows / len(evaluation.inputs))
             flops += passes * token_flops * timed_share * self._tokens(setup, evaluation.inputs)
         budget = self._rate * self.config.timing_seconds * len(experiment.data.scored)
@@ -122,6 +124,12 @@ class DryRun:
         if key not in self._token_counts:
             self._token_counts[key] = int(setup.backbone.tokenizer.encode(inputs).lengths.sum())
         return self._token_counts[key]
+
+
+def _share(evaluation: StoredEvaluation) -> float:
+    """About how much of the baseline's work its model does."""
+    job = evaluation.node.job
+    return FIXED_SHARE if isinstance(job, Method) and job.fixed_speed else 1 / evaluation.target
 
 
 def disk_bytes(waiting: Iterable[Node], config: Config, experiments: int) -> int:

@@ -24,7 +24,7 @@ from harness.tasks.catalog import TaskData, load_task
 from harness.tasks.typos import with_typos
 from harness.training.method import Job, Method, Setup
 from reports.errors import InputError
-from reports.records import Reading, Scale
+from reports.records import NO_TARGET, Reading, Scale
 
 log = logging.getLogger(__name__)
 
@@ -267,7 +267,9 @@ class Planner:
             entries[first] = [
                 entry_of(first, setup.method(name), target)
                 for name in config.methods
-                for target in ((1.0,) if name == "baseline" else config.speedups)
+                for target in (
+                    (NO_TARGET,) if name == "baseline" or setup.method(name).fixed_speed else config.speedups
+                )
             ]
             entries |= {experiment: [entry.on(experiment) for entry in entries[first]] for experiment in others}
         store = Store.open(config.cache_dir)

@@ -1,12 +1,13 @@
 """From an operating point to its row: the only place where a scored label is read."""
 
 import logging
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from harness.training.method import Method, StaticMethod
 from reports import metrics
 from reports.errors import DiskFull
 from reports.privacy import without_folders
-from reports.records import CLOCKS, Curve, Row, in_own_units, without_result
+from reports.records import CLOCKS, Curve, Row, RowKind, in_own_units, without_result
 from reports.timings import TOLERANCE
 from reports.vectors import pack
 
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 CURVE_POINTS = 41
 IN_FLOATS = "Its integers were multiplied in floating point"
 RUN_WHOLE = "{} runs in transformers' code on every runtime, and its FLOPs are the products that torch's counter finds."
+NO_LAYERS = 0
+"""The width of a stage that has none."""
 FAR_SHORT = 0.85
 """Under this share of its target, a method's own limit explains a miss better than noise or a coarse knob does."""
 
@@ -48,6 +51,9 @@ class Point:
         """Mark a missed target. A wide interval is no excuse: it is the measured speed-up that must be near it."""
         row = self.row
         reached = getattr(row, f"speedup_{row.match}")
+        if row.kind == "fixed":
+            self.update(match="flops" if reached in (None, math.inf) else row.match)
+            return
         if reached is None:
             self.row = without_result(row, "declined", f"it was not timed, so it can't be matched by {row.match}")
             return
@@ -105,9 +111,11 @@ def empty_row(entry: Entry, split: str, config: Config) -> Row:
     )
 
 
-def _kind(entry: Entry) -> Literal["baseline", "static", "dynamic"]:
+def _kind(entry: Entry) -> RowKind:
     if entry.method.name == "baseline":
         return "baseline"
+    if entry.method.fixed_speed:
+        return "fixed"
     return "dynamic" if entry.method.dynamic(entry.experiment.setup) else "static"
 
 
@@ -139,7 +147,8 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
         exit_counts=None if outcome.exits is None else np.bincount(outcome.exits).tolist(),
         parameters=stored["parameters"],
         size_bytes=stored["bytes"],
-        other_width=stored["narrowed"] or set(stored["widths"]) != {experiment.setup.baseline.shape.width},
+        other_width=stored["narrowed"]
+        or not set(stored["widths"]) <= {NO_LAYERS, experiment.setup.baseline.shape.width},
         model_key=node.key,
         model_checksum=store.content(node.key),
         status="ok",

@@ -286,6 +286,10 @@ class Method(Job, Recipe):
     """Whether it can predict a number. If not, it declines such tasks."""
     several_labels: ClassVar[bool] = False
     """Whether it can give a text several labels. It is not inherited, as what a subclass adds may need just one."""
+    fixed_speed: ClassVar[bool] = False
+    """Whether its one model has the speed that it has. It then gets one row, at no target, and never misses."""
+    own_recipe: ClassVar[bool] = False
+    """Whether `[training]`, which is for encoders, passes it by. Its own table of options still holds."""
     starts_from: ClassVar[Literal["backbone", "baseline"]] = "backbone"
     """Whose layers it keeps, cuts or puts exits on. Depths and estimates go by that model's shape."""
 
