@@ -49,13 +49,17 @@ if TYPE_CHECKING:
     from harness.models.heads import new_linear as new_linear
     from harness.models.int8 import quantise as quantise
     from harness.models.int8 import rounded as rounded
+    from harness.models.ngrams import Ngrams as Ngrams
     from harness.models.opaque import CompleteModel as CompleteModel
     from harness.models.predictor import Classifier as Classifier
     from harness.models.predictor import CustomStage as CustomStage
     from harness.models.predictor import Predictor as Predictor
     from harness.models.predictor import Stage as Stage
+    from harness.models.sides import Sides as Sides
     from harness.models.tokens import Batch as Batch
+    from harness.models.tokens import Tokenizer as Tokenizer
     from harness.models.tokens import TrainingBatch as TrainingBatch
+    from harness.models.tokens import spans as spans
     from harness.options import Formerly as Formerly
     from harness.options import Fraction as Fraction
     from harness.options import Recipe as Recipe

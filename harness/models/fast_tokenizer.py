@@ -36,6 +36,9 @@ class FastTokenizer:
     def size(self) -> int:
         return int(self._library.get_vocab_size())
 
+    def vocabulary(self) -> dict[str, int]:
+        return self._library.get_vocab()
+
     def encode(self, rows: list[str | tuple[str, ...]]) -> tuple[np.ndarray, ...]:
         """The fields of `Tokens`."""
         encodings = self._library.encode_batch_fast(rows)

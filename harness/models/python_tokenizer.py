@@ -61,6 +61,9 @@ class PythonTokenizer:
     def size(self) -> int:
         return len(self._theirs)
 
+    def vocabulary(self) -> dict[str, int]:
+        return self._theirs.get_vocab()
+
     def encode(self, rows: list[str | tuple[str, ...]]) -> tuple[np.ndarray, ...]:
         """The fields of `Tokens`."""
         encoded = self._theirs(rows, truncation=True, max_length=self._max_length, return_token_type_ids=True)

@@ -26,12 +26,14 @@ def test_every_method_is_trained_timed_exported_and_served(tiny, cuda, bench, re
     assert unscored == dict.fromkeys(["int8", "q8bert"], "the int8 kernels run on a CPU")
     scored = [row for row in rows if row.score is not None]
     assert len(scored) == len(harness.registered_methods()) - 2
-    assert {(row.gpu_path, row.eager_reason) for row in scored} == {("graphs", "")}
-    assert "Timed as CUDA graphs" in (config.out / "table.md").read_text("utf-8")
+    paths = {row.method: "eager" if row.kind == "fixed" else "graphs" for row in scored}  # only encoders are captured
+    assert {row.method: row.gpu_path for row in scored} == paths
+    assert "timed as CUDA graphs" in (config.out / "table.md").read_text("utf-8")
 
     quick = {"batch_sizes": [], "rows": 2, "memory": False, "energy": False}
     timings = harness.time_run(config.out, device=device, **quick)
-    assert [(model.reason, model.gpu_path) for model in timings.models] == [("", "graphs")] * (len(scored) + 1)
+    assert not timings.failed
+    assert {model.method: model.gpu_path for model in timings.models} == paths | {"baseline-again": "graphs"}
 
     if pretend:  # before any export is loaded, which is checked against transformers on the CPU
         assert not request.getfixturevalue("pretend_gpu").counts["embedding on the host"], "a model was left on the CPU"
