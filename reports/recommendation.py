@@ -1,5 +1,7 @@
 """What `bench recommend` found, and how it is told."""
 
+import shlex
+from collections.abc import Sequence
 from typing import Literal
 
 from reports.bounds import Drop
@@ -64,6 +66,17 @@ class ClassDrop(Record):
         return self.baseline - self.chosen
 
 
+class Estimate(Record):
+    """A faster candidate that is not certified, with its drop on the scored rows."""
+
+    candidate: Candidate
+    drop: float
+    low: float
+    high: float
+    """With `low`, its 95% interval, which makes no allowance for its having been picked on those rows."""
+    rows: int
+
+
 class Recommendation(Versioned):
     """The model to deploy, and the evidence."""
 
@@ -85,30 +98,33 @@ class Recommendation(Versioned):
     classes: list[ClassDrop]
     candidates: list[Candidate]
     rows: dict[str, int]
-    """`choosing`, `certifying`, the `repeats` among those, `seen` in training (left out), and `available`."""
+    """`choosing` and the `holdout` among those, `certifying` and their `repeats`, `seen` in training, `available`."""
     rows_needed: int | None = None
     """About how many scored rows would certify a model that could not be."""
+    estimate: Estimate | None = None
+    """The best guess, where nothing is certified or something much faster seems to be within the limit."""
     notes: list[str]
     predictions: str
     """The chosen model's, on every scored row, packed."""
     hardware: str
     provenance: Provenance
 
-    def describe(self, form: str = "terminal") -> str:
-        """As `terminal`, `markdown` or `latex` text."""
-        return written([self.answer(), *self.by_class(), self._candidates()], form)
+    def describe(self, form: str = "terminal", run: Sequence[str] = ("RUN",)) -> str:
+        """As `terminal`, `markdown` or `latex` text. `run` has the words that name the run in a command."""
+        return written([self.answer(), *self._uncertified(run), *self.by_class(), self._candidates()], form)
 
     def answer(self) -> Table:
         lines = [
             [f"Score, {METRICS[self.metric]} in %", f"{self.score:.2f}; the baseline has {self.baseline_score:.2f}"],
             ["Drop, in points", self._drop()],
+            *self._evidence(),
         ]
         for clock, speed in self.speeds.items():
             gains = f"{_times(speed.over_baseline)} the run's baseline"
             gains += f", {_times(speed.over_transformers)} that in plain transformers"
             lines.append([f"Speed {CLOCKS[clock]}", f"{figure(speed.milliseconds)} ms an example; {gains}"])
         verdict = "Recommended:" if self.met else "Keep the baseline, as nothing faster is shown to meet the request:"
-        notes = [self._request(), *self.notes]
+        notes = [self._request(), *self._assumption(), *self.notes]
         return Table(f"{verdict} {self.chosen.name}", ["", self.task], [Group.plain("", lines)], notes)
 
     def _drop(self) -> str:
@@ -118,6 +134,51 @@ class Recommendation(Versioned):
         # The tests in turn protect the limit. The last passer's own bound was picked by looking, and is a little low.
         bound = drop.bound if self.max_drop is None else self.max_drop
         return f"{drop.value:z.2f}; at most {bound:z.2f} at 95% confidence"
+
+    def _evidence(self) -> list[list[str]]:
+        drop = self.chosen.drop
+        if drop is None:
+            return []
+        labels = f"the labels of {self.rows['certifying']:,} scored rows"
+        if drop.from_labels is None:
+            return [["The bound rests on", labels]]
+        return [
+            ["The bound rests on", f"{labels}, and agreement with the baseline on {drop.unlabelled:,} unlabelled ones"],
+            ["Its test's bound", f"{drop.bound:z.2f}; from the labels alone it would be {drop.from_labels:z.2f}"],
+        ]
+
+    def _assumption(self) -> list[str]:
+        if not any(candidate.drop and candidate.drop.unlabelled for candidate in self.candidates):
+            return []
+        return [
+            "The bounds assume that the unlabelled rows are from the same source as the scored ones, and that no model "
+            "was trained on them. No difference showed, but a slight one would not."
+        ]
+
+    def _uncertified(self, run: Sequence[str]) -> list[Table]:
+        """One table, or none."""
+        if self.estimate is None:
+            return []
+        estimate, candidate = self.estimate, self.estimate.candidate
+        drop = f"about {estimate.drop:z.2f} [{estimate.low:z.2f}, {estimate.high:z.2f}], on {estimate.rows:,} rows"
+        lines = [["Drop, in points", drop]]
+        if candidate.speedup:
+            lines.append([f"Speed {CLOCKS[self.clock]}", f"{_times(candidate.speedup)} the run's baseline"])
+        lines.append(["To export it anyway", self._export_command(candidate, run)])
+        notes = [
+            f"It may lose more than the {self.max_drop:g} that you allow. It was picked by these very figures, so they "
+            "and their 95% intervals flatter it.",
+            f"To serve it as it was timed, give --runtime {candidate.runtime} --precision {candidate.precision}.",
+        ]
+        caption = f"Not certified, only the best estimate: {candidate.name}"
+        return [Table(caption, ["", self.task], [Group.plain("", lines)], notes)]
+
+    def _export_command(self, candidate: Candidate, run: Sequence[str]) -> str:
+        words = ["bench", "export", *run, "uncertified", "--method", candidate.method]
+        words += ["--target", repr(candidate.target)]
+        if candidate.knob is not None:
+            words += ["--knob", repr(candidate.knob)]  # every digit, as a threshold lies between two rows' values
+        return shlex.join([*words, "--task", self.task, "--split", self.split, "--seed", str(self.seed)])
 
     def _request(self) -> str:
         asked = []
@@ -146,7 +207,7 @@ class Recommendation(Versioned):
                 f"{candidate.speedup_flops:.2f}x",
                 _times(candidate.speedup) if candidate.speedup else ABSENT,
                 shown(candidate.choosing_drop, "z.2f"),
-                f"{candidate.drop.bound:z.2f}" if candidate.drop else ABSENT,
+                f"{candidate.drop.bound:z.2f} at {1 - candidate.drop.risk:.0%}" if candidate.drop else ABSENT,
                 candidate.verdict,
             ]
             for candidate in self.candidates
@@ -163,7 +224,10 @@ class Recommendation(Versioned):
             "Drops and bounds are in points. The best of many figures flatters. So the first table's speed-ups are "
             "from a new timing, and after several tests it is the limit that is certified, not the last bound."
         )
-        return Table("Candidates", header, [Group.plain("", lines)], [note])
+        notes = [note]
+        if self.rows.get("holdout"):
+            notes.append("The choosing rows are the holdout, which flatters the models that were fitted to it.")
+        return Table("Candidates", header, [Group.plain("", lines)], notes)
 
 
 def _times(ratio: Ratio) -> str:

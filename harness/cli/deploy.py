@@ -58,6 +58,7 @@ def recommend(
     max_drop: Annotated[float | None, option("The most that the score may lose. Default: 1.", "POINTS")] = None,
     min_speedup: Annotated[float | None, option("The least speed-up over the baseline.", "X")] = None,
     clock: Annotated[str, option("Default: latency.", "latency|throughput")] = "latency",
+    unlabelled: Annotated[str | None, option("More texts like the scored ones, for the bound.", "FILE")] = None,
     export: Annotated[Path | None, option("Write the recommended model there.", "DIR")] = None,
     onnx: Onnx = False,
     methods: Annotated[str | None, option("Choose among these and the baseline.", "NAME,...")] = None,
@@ -71,12 +72,14 @@ def recommend(
             max_drop=max_drop,
             min_speedup=min_speedup,
             clock=clock,
+            unlabelled=unlabelled,
             export=export,
             onnx=onnx,
             methods=listed(methods) or (),
             **rows.given(),
         )
-        typer.echo(recommendation.describe(), nl=False)
+        moved = [f"--{name.replace('_', '-')}={folder}" for name, folder in rows.moved.given().items()]
+        typer.echo(recommendation.describe(run=[str(run), *moved]), nl=False)
         if export:
             log.info("Exported to %s.", export)
 
@@ -87,12 +90,13 @@ def export(
     *,
     method: Annotated[str, option("Whose model.", "NAME", "--method")],
     target: Annotated[float | None, option("Its target, if it has several.", "X")] = None,
+    knob: Annotated[float | None, option("Its exit rule's setting. Default: the row's.", "VALUE")] = None,
     onnx: Onnx = False,
     rows: RowFlags,
 ) -> None:
-    """Export the model of one row of a run's table, at that row's knob."""
+    """Export the model of one row of a run's table, at that row's knob or another."""
     with command():
-        harness.export(run, out, method, target, onnx=onnx, **rows.given())
+        harness.export(run, out, method, target, knob=knob, onnx=onnx, **rows.given())
         log.info("Exported to %s.", out)
 
 

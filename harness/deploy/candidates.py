@@ -14,10 +14,13 @@ from harness.runtime.trace import Trace
 from harness.sweep.config import Config
 from harness.tasks.task import Inputs
 from reports import metrics
+from reports.bounds import Comparison
 from reports.recommendation import Candidate
 from reports.records import Row
 
-SLOWEST, KNOBS_TRIED, KNOBS_TIMED = 1.1, 24, 6
+SLOWEST, KNOBS_TRIED, KNOBS_SPREAD = 1.1, 24, 4
+MARGINS = (1, 2, 3)
+"""In standard deviations inside the limit. The fastest knob with each is timed: there the tests tend to end."""
 AROUND_SPEEDUP = (0.95, 1.05, 1.15, 1.3, 1.5, 2)
 """A dynamic method saves less on the clock than it counts, so its knobs are tried at these multiples of a request."""
 AROUND_SPEEDUP_IN_INT8 = (0.3, 0.4, 0.5, 0.65, 0.85, 1.1)
@@ -86,13 +89,21 @@ def _ways_to_run(device: Device) -> Iterator[tuple[Runtime, str]]:
 
 
 def along_knob(
-    option: Option, baseline: Option, rows: np.ndarray, min_speedup: float | None, hopeful: Callable[[Option], bool]
+    option: Option,
+    trace: Trace,
+    baseline_flops: np.ndarray,
+    seen: Callable[[Option], Comparison],
+    *,
+    max_drop: float | None,
+    min_speedup: float | None,
 ) -> list[Option]:
-    """A dynamic method at the few knobs that are worth timing. They are set on `rows` alone."""
+    """A dynamic method at the few knobs that are worth timing.
+
+    They are set on the choosing rows alone: `trace`, `baseline_flops` and what `seen` gives are of those.
+    """
     if option.subject.policy is None:
         return [option]
     rule, whole = option.subject.policy.rule, option.subject.trace
-    trace, baseline_flops = whole.take(rows), baseline.flops[rows]
     fastest = max(metrics.speedup(baseline_flops, trace.flops[0]), SLOWEST)
     if min_speedup:
         multiples = AROUND_SPEEDUP_IN_INT8 if trace.int8 else AROUND_SPEEDUP
@@ -102,8 +113,11 @@ def along_knob(
     knobs = dict.fromkeys(trace.solve(rule, trace.flops, baseline_flops, target) for target in targets)
     subjects = [replace(option.subject, policy=whole.policy(rule, knob)) for knob in knobs]
     found = [replace(option, subject=subject) for subject in subjects]
-    if min_speedup:
+    if min_speedup or max_drop is None:
         return found
-    last_hopeful = max((index for index, member in enumerate(found) if hopeful(member)), default=0)
-    evenly_spaced = np.linspace(0, last_hopeful, KNOBS_TIMED).round().astype(int)
-    return [found[index] for index in np.unique(evenly_spaced)]
+    compared = [seen(member) for member in found]
+    hopeful = [index for index, one in enumerate(compared) if one.value <= max_drop]
+    picked = set(np.linspace(0, max(hopeful, default=0), KNOBS_SPREAD).round().astype(int))
+    for margin in MARGINS:
+        picked.add(next((index for index in reversed(hopeful) if compared[index].cautious(margin) <= max_drop), 0))
+    return [found[index] for index in sorted(picked)]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.clock.machine import provenance
 from harness.clock.workload import Subject
+from harness.deploy.knobs import at_knob
 from harness.deploy.rules import rule_record
 from harness.models.predictor import Predictor
 from harness.models.storage import save_predictor
@@ -37,6 +38,7 @@ def export(
     method: str,
     target: float | None = None,
     *,
+    knob: float | None = None,
     task: str | None = None,
     split: str | None = None,
     seed: int | None = None,
@@ -50,6 +52,7 @@ def export(
 
     Args:
         method, target, task: Whose model. The last two may be left out where there is only one.
+        knob: Another setting of its exit rule than the row's, such as one that `recommend` names.
         split, seed: By default the run's first.
         onnx: Write ONNX files too.
         cache_dir, data_dir: Where the store and GLUE are now, if they have moved.
@@ -67,8 +70,10 @@ def export(
     shown = [other for other in column if other is row or other.kind == "baseline"]
     tasks = {row.task: stored.results.tasks[row.task]}
     merged = merge({"run": stored.results.model_copy(update={"rows": shown, "tasks": tasks})})
-    figures = [interval_table(merged), cost_table(merged)]
-    return write_export(Path(out), stored, row, stored.subject(row), predictor, figures, onnx=onnx)
+    subject, figures = stored.subject(row), [interval_table(merged), cost_table(merged)]
+    if knob is not None:
+        subject, figures = at_knob(stored, row, knob)
+    return write_export(Path(out), stored, row, subject, predictor, figures, onnx=onnx)
 
 
 def onnx_obstacle(predictor: Predictor) -> str:

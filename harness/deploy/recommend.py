@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from harness.deploy.export import check_destination, onnx_obstacle, write_export
+from harness.deploy.samples import unlabelled_rows
 from harness.deploy.selection import Request, Selection
 from harness.sweep.stored_run import StoredRun
 from reports.errors import InputError
@@ -18,6 +19,7 @@ def recommend(
     max_drop: float | None = None,
     min_speedup: float | None = None,
     clock: str = "latency",
+    unlabelled: Path | str | None = None,
     export: Path | str | None = None,
     onnx: bool = False,
     methods: list[str] | tuple[str, ...] = (),
@@ -33,6 +35,8 @@ def recommend(
         max_drop: The most points that the score may lose. By default 1, unless `min_speedup` is given.
         min_speedup: The least speed-up over the run's baseline.
         clock: `latency` or `throughput`.
+        unlabelled: Texts from the same source as the scored ones, which help to bound a drop in accuracy. By default,
+            those that the run held out of its own.
         export: A folder for the recommended model; with `onnx`, in that form too.
         methods: Choose among these alone, and the baseline.
         task, split, seed: Whose rows. By default the run's only task, and its first split and seed.
@@ -60,7 +64,7 @@ def recommend(
     left_out: list[str] = []
     if onnx:
         rows, left_out = _with_onnx_form(stored, rows)
-    selection = Selection(stored, rows, request, device)
+    selection = Selection(stored, rows, request, device, unlabelled_rows(stored, rows[0].task, unlabelled))
     selection.notes += left_out
     chosen, recommendation = selection.run()
     write_recommendation(stored.folder, recommendation)

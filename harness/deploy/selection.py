@@ -1,6 +1,7 @@
 """A run's candidates, timed and judged against one request."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Annotated
 
 import numpy as np
@@ -10,24 +11,23 @@ from harness.clock.machine import provenance
 from harness.clock.measure import time_workload
 from harness.clock.workload import Subject, Workload
 from harness.deploy.candidates import Option, along_knob, unchanged
-from harness.deploy.decision import TOO_SLOW, Decision, Judge
+from harness.deploy.decision import TOO_SLOW, Decision
+from harness.deploy.samples import Samples
 from harness.device import Device
 from harness.errors import RuntimeMismatch
 from harness.options import Options
 from harness.sweep.real_runs import clock_settings
 from harness.sweep.stored_run import StoredRun
-from harness.tasks.task import Task
+from harness.tasks.task import Inputs, Task
 from reports import metrics
 from reports.bounds import THIN, Comparison
 from reports.errors import InputError
 from reports.notes import UNLEVEL, path_notes
 from reports.privacy import publishable
-from reports.recommendation import Candidate, ClassDrop, Clock, Recommendation, Speed
+from reports.recommendation import Candidate, ClassDrop, Clock, Estimate, Recommendation, Speed
 from reports.records import Ratio, Row, in_own_units
 from reports.timings import Pass, TimedModel
 from reports.vectors import pack
-
-MIN_ROWS = 8
 
 
 class Request(Options):
@@ -41,7 +41,9 @@ class Request(Options):
 class Selection:
     """The models of one task, split and seed, and one request."""
 
-    def __init__(self, stored: StoredRun, rows: list[Row], request: Request, device: Device) -> None:
+    def __init__(
+        self, stored: StoredRun, rows: list[Row], request: Request, device: Device, unlabelled: Inputs | None
+    ) -> None:
         """The baseline's row is the first."""
         self.config, self.request, self.device = stored.config, request, device
         self.split_name, self.seed = rows[0].split, rows[0].seed
@@ -54,24 +56,13 @@ class Selection:
         if self.data.train.fingerprint != record.conditions.data["train"]:
             raise InputError("The training rows have changed since this run. Put them back, or repeat `bench run`.")
         self.baseline, *self.models = (Option(row, stored.subject(row)) for row in _one_for_each_model(rows))
-        self.judge = self._judge()
-
-    def _judge(self) -> Judge:
-        unseen, distinct = self.data.novelty(self.split_name)
-        usable = (unseen & distinct).sum()
-        if usable < MIN_ROWS:
-            raise InputError(
-                f"Only {usable} scored rows are no copy of a training text or of one another. Repeat `bench run` "
-                "with more: a bound of one point takes hundreds at the least."
-            )
-        task, said = self.data.task, self.baseline.predictions
-        itself = Comparison(task.metric, self.split.labels, said, said, task.outputs, distinct)
-        return Judge(itself, np.flatnonzero(unseen))
+        self.samples = Samples(stored, self.baseline, device, unlabelled)
+        self.judge = self.samples.judge
 
     def run(self) -> tuple[Option, Recommendation]:
         decision, records = self._decide()
         chosen = decision.chosen or self.baseline
-        certified = self.judge.compare(chosen.predictions, self.judge.certifying)
+        certified = self.judge.compare(self.samples.answers(chosen), self.judge.certifying)
         speeds = self._speeds(chosen)
         rows_needed = self._rows_needed(decision, records)
         recommendation = Recommendation(
@@ -89,8 +80,10 @@ class Selection:
             candidates=list(records.values()),
             rows=self._counts(),
             rows_needed=rows_needed,
+            estimate=self._estimate(decision, records),
             notes=[
                 *self.notes,
+                *self.samples.notes,
                 *self._warnings(speeds[self.request.clock].over_baseline, decision),
                 *self._footnotes(),
             ],
@@ -103,8 +96,8 @@ class Selection:
     def _decide(self) -> tuple[Decision[Option], dict[Option, Candidate]]:
         """Time the candidates that have a chance. Gives the decision, and what became of each."""
         judge, request, options = self.judge, self.request, self._options()
-        inexact = [option for option in options if not option.exact]
-        verdicts = {option: judge.objection(option.predictions, request.max_drop) for option in inexact}
+        said = {option: self.samples.answers(option) for option in options if not option.exact}
+        verdicts = {option: judge.objection(answers, request.max_drop) for option, answers in said.items()}
         hopeful = [option for option in options if not verdicts.get(option)]
         timed = self._time([option.subject for option in hopeful]) if hopeful else []
         speeds = {}
@@ -113,8 +106,8 @@ class Selection:
                 verdicts[option] = f"failed: {record.reason}"
             else:
                 speeds[option] = _pass(record, request.clock).speedup
-        answers = {option: None if option.exact else option.predictions for option in speeds}
-        decision = judge.decide(answers, speeds, request.max_drop, request.min_speedup)
+        answers = {option: said.get(option) for option in speeds}
+        decision = judge.decide(answers, speeds, request.max_drop, request.min_speedup, self.samples.agreement)
         verdicts |= decision.verdicts
         if decision.chosen is None:
             options.append(self.baseline)
@@ -123,7 +116,7 @@ class Selection:
         for option in options:
             found = {
                 "speedup": speeds.get(option),
-                "choosing_drop": judge.compare(option.predictions, judge.choosing).value,
+                "choosing_drop": self.samples.on_choosing(option).value,
                 "drop": decision.drops.get(option),
                 "verdict": verdicts.get(option, ""),
             }
@@ -131,17 +124,27 @@ class Selection:
         return decision, records
 
     def _options(self) -> list[Option]:
-        judge, request = self.judge, self.request
-
-        def hopeful(option: Option) -> bool:
-            return judge.compare(option.predictions, judge.choosing).value <= (request.max_drop or 0)
-
         options = list(unchanged(self.baseline, self.split.inputs, self.config, self.device))
         if self.opaque_baseline:  # every runtime runs it alike
             options = [option for option in options if not option.exact]
+        options = [option for option in options if not self.samples.overflows(option)]
+        samples, limits = self.samples, self.request.model_dump(include={"max_drop", "min_speedup"})
+        baseline_flops = samples.choosing_trace(self.baseline).flops[-1]
         for model in self.models:
-            options += along_knob(model, self.baseline, judge.choosing, request.min_speedup, hopeful)
+            options += along_knob(model, samples.choosing_trace(model), baseline_flops, samples.on_choosing, **limits)
         return options
+
+    def _estimate(self, decision: Decision[Option], records: dict[Option, Candidate]) -> Estimate | None:
+        if self.request.max_drop is None:
+            return None
+        speeds = {option: record.speedup for option, record in records.items() if record.speedup}
+        said = {option: self.samples.answers(option) for option in speeds if not option.exact}
+        option = self.judge.best_guess(said, speeds, decision, self.request.max_drop)
+        if option is None:
+            return None
+        seen = self.judge.compare(said[option], self.judge.rows)
+        low, high = seen.interval
+        return Estimate(candidate=records[option], drop=seen.value, low=low, high=high, rows=len(seen.labels))
 
     def _time(self, subjects: list[Subject], first: Subject | None = None) -> list[TimedModel]:
         """Each subject's record from a timing against the first, which is by default the baseline."""
@@ -182,6 +185,7 @@ class Selection:
     def _counts(self) -> dict[str, int]:
         return {
             "choosing": len(self.judge.choosing),
+            "holdout": self.judge.holdout,
             "certifying": len(self.judge.certifying),
             "seen": len(self.split) - len(self.judge.rows),
             "repeats": int((~self.judge.distinct[self.judge.certifying]).sum()),
@@ -189,14 +193,14 @@ class Selection:
         }
 
     def _rows_needed(self, decision: Decision[Option], records: dict[Option, Candidate]) -> int | None:
-        """For the candidate at which the tests stopped, or else the nearest. It adds the note that says so."""
+        """For the first that failed after the chosen one, or else the nearest. It adds the note that says so."""
         limit = self.request.max_drop
         if limit is None:
             return None
-        stopped = [option for option, drop in decision.drops.items() if drop.bound > limit]
+        stopped = list(takewhile(lambda option: option is not decision.chosen, reversed(decision.drops)))
         slow = [option for option, record in records.items() if record.verdict == TOO_SLOW and not option.exact]
         if stopped:
-            option = stopped[0]
+            option = stopped[-1]
             note = f"{records[option].name} could not be certified."
         elif decision.drops:
             return None
@@ -206,10 +210,11 @@ class Selection:
         else:
             self.notes.append("No other candidate is both faster and near enough in score: more rows won't help.")
             return None
-        if self.judge.compare(option.predictions, self.judge.rows).shown_worse_than(limit):
+        seen = self.judge.compare(self.samples.answers(option), self.judge.rows)
+        if seen.shown_worse_than(limit):
             self.notes.append(f"{records[option].name} is the nearest, and loses too much: more rows won't help.")
             return None
-        needed, supposed = self.judge.rows_needed(option.predictions, limit)
+        needed, supposed = self.judge.rows_needed(self.samples.answers(option), limit)
         if needed:
             note += (
                 f" If its true drop is {supposed:.2g} points, about {needed:,} scored rows would do (an 80% chance)."
@@ -220,6 +225,12 @@ class Selection:
                 f" The run scored {len(self.split):,} of {available:,} rows: repeat it with a larger --max-eval, which "
                 "trains nothing."
             )
+        if stopped and seen.is_accuracy and not self.samples.unlabelled:
+            differing = 100 * np.mean(seen.candidate != seen.baseline)
+            if differing < limit:
+                note += (
+                    f" It differs from the baseline on {differing:.2g}% of the rows, so --unlabelled ones may do too."
+                )
         self.notes.append(note)
         return needed
 

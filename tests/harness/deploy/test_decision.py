@@ -6,27 +6,29 @@ from scipy.stats import beta
 
 from harness.deploy.decision import Judge
 from reports import metrics
-from reports.bounds import LEVEL, Comparison
+from reports.bounds import RISK, Comparison, in_turn
 from reports.records import Ratio
 
 
-def judge_of(labels, baseline, distinct=None):
-    return Judge(Comparison("accuracy", labels, baseline, baseline, 2, distinct), np.arange(len(labels)))
+def judge_of(labels, baseline, distinct=None, holdout=0):
+    itself = Comparison("accuracy", labels, baseline, baseline, 2, distinct)
+    return Judge(itself, np.arange(len(labels) - holdout), holdout)
 
 
 def speeds(count):
     return {key: Ratio(value=2 + key, low=1.9 + key, high=2.1 + key) for key in range(count)}
 
 
-def trial(draw, rows, drops, disagreement):
+def trial(draw, rows, drops, disagreement, holdout=0):
     """The true drop of what is recommended, or None. Later candidates are faster; the baseline is right on 85%."""
+    rows += holdout
     labels, right = draw.integers(2, size=rows), draw.random(rows) < 0.85
     baseline = np.where(right, labels, 1 - labels)
     candidates = {}
     for key, drop in enumerate(drops):
         lost, won = (disagreement + drop) / 200, (disagreement - drop) / 200
         candidates[key] = baseline ^ (draw.random(rows) < np.where(right, lost / 0.85, won / 0.15))
-    judge = judge_of(labels, baseline)
+    judge = judge_of(labels, baseline, holdout=holdout)
     hopeful = {key: ratio for key, ratio in speeds(len(drops)).items() if not judge.objection(candidates[key], 1)}
     chosen = judge.decide(candidates, hopeful, 1, None).chosen
     return None if chosen is None else drops[chosen]
@@ -44,6 +46,50 @@ def trial(draw, rows, drops, disagreement):
 def test_the_bound_is_broken_in_at_most_one_trial_of_twenty(rows, drops, disagreement, trials):
     draw = np.random.default_rng(0)
     assert sum((trial(draw, rows, drops, disagreement) or 0) > 1 for _ in range(trials)) <= 0.05 * trials
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize(("drops", "power"), [([1.001] * 3, 0), ([0, 1.2, 1.5], 0.55), ([0.9, 0.8, 0], 0.65)])
+def test_with_a_holdout_3000_rows_find_the_good_among_several(drops, power):
+    draw = np.random.default_rng(0)
+    chosen = np.array([trial(draw, 3000, drops, 5, holdout=1000) for _ in range(500)], float)
+    print(f"{drops}: over the limit {np.mean(chosen > 1):.1%}, one with no drop {np.mean(chosen == 0):.0%}")
+    assert np.mean(chosen > 1) <= 0.05
+    assert np.mean(chosen == 0) >= power
+
+
+def test_the_tests_outlast_one_failure_and_their_risks_add_up():
+    labels = np.arange(3000) % 2
+    good, bad = (Comparison("accuracy", labels, labels, labels ^ (np.arange(3000) < lost)) for lost in (0, 60))
+
+    def risks(*sequence):
+        return [drop.risk for drop in in_turn(dict(enumerate(sequence)), list(range(len(sequence))), 1).values()]
+
+    assert risks(good) == [0.05]
+    assert risks(good, good, bad) == [0.04, 0.04, 0.05]
+    assert risks(good, bad, good, good) == [0.04, 0.04, 0.01, 0.01]
+    assert risks(bad, good, bad, good) == [0.04, 0.01, 0.01]
+    assert good.tested(0.2).bound == pytest.approx(100 * beta.ppf(0.99, 1, 3000), rel=0.1)
+
+
+def test_with_a_holdout_every_scored_row_certifies_and_none_chooses():
+    labels, scored = np.arange(1500) % 2, np.arange(1500) < 1000
+    judge = judge_of(labels, labels, holdout=500)
+    decision = judge.decide({0: labels ^ ~scored, 1: labels ^ scored}, speeds(2), None, 1.5)
+    assert (decision.chosen, decision.drops[1].value, len(judge.certifying)) == (1, 100, 1000)
+
+
+@pytest.mark.parametrize(
+    ("lost", "chosen", "guess"),
+    [([0, 9, 30], 0, 1), ([0, 30], 0, None), ([8, 9, 30], None, 1), ([12, 11, 30], None, 1), ([9, 0], 1, None)],
+)
+def test_the_best_guess_is_the_fastest_that_seems_within_the_limit(lost, chosen, guess):
+    labels = np.arange(1300) % 2
+    judge, fast = judge_of(labels, labels, holdout=300), speeds(len(lost))
+    rows = np.arange(1300)
+    candidates = {key: labels ^ ((rows < count) | (rows >= 1300 - count // 3)) for key, count in enumerate(lost)}
+    decision = judge.decide(candidates, fast, 1, None)
+    assert (decision.chosen, judge.best_guess(candidates, fast, decision, 1)) == (chosen, guess)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +129,7 @@ def test_with_losses_alone_the_bound_is_clopper_and_pearsons(lost):
     labels = np.arange(500) % 2
     drop = Comparison("accuracy", labels, labels, labels ^ (np.arange(500) < lost)).drop
     assert (drop.value, drop.bound) == pytest.approx(
-        (lost / 5, 100 * beta.ppf(1 - LEVEL, lost + 1, 500 - lost)), rel=0.04
+        (lost / 5, 100 * beta.ppf(1 - RISK, lost + 1, 500 - lost)), rel=0.04
     )
 
 

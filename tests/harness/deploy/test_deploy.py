@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from safetensors.torch import load_file, save_file
 
 import harness
 from harness import InputError
-from harness.deploy import candidates, selection
+from harness.deploy import candidates, decision, selection
 from harness.runtime import onnx_graph
 from reports.records import Ratio
 from reports.vectors import unpack
@@ -70,24 +71,75 @@ def test_the_fastest_certified_model_is_recommended_and_exported(run, texts, cou
     assert found.met
     assert found.chosen == max(certified, key=lambda c: c.speedup.value)
     assert found.chosen.drop.value == pytest.approx(found.baseline_score - found.score)
-    assert found.chosen.drop.value == pytest.approx(sum(c.rows * (c.baseline - c.chosen) for c in found.classes) / 300)
+    assert found.chosen.drop.value == pytest.approx(sum(c.rows * (c.baseline - c.chosen) for c in found.classes) / 400)
     assert found.speeds["latency"].over_baseline.value == pytest.approx(found.chosen.speedup_flops, rel=0.1)
-    assert found.rows == {"choosing": 100, "certifying": 300, "seen": 0, "repeats": 0, "available": 400}
+    assert found.rows == {"choosing": 200, "holdout": 200, "certifying": 400, "seen": 0, "repeats": 0, "available": 400}
     assert "Baseline (onnx, fp32)" in [c.name for c in found.candidates]
     assert harness.read_recommendation(run[0]) == found
     assert [a.label for a in harness.load_model(tmp_path / "model").predict(texts)] == labels_of(found.predictions)
     assert "at most 8.00 at 95% confidence" in (tmp_path / "model/README.md").read_text()
 
 
-def test_too_few_rows_keep_the_baseline_and_say_how_many_would_do(bench, run, counted_clock):
+def test_too_few_rows_keep_the_baseline_and_say_how_many_would_do(bench, run, tickets, counted_clock):
     result = bench("recommend", run[0], "--max-drop", 0.2, "--methods", "cascadebert", "--export", "model")
     found = harness.read_recommendation(run[0])
     assert (result.exit_code, found.met, found.chosen.method) == (0, False, "baseline")
     assert {c.method for c in found.candidates} == {"baseline", "cascadebert"}
-    assert found.rows_needed > 2000
+    assert 1500 <= found.rows_needed <= 2000  # with no row lost, the bound is 3 in that many
     assert f"about {found.rows_needed:,} scored rows would do" in " ".join(result.stdout.split())
     assert "plain transformers" in result.stdout
     assert harness.load_model("model").manifest.method == "baseline"
+    assert "Not certified" not in Path("model/README.md").read_text()
+
+    estimate, [command] = found.estimate, re.findall(r"bench (export .*)", result.stdout)
+    assert estimate.low < estimate.drop < estimate.high
+    assert f"Not certified, only the best estimate: {estimate.candidate.name}" in result.stdout
+    assert bench(*shlex.split(command)).exit_code == 0
+    model = harness.load_model("uncertified")
+    [row] = harness.evaluate_model(model, tickets.eval, timing=False).rows
+    assert (row.knob, row.score) == (estimate.candidate.knob, pytest.approx(found.baseline_score - estimate.drop))
+    card = Path("uncertified/README.md").read_text()
+    for figure in (f"{row.score:.2f}", f"{estimate.candidate.speedup_flops:.2f}x", "No limit on the drop is certified"):
+        assert figure in card
+
+
+@pytest.mark.parametrize(
+    ("method", "knob", "message"),
+    [("bert-nl", 1, "has no knob"), ("cascadebert", 1.5, "from 0 to 1, not 1.5"), ("deebert", np.nan, "not nan")],
+)
+def test_a_knob_that_the_rule_lacks_is_refused(run, tmp_path, method, knob, message):
+    with pytest.raises(InputError, match=message):
+        harness.export(run[0], tmp_path, method, 2, knob=knob)
+
+
+def test_unlabelled_rows_count_if_they_are_new_and_like_the_scored_ones(configure, tickets, counted_clock, tmp_path):
+    header, *rows = tickets.eval.read_text().splitlines()
+    longer = [re.sub(r',("?)', r",\1" + "the " * 9, row, count=1) for row in rows]
+    files = {"few": rows[:100], "pool": rows[100:], "long": longer}
+    for name, lines in files.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join([header, *lines]))
+    data = tickets.settings | {"eval": tmp_path / "few.csv", "unlabelled": str(tmp_path / "pool.csv")}
+    config = configure(**data, methods=["bert-nl"], speedups=[2], timed_rows=4)
+    held_out = harness.run(config).tasks["tickets"].unlabelled.held_out
+    for source in (None, tickets.eval):  # the second has scored rows too, and those that a student may train on
+        found = harness.recommend(config.out, max_drop=50, unlabelled=source)
+        assert found.chosen.drop.unlabelled == held_out > 0
+        assert f"agreement with the baseline on {held_out} unlabelled" in found.describe()
+        assert "assume that the unlabelled rows are from the same source" in found.describe()
+    found = harness.recommend(config.out, max_drop=50, unlabelled=tmp_path / "long.csv")
+    assert found.chosen.drop.unlabelled == 0
+    assert (
+        "The 400 unlabelled rows are left out, as they are unlike the scored ones: their lengths differ." in found.notes
+    )
+
+
+def test_a_given_baseline_may_have_seen_the_holdout(configure, tickets, fine_tuned):
+    given = {"baseline": fine_tuned(["refunds", "praise"]), "metric": "macro-f1", "max_eval": 40, "timed_rows": 4}
+    harness.run(config := configure(**tickets.settings | given, methods=["baseline"]))
+    rows = harness.recommend(config.out).rows
+    assert (rows["choosing"], rows["holdout"], rows["certifying"]) == (10, 0, 30)
+    with pytest.raises(InputError, match="this run's metric is macro-f1"):
+        harness.recommend(config.out, unlabelled=tickets.eval)
 
 
 def test_a_least_speedup_takes_the_best_that_is_that_fast(run, counted_clock):
@@ -102,7 +154,7 @@ def test_a_least_speedup_takes_the_best_that_is_that_fast(run, counted_clock):
 def test_a_lower_precision_is_a_candidate_that_must_be_certified(run, counted_clock, monkeypatch):
     monkeypatch.setattr(candidates, "has_bf16", lambda where: True)
     seen = {}
-    monkeypatch.setattr(selection.Judge, "decide", lambda self, said, *_: seen.update(said) or selection.Decision())
+    monkeypatch.setattr(decision.Judge, "decide", lambda self, said, *_: seen.update(said) or selection.Decision())
     harness.recommend(run[0], max_drop=20, methods=["baseline"])
     assert {option.subject.precision: said is None for option, said in seen.items()} == {"fp32": True, "bf16": False}
 
@@ -113,10 +165,11 @@ def test_copies_certify_nothing(configure, tickets, tmp_path, counted_clock):
     config = configure(**tickets.settings | {"eval": tmp_path / "copies.csv"}, methods=["baseline"], timed_rows=8)
     harness.run(config)
     assert harness.recommend(config.out).rows == {
-        "choosing": 5,
-        "certifying": 150,
+        "choosing": 200,
+        "holdout": 200,
+        "certifying": 200,
         "seen": 100,
-        "repeats": 135,
+        "repeats": 180,
         "available": 300,
     }
     harness.run(config)
