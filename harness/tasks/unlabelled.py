@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from harness.digest import digest
-from harness.tasks.columns import Header
+from harness.tasks.columns import Header, NoHeader
 from harness.tasks.formats.cells import column_key
 from harness.tasks.sources import open_table, source_name
-from harness.tasks.spec import MAX_UNLABELLED, DataSpec
+from harness.tasks.spec import MAX_UNLABELLED, TEXT_NAMES, DataSpec
 from harness.tasks.splits import text_key
 from harness.tasks.task import Inputs, Task
 from reports.errors import InputError
@@ -91,12 +91,14 @@ def _texts(spec: DataSpec, task: Task) -> Iterator[Texts]:
 
 
 def _text_columns(header: Header, spec: DataSpec, task: Task) -> list[int]:
-    """A lone column; or those that are asked for, that the training rows have, or that look like texts."""
-    if len(header.names) == len(task.text_columns) == 1:
+    """Those that the training rows have, that are asked for, or that look like texts."""
+    headless = isinstance(header, NoHeader)
+    if len(header.keys) == len(task.text_columns) == 1 and (headless or header.keys[0] in TEXT_NAMES):
         return [0]
     has_ours = all(column_key(name) in header.keys for name in task.text_columns)
-    names = spec.text or (task.text_columns if has_ours else ())
-    found = header.texts(spec.model_copy(update={"text": names, "label": "", "label_columns": ()}))
+    names = task.text_columns if has_ours else spec.text
+    label = task.label_column if column_key(task.label_column) in header.keys else ""
+    found = header.texts(spec.model_copy(update={"text": names, "label": label, "label_columns": ()}))
     if len(found) != len(task.text_columns):
         raise InputError(f"{header.source} has one text a row, but the training rows are pairs. Give it both columns.")
     return found

@@ -69,6 +69,12 @@ def test_a_pool_that_adds_nothing_is_refused(load, tickets):
         load(tickets.eval)
 
 
+@pytest.mark.parametrize("column", ["id", "queue"])
+def test_a_lone_column_of_other_things_is_not_taken_for_texts(load, tmp_path, column):
+    with pytest.raises(harness.InputError, match="has no plain column of texts"):
+        load(write(tmp_path / "pool.csv", zip([column, *map(str, range(50))])))
+
+
 def test_pairs_need_both_columns(load, tmp_path):
     with pytest.raises(harness.InputError, match="has no column 'id'"):
         load(write(tmp_path / "pool.csv", zip(["body", *NEW])), text=("id", "body"))
