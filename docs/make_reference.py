@@ -25,7 +25,6 @@ from harness.models.layer import LayerParts
 from harness.models.predictor import BaseStage
 from harness.models.tokens import Tokenizer, Tokens
 from harness.runtime.trace import Trace
-from harness.tasks.task import Split
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Made from the code by `make docs`. Edit the docstrings and the help, not this page. -->"
@@ -40,7 +39,7 @@ SECTIONS = {
     "Records and reports": ("reports",),
 }
 """A name goes into the first section that has its module."""
-HANDED_OUT = (BaseStage, LayerParts, Split, Tokenizer, Tokens, Trace)
+HANDED_OUT = (BaseStage, LayerParts, Tokenizer, Tokens, Trace)
 """Types that a method is handed, and never has to import."""
 
 Definition = ast.ClassDef | ast.FunctionDef | ast.Assign | ast.AnnAssign

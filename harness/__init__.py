@@ -83,6 +83,7 @@ if TYPE_CHECKING:
     from harness.tasks.summary import DataSummary as DataSummary
     from harness.tasks.summary import describe_data as describe_data
     from harness.tasks.task import Inputs as Inputs
+    from harness.tasks.task import Split as Split
     from harness.tasks.task import Task as Task
     from harness.training.evaluation import Evaluation as Evaluation
     from harness.training.evaluation import Outcome as Outcome

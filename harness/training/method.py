@@ -151,6 +151,7 @@ class Context:
         recipe: Recipe,
         loss: Loss | None = None,
         *,
+        split: Split | None = None,
         rows: np.ndarray | None = None,
         predict: Callable[[Batch], Tensor] | None = None,
         whole_updates: bool = False,
@@ -162,14 +163,16 @@ class Context:
                 from one update to the next must be a buffer of one of them, for a checkpoint to have it.
             recipe: Usually the method itself.
             loss: By default the task's loss on `model(batch)`.
-            rows: The training rows to use, by default all.
+            split: What to train on in place of `train`. Its labels may be any array that the loss can read.
+            rows: Those of its rows to use, by default all.
             predict: Gives the logits by which the best epoch is judged, by default `model(batch)`.
             whole_updates: An update of long texts reaches the loss in parts. With this it comes whole, for a loss
                 that compares examples or runs no encoder. `batch.in_parts(model)` then keeps the memory level.
         """
 
         task = self.setup.task
-        rows = np.arange(len(self.train)) if rows is None else rows
+        split = self.train if split is None else split
+        rows = np.arange(len(split)) if rows is None else rows
 
         def judge() -> float:
             logits = self.predict(predict or model, self.holdout.inputs)
@@ -185,9 +188,9 @@ class Context:
             model,
             loss or (lambda batch: task_loss(model(batch), batch.labels)),
             recipe.model_copy(update={"epochs": recipe.epochs_on(len(rows))}),
-            split=self.train,
+            split=split,
             rows=rows,
-            lengths=self._lengths(self.train.inputs),
+            lengths=self._lengths(split.inputs),
             whole_updates=whole_updates,
             device=self.device,
             judge=judge,

@@ -66,6 +66,7 @@ class StandIns:
                 "bert-small": {"checkpoints": {"2": self.small} if family == "modernbert" else {"6": self.distilled}},
                 "cascadebert": {"small_model": self.small},
                 "relay": {"students": [self.small]},
+                "student": {"augmented": 32, "epochs": 1},
                 "albert": {"model": self.shared},
                 "albert-pabee": {"model": self.shared},
             },
