@@ -26,7 +26,7 @@ class Baseline(Method):
     freeze_words: Annotated[bool, Formerly(False)] = False
     """Whether the table of word vectors stays as it is. It is most of a small backbone's weights."""
     identity_pooler: Annotated[bool, Formerly(False)] = False
-    """Whether a sentence encoder's pooler, which was never trained on its mean state, starts as the identity."""
+    """Whether a sentence encoder's tanh pooler, which was never trained on its mean state, starts as the identity."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1), Formerly(0.0)] = 0.0
     """The share of a label's weight that is spread over all classes. It applies where a text has one label."""
 
@@ -53,6 +53,6 @@ class Baseline(Method):
     def _prepare(self, model: Classifier) -> None:
         if self.freeze_words:
             model.encoder.model.get_input_embeddings().requires_grad_(False)
-        if self.identity_pooler and model.encoder.pooling == "mean":
+        if self.identity_pooler and model.encoder.pooling == "mean" and model.head.activation_name == "tanh":
             nn.init.eye_(model.head.pooler.weight)
             nn.init.zeros_(model.head.pooler.bias)

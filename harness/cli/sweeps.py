@@ -1,6 +1,7 @@
 """The commands that train, and the flags that they share."""
 
 import gc
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,7 +40,9 @@ Calibrate = Annotated[str | None, option("Whose inputs the knobs are set on.", "
 class SweepFlags(FlagGroup):
     """What to train, and on what. A field reaches `load_config` under its own name, unless `load` says otherwise."""
 
-    methods: Annotated[str | None, option("all, table1 (the default), families, or names.", "NAME,...")] = None
+    methods: Annotated[
+        str | None, option("all, table1, families, or names. Default: table1, or the preset's.", "NAME,...")
+    ] = None
     plugins: Plugins = None
     task: Annotated[
         str | None, option("glue, demo, or names: see `bench tasks`. With --train, its name.", "NAME,...")
@@ -48,18 +51,23 @@ class SweepFlags(FlagGroup):
     eval: EvalSource = None
     unlabelled: Annotated[str | None, option("More texts, without labels, for students to learn from.", "FILE")] = None
     reading: DataFlags
-    speedups: Annotated[str | None, option("Target speed-ups, each above 1. Default: 2,3.", "X,...")] = None
+    speedups: Annotated[
+        str | None, option("Target speed-ups, each above 1. Default: 2,3, or the preset's.", "X,...")
+    ] = None
     match: Annotated[str | None, option("The speed-up that targets refer to.", "layers|flops|latency|throughput")] = (
         None
     )
     seeds: Annotated[str | None, option("Training seeds. Default: 0.", "N,...")] = None
-    preset: Annotated[str | None, option("Default: paper with a GPU, laptop without, smoke for demo.", "NAME")] = None
+    preset: Annotated[
+        str | None,
+        option("Default: own-data for your own rows, smoke for demo; else paper with a GPU, laptop without.", "NAME"),
+    ] = None
     backbone: Annotated[str | None, option("The pre-trained model.", "NAME|DIR")] = None
     baseline: Annotated[
         str | None,
         option(
             "A fine-tuned classifier, to be the baseline as it stands. "
-            "Students start from it, unless --backbone names another model.",
+            "Students start from it, unless --backbone names another model or the methods are own-data's.",
             "NAME|DIR",
         ),
     ] = None
@@ -105,6 +113,7 @@ def run(
     executor: Annotated[str | None, option("Where the jobs run. Default: local.", "local|slurm")] = None,
     perturb: Annotated[list[str] | None, option("Also score noisy inputs, at the same knobs.", "typos")] = None,
     timing: Annotated[bool | None, switch("Measure the clock. Default: yes.", "--timing/--no-timing")] = None,
+    budget: Annotated[float | None, option("Cut the run down to fit about this time.", "MINUTES")] = None,
     out: RunFolder = None,
     overwrite: Overwrite = False,
     dry_run: Annotated[bool, switch("List the jobs, what is stored, and the time.", "--dry-run")] = False,
@@ -114,7 +123,13 @@ def run(
 
     def load_settings() -> "harness.Config":
         return flags.load(
-            calibrate=calibrate, device=device, executor=executor, perturb=perturb or None, timing=timing, out=out
+            calibrate=calibrate,
+            device=device,
+            executor=executor,
+            perturb=perturb or None,
+            timing=timing,
+            budget=budget,
+            out=out,
         )
 
     with command(verbose):
@@ -126,6 +141,8 @@ def run(
         results = harness.run(settings, overwrite=overwrite)
         typer.echo(harness.report([settings.run_folder], format="terminal"), nl=False)
         log.info("Written to %s.", settings.run_folder)
+        if command_line := _next_command(settings):
+            log.info("Next, for the fastest model that loses at most a point: %s", command_line)
         exit_if_failed([row.method for row in results.failed])
 
 
@@ -154,7 +171,7 @@ def analyze(
 ) -> None:
     """The paper's analyses: score and DIS by depth, the margin loss's effect, and ELUE scores."""
     with command(verbose):
-        settings = flags.load(calibrate=calibrate, device=device)
+        settings = flags.load(calibrate=calibrate, device=device, for_papers=True)
         numbers = listed(depths) or []
         if not all(number.isdecimal() for number in numbers):
             raise InputError(f"Bad --depths {depths!r}. Give numbers of layers, as in 2,4,6.")
@@ -162,6 +179,15 @@ def analyze(
         typer.echo(harness.render_analysis(analysis, "terminal"), nl=False)
         log.info("Written to %s.", out or harness.analysis_folder(settings))
         exit_if_failed(analysis.failed)
+
+
+def _next_command(config: "harness.Config") -> str:
+    """After a run on the user's own data."""
+    own = [task for task in config.tasks if task in config.data]
+    if not own:
+        return ""
+    which = ["--task", own[0]] if len(config.tasks) > 1 else []
+    return shlex.join(["bench", "recommend", str(config.run_folder), *which, "--max-drop", "1", "--export", "model"])
 
 
 def _dry_run(config: "harness.Config", overwrite: bool) -> None:

@@ -71,6 +71,7 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
     config = config.in_one_process("analyze").model_copy(update={"out": config.run_folder})
     config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})
     work = plan(config)
+    config = work.config
     if (folder / "results.json").exists():
         raise InputError(f"{folder} holds a run. Give another --out.")
     entries = list(chain.from_iterable(work.entries.values()))

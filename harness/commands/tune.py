@@ -18,7 +18,7 @@ from harness.sweep.config import Config
 from harness.sweep.config_layers import read_settings
 from harness.sweep.evaluation import baseline_costs
 from harness.sweep.overwrites import inputs_of
-from harness.sweep.plan import Entry, Plan, Planner
+from harness.sweep.plan import Entry, Plan, Planner, settled
 from harness.sweep.run import prepare
 from harness.sweep.scores import curve_of
 from harness.training.method import Method
@@ -90,7 +90,9 @@ def tune(config: Config, trials: int = 20, out: Path | str = "tuned.toml") -> Tu
     """
     config.require_counted_match("tune")
     config = config.in_one_process("tune")
-    file, planner = Path(out), Planner(config)
+    if config.budget:
+        raise InputError("`bench tune` has no `budget` in minutes. Leave that out, and limit --trials.")
+    file, (config, planner) = Path(out), settled(config)
     if not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"Bad value {trials} for --trials: give 1 to {MAX_TRIALS}.")
     _check_replaceable(file, config)

@@ -1,6 +1,7 @@
 """A run's settings, and the presets."""
 
 import logging
+import math
 import tomllib
 from collections.abc import Mapping
 from functools import cache
@@ -8,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from harness.device import Device
 from harness.errors import unknown
@@ -25,12 +26,13 @@ from reports.errors import InputError
 from reports.records import CLOCKS, Match
 
 log = logging.getLogger(__name__)
-PRESETS = ("paper", "laptop", "smoke")
+OWN_DATA = "own-data"
+PRESETS = ("paper", "laptop", "smoke", OWN_DATA)
 PATHS = {"data_dir", "cache_dir", "out"}
 EXECUTION = {"executor", "slurm", "checkpoint_seconds"}
 """Settings that say how the work is done, and change no result."""
-SEVERAL_LABELS = "several_labels"
-"""A preset's table that is no setting, as only the data says whether it applies."""
+SEVERAL_LABELS, ONE_ANSWER = "several_labels", "one_answer"
+"""A preset's tables that are no settings, as only the data says which applies. The second is for a label or a score."""
 PAPERS_LENGTH = 128
 """In tokens."""
 Values = dict[str, Any]
@@ -51,6 +53,8 @@ class Config(Options):
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field(default=(0,), min_length=1)
     preset: str | None = None
     backbone: str = ""
+    multilingual_backbone: str = ""
+    """Takes the backbone's place where the training texts need it. Naming a `backbone` clears it."""
     baseline: str = ""
     pooling: Literal["trained", "first"] = "trained"
     label_map: dict[str, str] = Field(default_factory=dict)
@@ -58,6 +62,12 @@ class Config(Options):
     max_eval: PositiveInt | None = None
     max_length: Annotated[int, Field(ge=8)] | None = None
     """None, on your own data or with a `baseline`, leaves it to the plan, which settles it for each task and model."""
+    budget: PositiveFloat | None = None
+    """In minutes. The plan cuts the run down until its estimate fits."""
+    budget_cuts: str = ""
+    """What a budget has cut, for the tables to say."""
+    epoch_share: Annotated[float, Field(gt=0, le=1)] = 1
+    """Of each encoder's `epochs` and `min_updates`, to keep."""
     device: str = "auto"
     executor: Executor = "local"
     slurm: SlurmSettings = SlurmSettings()
@@ -111,11 +121,18 @@ class Config(Options):
 
     def method(self, name: str, task: str, *, several_labels: bool = False) -> Method:
         """A method with its options for a task. A composed one starts from those of the method that it is made of."""
-        kind, shared = self.registry.named(name), (self.several_labels_recipe if several_labels else {}) | self.training
+        kind = self.registry.named(name)
+        shared = self._recipe_for(SEVERAL_LABELS if several_labels else ONE_ANSWER) | self.training
         values = {} if kind.own_recipe else shared
         for owner in (self.compose[name].method, name) if name in self.compose else (name,):
             values |= self.options.get(owner, {}) | self.task_options.get(task, {}).get(owner, {})
-        return kind.parse(values, f"{name} option")
+        return self._shortened(kind.parse(values, f"{name} option"))
+
+    def _shortened(self, method: Method) -> Method:
+        if self.epoch_share == 1 or method.fixed_speed:
+            return method
+        lengths = {name: math.ceil(self.epoch_share * getattr(method, name)) for name in ("epochs", "min_updates")}
+        return method.model_copy(update=lengths)
 
     def train_rows(self, task: str) -> int | None:
         return self.max_train.get(task) if isinstance(self.max_train, dict) else self.max_train
@@ -135,7 +152,10 @@ class Config(Options):
     @property
     def several_labels_recipe(self) -> Values:
         """What the preset adds, under all other options, for a task of several labels."""
-        return _preset_file(self.preset).get(SEVERAL_LABELS, {}) if self.preset else {}
+        return self._recipe_for(SEVERAL_LABELS)
+
+    def _recipe_for(self, kind: str) -> Values:
+        return _preset_file(self.preset).get(kind, {}) if self.preset else {}
 
     def changed_options(self, task: str) -> list[str]:
         """The options for a task that are not the preset's, as `method.option=value`."""
@@ -171,7 +191,7 @@ def _served_length(baseline: str) -> int:
 
 
 def preset_values(name: str) -> Values:
-    return {key: value for key, value in _preset_file(name).items() if key != SEVERAL_LABELS}
+    return {key: value for key, value in _preset_file(name).items() if key not in (SEVERAL_LABELS, ONE_ANSWER)}
 
 
 def _preset_file(name: str) -> Values:

@@ -10,7 +10,7 @@ from typing import Any
 from harness.device import Device
 from harness.errors import describe
 from harness.options import Recipe
-from harness.sweep.config import PAPERS_LENGTH, PATHS, Config, Values, merged, preset_values
+from harness.sweep.config import OWN_DATA, PAPERS_LENGTH, PATHS, Config, Values, merged, preset_values
 from harness.sweep.executor_settings import SlurmSettings, devices_for
 from harness.sweep.tolerances import Tolerances
 from harness.tasks.catalog import TASKS, check_own_name, own_name, task_names
@@ -18,15 +18,17 @@ from harness.tasks.spec import HUB_PREFIX, DataSpec
 from harness.training.plugins import from_file
 from harness.training.registry import Composed, Registry
 from reports.errors import InputError
+from reports.folder import read_results
 
 log = logging.getLogger(__name__)
 
 
-def load_config(file: Path | str | None = None, **settings: Any) -> Config:
+def load_config(file: Path | str | None = None, *, for_papers: bool = False, **settings: Any) -> Config:
     """Merge a preset, a TOML file and `settings`, each over the one before, and check the result.
 
     Args:
         file: A `bench.toml`, if any. Paths in it are relative to its folder.
+        for_papers: Whether your own data too defaults to the preset of the papers' comparisons, as in `bench analyze`.
         settings: `Config`'s fields, and those of one `DataSpec`, such as `train`. One that is None is left to the
             layers below.
 
@@ -37,10 +39,15 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
     given = {name: value for name, value in settings.items() if value is not None}
     from_flags = _layer(_with_own_task(given, from_toml), "setting", Path())
 
-    resolved = _resolved(from_toml, from_flags)
+    resolved = _resolved(from_toml, from_flags, for_papers)
     asked = Config.parse(merged(from_toml, from_flags) | resolved, "setting")
     values: Values = {key: os.environ.get(f"BENCH_{key.upper()}") or None for key in ("data_dir", "cache_dir")}
-    for layer in (preset_values(resolved["preset"]), from_toml, from_flags):
+    # The preset's own methods are small models of their own. Most others are cut from the baseline.
+    students_apart = resolved["preset"] == OWN_DATA and "methods" not in from_toml | from_flags
+    users = [_with_backbone(layer, students_apart) for layer in (from_toml, from_flags)]
+    if resolved["preset"] == OWN_DATA:
+        users = [_with_rate_as_given(layer) for layer in users]
+    for layer in (preset_values(resolved["preset"]), *users):
         values = _over(values, _with_known_names(layer, asked.data, asked.registry))
     paths = {key: Path(values[key]).expanduser() for key in PATHS if values.get(key)}
     config = Config.parse(values | paths | resolved, "setting")
@@ -53,8 +60,8 @@ def load_config(file: Path | str | None = None, **settings: Any) -> Config:
     return config.model_copy(update={"max_length": PAPERS_LENGTH})
 
 
-def _resolved(from_toml: Values, from_flags: Values) -> Values:
-    """The settings that no preset has a say in, with groups of names spelt out, and with nothing left at `auto`."""
+def _resolved(from_toml: Values, from_flags: Values, for_papers: bool) -> Values:
+    """The preset and what it takes to find it, with groups of names spelt out, and with nothing left at `auto`."""
     values = merged(from_toml, from_flags)
     asked = Config.parse(values, "setting")
     tasks = task_names(asked.tasks or ["own"], asked.data)
@@ -63,13 +70,15 @@ def _resolved(from_toml: Values, from_flags: Values) -> Values:
     slurm = asked.slurm if asked.executor == "slurm" else None
     devices = devices_for(asked.device, asked.precision, asked.runtime, slurm)
     plugins = list(dict.fromkeys([*from_toml.get("plugins", ()), *asked.plugins]))
+    preset = asked.preset or _default_preset(asked, tasks, devices[0], for_papers)
     methods = list(asked.methods)
     if "methods" not in values:
+        methods = preset_values(preset).get("methods", methods)
         methods += [name for plugin in plugins for name in from_file(plugin).methods]
         methods += asked.compose
     return {
         "tasks": tasks,
-        "preset": asked.preset or _default_preset(tasks, devices[0]),
+        "preset": preset,
         "device": ",".join(str(device.where) for device in devices),
         "precision": devices[0].precision,
         "plugins": plugins,
@@ -77,10 +86,41 @@ def _resolved(from_toml: Values, from_flags: Values) -> Values:
     }
 
 
-def _default_preset(tasks: list[str], device: Device) -> str:
+def _default_preset(asked: Config, tasks: list[str], device: Device, for_papers: bool) -> str:
     if tasks == ["demo"]:
         return "smoke"
-    return "paper" if device.where.type == "cuda" else "laptop"
+    papers = "paper" if device.where.type == "cuda" else "laptop"
+    if for_papers or not all(task in asked.data for task in tasks):
+        return papers
+    if asked.out and _preset_of(Path(asked.out).expanduser()) == papers:
+        log.warning(
+            "%s holds a run of the %s preset, which it keeps. Another --out gets %s.", asked.out, papers, OWN_DATA
+        )
+        return papers
+    return OWN_DATA
+
+
+def _preset_of(run: Path) -> str | None:
+    try:
+        return read_results(run).config.get("preset")
+    except InputError:  # there is no run, or one that the plan will refuse to replace
+        return None
+
+
+def _with_backbone(layer: Values, students_apart: bool) -> Values:
+    """A baseline is the backbone too, unless students are apart. One that is named is taken whatever the language."""
+    if layer.get("baseline") and not students_apart:
+        layer = {"backbone": layer["baseline"]} | layer
+    return {"multilingual_backbone": ""} | layer if layer.get("backbone") else layer
+
+
+def _with_rate_as_given(layer: Values) -> Values:
+    """The preset scales its own learning rate by the backbone's size, but not one that the user gives."""
+    tables = [layer.get("options", {}), *layer.get("task_options", {}).values()]
+    recipes = [layer.get("training", {}), *(table.get("baseline", {}) for table in tables)]
+    if any("learning_rate" in recipe for recipe in recipes):
+        return merged({"options": {"baseline": {"rate_by_size": False}}}, layer)
+    return layer
 
 
 def read_settings(file: Path) -> Values:
@@ -127,8 +167,6 @@ def _layer(values: Values, kind: str, folder: Path) -> Values:
     layer = Config.parse(values, kind)
     Recipe.parse(layer.training, "training option")
     Tolerances.parse(layer.check, "check key")
-    if layer.baseline:
-        values.setdefault("backbone", layer.baseline)
     return values
 
 

@@ -1,13 +1,16 @@
 """Rough estimates of the time and the disk that a plan will take."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from rich.filesize import decimal
 
 from harness.clock.interleave import MIN_ROUNDS
 from harness.device import Device
+from harness.digest import digest
 from harness.errors import verdict
 from harness.options import Recipe
 from harness.progress import duration
@@ -16,7 +19,8 @@ from harness.sweep.config import Config
 from harness.sweep.evaluation import StoredEvaluation
 from harness.sweep.graph import Experiment, Node
 from harness.tasks.task import Inputs
-from harness.training.method import Method, Setup
+from harness.training.method import PREDICT_BATCH_SIZE, Method, Setup
+from reports.files import write_file
 
 CHECKPOINT_COPIES = 6
 """Of a model's weights: with the optimiser's two moments, and the checkpoint before."""
@@ -25,9 +29,15 @@ NOMINAL_GPU_RATE = 1e14
 FIXED_SHARE = 0.01
 """Of the baseline's time, for a method of one speed, which has no target to go by."""
 MATMUL_SHARE = 0.75
-"""Roughly how much of the machine's matrix-product rate a whole job gets."""
+"""Roughly how much of the machine's matrix-product rate a whole job gets, with a backbone of `WIDE` or more."""
+WIDE = 768
+LAYER_SECONDS = 0.0007
+"""For a batch's pass through a layer, whatever their sizes. For a small model, or on a GPU, it outweighs the FLOPs."""
+JOB_SECONDS = 2
+"""To load and store a job's models."""
+RATE_SAMPLES = 5
 Work = tuple[str, str, float]
-"""A step's key, title and FLOPs."""
+"""A step's key, title and seconds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +63,20 @@ class DryRun:
     _token_counts: dict[object, int] = field(default_factory=dict)
 
     def steps(self) -> list[Step]:
-        work = {key: (title, flops) for key, title, flops in self._work()}
+        work = {key: (title, seconds) for key, title, seconds in self._work()}
         steps = []
-        for key, (title, flops) in work.items():
+        for key, (title, seconds) in work.items():
             stored = key in self._stored
-            steps.append(Step(title=title, stored=stored, seconds=0 if stored else flops / self._rate))
+            steps.append(Step(title=title, stored=stored, seconds=0 if stored else seconds))
         return steps
+
+    def seconds_from_scratch(self) -> float:
+        """Of all steps, stored or not. The machine's rate is kept in the store, so that the answer never changes."""
+        if not self._gpus_elsewhere and not self._rate_file.exists():
+            self.store.create()
+            self._rate_file.parent.mkdir(exist_ok=True)
+            write_file(self._rate_file, str(max(self.device.matmul_rate() for _ in range(RATE_SAMPLES))))
+        return sum({key: seconds for key, _, seconds in self._work()}.values())
 
     def describe(self, problems: Iterable[tuple[str, Exception]], needed_bytes: int) -> str:
         """`problems` are the rows that declined or failed to plan, each with its title."""
@@ -70,7 +88,8 @@ class DryRun:
         total = f"{len(steps) - stored} jobs to run, {stored} stored. Estimated time: roughly {duration(seconds)}"
         total += f" on one GPU of {NOMINAL_GPU_RATE / 1e12:.0f} TFLOPs." if self._gpus_elsewhere else " on one device."
         disk = f"It needs roughly {decimal(needed_bytes)} of disk, with its checkpoints."
-        return "\n".join([*_table(lines), "", total, disk_warning(needed_bytes, self.store) or disk])
+        cuts = [f"Cut {self.config.budget_cuts}."] if self.config.budget_cuts else []
+        return "\n".join([*_table(lines), "", *cuts, total, disk_warning(needed_bytes, self.store) or disk])
 
     @cached_property
     def _stored(self) -> set[str]:
@@ -80,18 +99,38 @@ class DryRun:
     def _gpus_elsewhere(self) -> bool:
         return self.config.executor == "slurm" and self.device.where.type == "cuda"
 
+    @property
+    def _rate_file(self) -> Path:
+        return self.store.root / "rates" / digest([self.device.hardware, self.device.precision])
+
     @cached_property
     def _rate(self) -> float:
-        """FLOPs a second."""
-        return MATMUL_SHARE * (NOMINAL_GPU_RATE if self._gpus_elsewhere else self.device.matmul_rate())
+        """FLOPs a second, in a large product."""
+        if self._gpus_elsewhere:
+            return NOMINAL_GPU_RATE
+        return float(self._rate_file.read_text("utf-8")) if self._rate_file.exists() else self.device.matmul_rate()
+
+    def _seconds(self, setup: Setup, token_flops: float, inputs: Inputs, batch_size: int) -> float:
+        """To spend so many FLOPs on each token. A narrow model has more besides its products, and smaller ones."""
+        shape = setup.backbone.shape
+        rate = self._rate * MATMUL_SHARE * min(shape.width / WIDE, 1) ** 0.5
+        layer_passes = math.ceil(len(inputs) / batch_size) * token_flops / shape.token_flops(1)
+        return token_flops * self._tokens(setup, inputs) / rate + LAYER_SECONDS * layer_passes
+
+    def _training_seconds(self, node: Node) -> float:
+        """With all its epochs, which a patience may cut short."""
+        job, setup, data = node.job, node.experiment.setup, node.experiment.data
+        if not isinstance(job, Recipe):
+            return self._seconds(setup, job.work(setup), data.train.inputs, PREDICT_BATCH_SIZE)
+        job = job.model_copy(update={"epochs": job.epochs_on(len(data.train))})
+        seconds = self._seconds(setup, job.work(setup), data.train.inputs, job.batch_size)
+        if job.patience:  # an epoch's check is a forward pass, a third of the work for each token
+            seconds += self._seconds(setup, job.work(setup) / 3, data.holdout.inputs, PREDICT_BATCH_SIZE)
+        return seconds
 
     def _work(self) -> Iterator[Work]:
         for node in self.nodes:
-            setup, train = node.experiment.setup, node.experiment.data.train
-            job = node.job
-            if isinstance(job, Recipe):
-                job = job.model_copy(update={"epochs": job.epochs_on(len(train))})
-            yield node.key, node.title, job.work(setup) * self._tokens(setup, train.inputs)
+            yield node.key, node.title, JOB_SECONDS + self._training_seconds(node)
         for experiment, evaluations in self.evaluations.items():
             for split, evaluation in evaluations:
                 yield from self._traces(experiment.setup, split, evaluation)
@@ -106,18 +145,20 @@ class DryRun:
         traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
         for inputs, name in traced.items():
             key = evaluation.trace_key(inputs) if node.key in self._stored else node.key + inputs.fingerprint
-            yield key, f"{node.title}, trace of {name}", token_flops * self._tokens(setup, inputs)
+            seconds = self._seconds(setup, token_flops, inputs, self.config.eval_batch_size)
+            yield key, f"{node.title}, trace of {name}", seconds
 
     def _timing(self, experiment: Experiment) -> Work:
-        setup, passes = experiment.setup, 2 * (1 + MIN_ROUNDS)
-        flops = 0.0
+        setup, seconds = experiment.setup, 0.0
         for _, evaluation in self.evaluations[experiment]:
             token_flops = setup.baseline.shape.token_flops() * _share(evaluation)
             timed_share = min(1, self.config.timed_rows / len(evaluation.inputs))
-            flops += passes * token_flops * timed_share * self._tokens(setup, evaluation.inputs)
-        budget = self._rate * self.config.timing_seconds * len(experiment.data.scored)
+            for batch_size in (1, self.config.eval_batch_size):
+                whole_pass = self._seconds(setup, token_flops, evaluation.inputs, batch_size)
+                seconds += (1 + MIN_ROUNDS) * timed_share * whole_pass
+        budget = self.config.timing_seconds * len(experiment.data.scored)
         title = f"{experiment.title}: timing"
-        return title, title, max(flops, budget)
+        return title, title, max(seconds, budget)
 
     def _tokens(self, setup: Setup, inputs: Inputs) -> int:
         key = setup.backbone, inputs

@@ -20,6 +20,8 @@ from reports.files import read_record, write_file
 from reports.records import Record, Versioned
 
 SWEEP_FILE, LEADER_FILE, NOTE_FILE, PART_FILE = "sweep.json", "leader.json", "note.json", "part.json"
+SCORE_FILE = "score.txt"
+"""What a training says of its model, for the command that leads to pass on."""
 VANISHED = (
     "Its process was killed or crashed: at a time limit, for want of memory, or before it could start. "
     "`bench status` shows its log."
@@ -180,7 +182,8 @@ class Ledger:
 
     def reset(self, key: str) -> None:
         """Before the job is tried again."""
-        (self.job_folder(key) / NOTE_FILE).unlink(missing_ok=True)
+        for name in (NOTE_FILE, SCORE_FILE):
+            (self.job_folder(key) / name).unlink(missing_ok=True)
         shutil.rmtree(self.part_folder(key), ignore_errors=True)
 
     def done(self, key: str) -> bool:

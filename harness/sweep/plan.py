@@ -1,7 +1,7 @@
 """From a configuration to the work that it asks for. All bad input is found here, before any training."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -11,16 +11,20 @@ from harness.device import Device
 from harness.errors import Declined
 from harness.models.checkpoint import Checkpoint
 from harness.models.labels import given_outputs
+from harness.models.tokens import Tokenizer
 from harness.runtime.exits import ExitRule
 from harness.store import Store
 from harness.sweep import dry_run
+from harness.sweep.budget import within_budget
 from harness.sweep.config import PAPERS_LENGTH, Config
 from harness.sweep.evaluation import StoredEvaluation
 from harness.sweep.graph import Experiment, Node
+from harness.sweep.language import fits_english
 from harness.sweep.ledger import Ledger, SweepRecord
 from harness.sweep.lengths import covering, main_reading, other_readings, without_outliers
 from harness.sweep.stopwatch import Stopwatch
-from harness.tasks.catalog import TaskData, load_task
+from harness.tasks.catalog import TaskData, load_task, sample
+from harness.tasks.task import Split
 from harness.tasks.typos import with_typos
 from harness.training.method import Job, Method, Setup
 from reports.errors import InputError
@@ -114,8 +118,12 @@ class Plan:
         return dry_run.disk_warning(self.disk_bytes(), self.store)
 
     def steps(self) -> list[dry_run.Step]:
-        """Trainings, traces and timings, with what is stored already and a time estimated from counted FLOPs."""
+        """Trainings, traces and timings, with what is stored already and an estimate of its time."""
         return self._dry_run().steps()
+
+    def seconds_from_scratch(self) -> float:
+        """The estimate for an empty store, at this machine's rate as the store first found it: so it never changes."""
+        return self._dry_run().seconds_from_scratch()
 
     def describe(self) -> str:
         """The text of a dry run."""
@@ -149,7 +157,8 @@ def plan(config: Config) -> Plan:
     """
     earlier = Ledger.of(Store.open(config.cache_dir), config.run_folder)
     goes_on = earlier.began and config.run_folder.exists()
-    work = Planner(config, earlier.sweep if goes_on else None).plan(config)
+    config, planner = settled(config, earlier.sweep if goes_on else None)
+    work = planner.plan(config)
     for name, experiment in {experiment.data.task.name: experiment for experiment in work.entries}.items():
         data = experiment.data
         if name in config.data:
@@ -169,6 +178,54 @@ def plan(config: Config) -> Plan:
     return work
 
 
+def settled(config: Config, earlier: SweepRecord | None = None) -> tuple[Config, "Planner"]:
+    """With the backbone chosen and the budget applied, in the same run folder; and a planner for it.
+
+    Workers and records get these settings, so they decide nothing again.
+    """
+    planner = Planner(config, earlier)
+    if not config.multilingual_backbone and not config.budget:
+        return config, planner
+    chosen = {"backbone": _backbone_for_texts(config, planner), "multilingual_backbone": "", "out": config.run_folder}
+    config = config.model_copy(update=chosen)
+
+    def estimate(cut: Config) -> float:
+        rows = cache(lambda name: _sampled(planner.task(name), cut))
+        return Planner(cut, earlier, tasks=rows).plan(cut).seconds_from_scratch()
+
+    cut = within_budget(config, map(planner.task, config.tasks), estimate)
+    if config.budget:
+        log.info("Cut %s.", cut.budget_cuts or "nothing, as the run fits its budget")
+    same_rows = (cut.max_train, cut.max_eval) == (config.max_train, config.max_eval)
+    return cut, Planner(cut, earlier, tasks=planner.task if same_rows else None)
+
+
+def _backbone_for_texts(config: Config, planner: "Planner") -> str:
+    """The multilingual one if any task needs it."""
+    if not config.multilingual_backbone:
+        return config.backbone
+
+    def tokenizer(name: str) -> Tokenizer:
+        return planner.find(name, False, PAPERS_LENGTH, or_less=True).tokenizer
+
+    english, multilingual = tokenizer(config.backbone), partial(tokenizer, config.multilingual_backbone)
+    verdicts = [(*fits_english(planner.task(task).train, english, multilingual), task) for task in config.tasks]
+    fits, reason, task = min(verdicts)
+    backbone = config.backbone if fits else config.multilingual_backbone
+    log.info("The backbone is %s: in %s, %s. --backbone names another.", backbone, task, reason)
+    return backbone
+
+
+def _sampled(data: TaskData, config: Config) -> TaskData:
+    """As many rows as the settings would read, for an estimate."""
+
+    def limited(split: Split, rows: int | None) -> Split:
+        return sample(split, rows) if rows and rows < len(split) else split
+
+    scored = {name: limited(split, config.max_eval) for name, split in data.scored.items()}
+    return replace(data, train=limited(data.train, config.train_rows(data.task.name)), scored=scored)
+
+
 def _warn_of_cuts(title: str, reading: Reading, data: TaskData) -> None:
     if any(reading.rows_cut.values()):
         counts = (f"{count:,} of {len(data.used[split]):,} {split}" for split, count in reading.rows_cut.items())
@@ -179,7 +236,7 @@ class Planner:
     """Reads each task and checkpoint once, for plans that differ from a configuration only in what they ask for.
 
     The models of an `earlier` sweep are taken as it took them. A task that is named in `recorded` gets the rows with
-    those fingerprints.
+    those fingerprints. `tasks` gives rows that are read already.
     """
 
     def __init__(
@@ -187,6 +244,7 @@ class Planner:
         config: Config,
         earlier: SweepRecord | None = None,
         recorded: Mapping[str, Mapping[str, str]] | None = None,
+        tasks: Callable[[str], TaskData] | None = None,
     ) -> None:
         self.device = Device(torch.device(config.devices[0]), config.precision)
         self.revisions = dict(earlier.revisions) if earlier else {}
@@ -197,7 +255,7 @@ class Planner:
         self.find = cache(self._find)
         self.checkpoint = cache(partial(self._checkpoint, config))
         self.recorded = recorded or {}
-        self.task = cache(partial(self._task, config))
+        self.task = tasks or cache(partial(self._task, config))
 
     def _find(self, name: str, fine_tuned: bool, length: int | None, *, or_less: bool = False) -> Checkpoint:
         found = Checkpoint.find(name, length, fine_tuned=fine_tuned, commit=self.revisions.get(name), or_less=or_less)

@@ -35,6 +35,8 @@ def _task_record(experiment: Experiment, config: Config, hardware: list[str]) ->
     if data.task.several_labels and config.several_labels_recipe:
         added = (f"{name}={value}" for name, value in config.several_labels_recipe.items())
         recipe += f"; for several labels, {' and '.join(added)}"
+    if config.budget_cuts:
+        recipe += f"; cut {config.budget_cuts}"
     return TaskRecord(
         title=data.task.title,
         metric=data.task.metric,

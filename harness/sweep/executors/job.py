@@ -7,11 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness.errors import JobFailed, verdict
+from harness.models.storage import load_predictor
 from harness.progress import duration
-from harness.sweep.graph import Experiment
-from harness.sweep.ledger import PART_FILE, JobRecord, Ledger, Note
+from harness.runtime.runner import Runner
+from harness.sweep.graph import Experiment, Node
+from harness.sweep.ledger import PART_FILE, SCORE_FILE, JobRecord, Ledger, Note
 from harness.sweep.plan import Plan
 from harness.sweep.real_runs import measure
+from harness.training.method import Method
+from reports import metrics
 from reports.errors import DiskFull
 from reports.files import write_file
 
@@ -37,11 +41,29 @@ def perform(work: Plan, ledger: Ledger, job: JobRecord) -> None:
         raise RuntimeError("The code, the data or a checkpoint has changed since the sweep began. Repeat `bench run`.")
     if job.kind == "train":
         nodes[job.key].train(work.store)
-        log.info("  done in %s", duration(work.store.entry(job.key)["seconds"]))
+        said = _holdout_score(nodes[job.key], work) if job.task in work.config.data else ""
+        log.info("  done in %s%s", duration(work.store.entry(job.key)["seconds"]), said and f": {said}")
+        if said:
+            write_file(ledger.job_folder(job.key) / SCORE_FILE, said)
     else:
         folder = ledger.part_folder(job.key)
         part = measure(work, experiment, ledger.failures(job.needs), folder)
         write_file(folder / PART_FILE, part.model_dump_json())
+
+
+def _holdout_score(node: Node, work: Plan) -> str:
+    """A first look at a model. Empty for a job that gives none."""
+    if not isinstance(node.job, Method) or node.job.evaluates_itself:
+        return ""
+    experiment, predictor = node.experiment, load_predictor(work.store.folder(node.key))
+    task, holdout = experiment.data.task, experiment.data.holdout
+    logits = (
+        Runner(predictor, experiment.device).run(holdout.inputs, work.config.eval_batch_size, title=node.title).logits
+    )
+    score = metrics.score(task.metric, holdout.labels, task.kind.predictions(logits))
+    stage = " at its last stage" if len(predictor.stages) > 1 else ""
+    seen = ", which the baseline may have seen" if experiment.setup.given_outputs else ""
+    return f"{task.metric} {score:.1f}{stage}, on the holdout's {len(holdout):,} rows{seen}"
 
 
 def _is_as_planned(job: JobRecord, experiment: Experiment, keys: list[str]) -> bool:

@@ -14,9 +14,10 @@ from harness.runtime.runner import RUNTIME_VERSION
 from harness.sweep.executors import cluster
 from harness.sweep.executors.job import perform_all
 from harness.sweep.executors.pool import in_workers
-from harness.sweep.graph import Experiment
+from harness.sweep.graph import Experiment, Node
 from harness.sweep.ledger import JobRecord, Ledger, SweepRecord
 from harness.sweep.plan import Plan, checkpoints_of
+from harness.training.method import Method
 from harness.training.snapshots import ending_as_interrupted
 from reports.errors import InputError, needing_room
 
@@ -50,9 +51,14 @@ def jobs_of(work: Plan) -> list[JobRecord]:
             label=node.job.label,
             needs=tuple(dict.fromkeys(need.key for need in node.inputs.values())),
         )
-        for node in work.nodes()
+        for node in sorted(work.nodes(), key=_is_quick, reverse=True)
     ]
     return trainings + [_measuring(work, experiment) for experiment in work.entries]
+
+
+def _is_quick(node: Node) -> bool:
+    """Such a job goes first, as it gives a first score in seconds."""
+    return all(isinstance(one.job, Method) and one.job.fixed_speed for one in node.lineage())
 
 
 def _measuring(work: Plan, experiment: Experiment) -> JobRecord:

@@ -11,7 +11,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from harness.errors import describe
-from harness.sweep.ledger import VANISHED, JobRecord, Ledger
+from harness.sweep.ledger import SCORE_FILE, VANISHED, JobRecord, Ledger
 
 log = logging.getLogger(__name__)
 STREAMS = {"PYTHONIOENCODING": "utf-8", "PYTHONLEGACYWINDOWSSTDIO": "1"}
@@ -95,5 +95,7 @@ def report_end(ledger: Ledger, key: str) -> None:
     ledger.close(key)
     if failure := ledger.failure(key):
         log.error("  %s failed. %s", ledger.jobs[key].title, describe(failure))
+    elif (score := ledger.job_folder(key) / SCORE_FILE).exists():
+        log.info("  %s is done: %s.", ledger.jobs[key].title, score.read_text("utf-8"))
     else:
         log.info("  %s is done.", ledger.jobs[key].title)

@@ -29,10 +29,11 @@ SHARED = {
 OWN = {
     "run": {
         "--calibrate holdout --executor slurm": {"calibrate": "holdout", "executor": "slurm"},
+        "--budget 2.5": {"budget": 2.5},
         "--perturb typos --no-timing --out y": {"perturb": ["typos"], "timing": False, "out": Path("y")},
     },
     "tune": {"--trials 9 --out y": {}},
-    "analyze": {"--calibrate holdout --depths 2 --out y": {"calibrate": "holdout"}},
+    "analyze": {"--calibrate holdout --depths 2 --out y": {"calibrate": "holdout", "for_papers": True}},
 }
 
 

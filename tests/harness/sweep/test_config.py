@@ -116,7 +116,7 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch, caplog):
 
 
 def test_tasks_on_own_data(load, tmp_path):
-    file = "[data.Tickets]\ntrain = 'a.csv'\nlabel = 'queue'\n[task_options.tickets.pkd]\nbeta = 3"
+    file = "preset = 'laptop'\n[data.Tickets]\ntrain = 'a.csv'\nlabel = 'queue'\n[task_options.tickets.pkd]\nbeta = 3"
     config = load(file, tasks=None, metric="Macro_F1")
     assert (config.tasks, config.train_rows("tickets"), config.method("pkd", "tickets").beta) == (("tickets",), 4000, 3)
     assert config.public()["data"] == {
