@@ -47,6 +47,10 @@ def unavailable(model: str, error: Exception) -> InputError:
     )
 
 
+def damaged_export(folder: Path, error: Exception) -> InputError:
+    return InputError(f"The export {folder} is damaged ({describe(error)}). Copy or export it again.")
+
+
 def no_tokens(row: object) -> InputError:
     return InputError(
         f"The text {row!r} has no tokens, and the model's tokenizer adds none such as [CLS]. Leave that row out."

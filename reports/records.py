@@ -148,6 +148,8 @@ class Row(Record):
     knob: float | None = None
     exit_counts: list[int] | None = None
     """How many examples each stage answered, up to the last that answered any."""
+    temperatures: list[float] | None = None
+    """For each stage, what calibrates an export's confidences. They are fitted on the holdout, and change no answer."""
     parameters: int | None = None
     size_bytes: int | None = None
     """As stored: float32, but for weights that are int8 or sparse."""

@@ -15,7 +15,7 @@ from reports.tables import run_tables, score_interval
 from reports.timing_tables import timing_tables
 from reports.timings import Timings
 
-NOT_IN_CSV = {"options", "checkpoints", "exit_counts", "predictions", "matmul_ratios"}
+NOT_IN_CSV = {"options", "checkpoints", "exit_counts", "temperatures", "predictions", "matmul_ratios"}
 INTERVAL_COLUMNS = ["score_low", "score_high", "difference", "difference_low", "difference_high"]
 
 

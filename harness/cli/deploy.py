@@ -27,7 +27,7 @@ from harness.cli.flags import (
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", metavar="RUN")]
 ModelName = Annotated[str, typer.Argument(help="An export, or a fine-tuned classifier.", metavar="MODEL")]
-Onnx = Annotated[bool, switch("Export ONNX files too.", "--onnx")]
+Onnx = Annotated[bool, switch("Export ONNX files of any model, and of each stage too.", "--onnx")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,9 @@ class ModelFlags(FlagGroup):
     plugins: Plugins = None
     device: Device = None
     precision: Annotated[str | None, option("Default: the export's, else fp32.", "auto|fp32|bf16|fp16")] = None
-    runtime: Annotated[str | None, option("Default: the export's, else packed.", "packed|reference|onnx")] = None
+    runtime: Annotated[
+        str | None, option("Default: the export's graph or runtime, else packed.", "packed|reference|onnx")
+    ] = None
     batch_size: Annotated[int | None, option("The mean batch. Default: the export's, else 32.", "N")] = None
     max_length: Annotated[int | None, option("In tokens, if it is no export. Default: its tokenizer's.", "N")] = None
 

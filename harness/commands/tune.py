@@ -21,7 +21,6 @@ from harness.sweep.overwrites import inputs_of
 from harness.sweep.plan import Entry, Plan, Planner, settled
 from harness.sweep.run import prepare
 from harness.sweep.scores import curve_of
-from harness.training.method import Method
 from reports import metrics
 from reports.errors import DiskFull, InputError
 from reports.files import write_file
@@ -182,16 +181,9 @@ def _obstacle_of_given_baseline(name: str, entries: list[Entry]) -> str:
     """Why a method can't be tuned beside a baseline that is taken as it stands, if it can't."""
     if name == "baseline":
         return "the given baseline is not trained"
-    if any(entry.rule and _uses_baseline(entry) for entry in entries):
+    if any(entry.rule and entry.node and entry.node.uses_baseline for entry in entries):
         return "it is made from the given baseline, which may have seen the holdout, on which its knob would be set"
     return ""
-
-
-def _uses_baseline(entry: Entry) -> bool:
-    """Whether the baseline's weights are in its model, or teach it."""
-    setup = entry.experiment.setup
-    jobs = [node.job for node in entry.node.lineage()] if entry.node else []
-    return any(isinstance(job, Method) and job.start_model(setup) == setup.baseline for job in jobs)
 
 
 def _suggest(trial: Any, space: SearchSpace) -> Values:

@@ -1,5 +1,6 @@
 """Writing a model into a folder that needs neither the store nor the data."""
 
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -7,16 +8,21 @@ from pathlib import Path
 
 from harness.clock.machine import provenance
 from harness.clock.workload import Subject
+from harness.deploy.graph import file_tokenizers, write_proven_graph
 from harness.deploy.knobs import at_knob
 from harness.deploy.rules import rule_record
+from harness.errors import NoOnnxForm
 from harness.models.predictor import Predictor
 from harness.models.storage import save_predictor
 from harness.models.to_transformers import is_plain, save_plain
+from harness.runtime.calibration import FEWEST_ROWS
+from harness.runtime.exits import Policy
 from harness.runtime.onnx_export import obstacle_to_export, save_onnx
+from harness.runtime.onnx_whole import check_form
 from harness.sweep.config import Config
 from harness.sweep.stored_run import StoredRun, narrowed
 from reports.errors import InputError, needing_room
-from reports.exported import CARD_FILE, MANIFEST_FILE, Manifest, model_card
+from reports.exported import CARD_FILE, GRAPH_FILE, MANIFEST_FILE, Manifest, model_card
 from reports.files import check_writable, write_file
 from reports.folder import read_manifest
 from reports.markup import Table
@@ -25,10 +31,12 @@ from reports.privacy import publishable
 from reports.records import Results, Row, Scale, TaskRecord
 from reports.tables import cost_table, interval_table
 
+log = logging.getLogger(__name__)
 PLAIN_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
-MODEL_FILES = (CARD_FILE, *PLAIN_FILES, "predictor.json", "weights.safetensors", "tokenizer-[0-9]*.json")
+STAGES_FILES = ("predictor.json", "weights.safetensors", "tokenizer-[0-9]*.json")
+MODEL_FILES = (CARD_FILE, *PLAIN_FILES, *STAGES_FILES, GRAPH_FILE, "tokenizer_[0-9]*.json")
 """What an export may write, whichever model it turns out to be of."""
-ONNX_FILES = ("model.onnx", "stage-[0-9]*.onnx")
+ONNX_FILES = ("stage-[0-9]*.onnx",)
 FOLDED_OFFSET = 100
 
 
@@ -54,7 +62,8 @@ def export(
         method, target, task: Whose model. The last two may be left out where there is only one.
         knob: Another setting of its exit rule than the row's, such as one that `recommend` names.
         split, seed: By default the run's first.
-        onnx: Write ONNX files too.
+        onnx: Write ONNX files for any model, and one for each of several stages too. A model with an exit rule or
+            without layers gets its one graph in any case.
         cache_dir, data_dir: Where the store and GLUE are now, if they have moved.
     """
     stored = StoredRun(run, cache_dir, data_dir)
@@ -63,22 +72,32 @@ def export(
     if not row.exit_counts:
         raise InputError(f"{row.title} evaluates itself, so it has no stages and rule to export.")
     check_destination(Path(out), onnx, stored.config)
-    predictor = stored.predictor(row)
-    obstacle = onnx_obstacle(predictor) if onnx else ""
+    predictor, subject = stored.predictor(row), stored.subject(row)
+    obstacle = onnx_obstacle(predictor, subject.policy) if onnx else ""
     if obstacle:
-        raise InputError(f"{row.title} can't be written as ONNX: {obstacle}. Export it without --onnx.")
+        raise _no_onnx(row, obstacle)
     shown = [other for other in column if other is row or other.kind == "baseline"]
     tasks = {row.task: stored.results.tasks[row.task]}
     merged = merge({"run": stored.results.model_copy(update={"rows": shown, "tasks": tasks})})
-    subject, figures = stored.subject(row), [interval_table(merged), cost_table(merged)]
+    figures = [interval_table(merged), cost_table(merged)]
     if knob is not None:
         subject, figures = at_knob(stored, row, knob)
     return write_export(Path(out), stored, row, subject, predictor, figures, onnx=onnx)
 
 
-def onnx_obstacle(predictor: Predictor) -> str:
-    """Why a model can't be written as ONNX files, if it can't."""
-    return obstacle_to_export(predictor)
+def onnx_obstacle(predictor: Predictor, policy: Policy | None) -> str:
+    """Why a model can be written neither as one graph nor as a file for each stage, if it can't."""
+    if obstacle_to_export(predictor):
+        try:
+            check_form(predictor, policy)
+            file_tokenizers(predictor)
+        except NoOnnxForm as obstacle:
+            return str(obstacle)
+    return ""
+
+
+def _no_onnx(row: Row, obstacle: str) -> InputError:
+    return InputError(f"{row.title} can't be written as ONNX: {obstacle}. Export it without --onnx.")
 
 
 def check_destination(folder: Path, onnx: bool, config: Config) -> None:
@@ -113,16 +132,26 @@ def write_export(
             encoder.read_up_to_limit()
     scale = _folded(task.scale, predictor)
     plain = is_plain(predictor) and not scale
+    temperatures = stored.temperatures(row, subject.policy)
+    if plain and temperatures:  # into the head, so that transformers' probabilities are calibrated too
+        predictor.stages[0].head.rescale(0, 1 / temperatures[0])
+        temperatures = (1.0,)
+    manifest = _manifest(stored, row, subject, predictor, scale=scale, plain=plain, temperatures=temperatures)
     with needing_room(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch)
         if plain:
             save_plain(predictor, task.labels, draft, several_labels=task.several_labels)
         else:
             save_predictor(predictor, draft)
-        if onnx:
-            save_onnx(predictor, draft)
+        if onnx or subject.policy or subject.runtime == "onnx" or not any(s.layer_count for s in predictor.stages):
+            manifest = _with_graph(manifest, predictor, subject.policy, draft)
+        if onnx and not (manifest.graph and len(predictor.stages) == 1):
+            if not obstacle_to_export(predictor):
+                save_onnx(predictor, draft)
+            elif not manifest.graph:
+                raise _no_onnx(row, manifest.no_graph)
         files = sorted([CARD_FILE, *(file.name for file in draft.iterdir())])
-        manifest = _manifest(stored, row, subject, predictor, scale=scale, plain=plain, files=files)
+        manifest = manifest.model_copy(update={"files": files})
         write_file(draft / CARD_FILE, model_card(manifest, figures))
         write_file(draft / MANIFEST_FILE, manifest.model_dump_json(indent=1) + "\n")
         for name in (MANIFEST_FILE, *_replaceable_files(folder, files)):
@@ -130,7 +159,27 @@ def write_export(
         for name in (*files, MANIFEST_FILE):
             shutil.copymode(draft / MANIFEST_FILE, draft / name)  # safetensors' files are for their owner alone
             (draft / name).replace(folder / name)
+    if manifest.not_calibrated:
+        log.info("Its confidences are not calibrated: %s.", manifest.not_calibrated)
     return manifest
+
+
+def _with_graph(manifest: Manifest, predictor: Predictor, policy: Policy | None, folder: Path) -> Manifest:
+    """Write the one graph, or say why there is none."""
+    try:
+        write_proven_graph(predictor, policy, folder, manifest)
+    except NoOnnxForm as obstacle:
+        log.warning("%s can't be written as one ONNX graph, so it is served in torch: %s.", manifest.title, obstacle)
+        return publishable(manifest.model_copy(update={"no_graph": str(obstacle)}))
+    return manifest.model_copy(update={"graph": True})
+
+
+def _why_not_calibrated(task: TaskRecord) -> str:
+    if task.given_baseline:
+        return "the given baseline may have seen the holdout"
+    if task.conditions.rows["holdout"] < FEWEST_ROWS:
+        return f"the holdout has fewer than {FEWEST_ROWS} rows"
+    return "its run is of a release that fitted no temperatures; repeat `bench run`"
 
 
 def _was_never_limited(results: Results, task: TaskRecord) -> bool:
@@ -171,7 +220,7 @@ def _manifest(
     *,
     scale: Scale | None,
     plain: bool,
-    files: list[str],
+    temperatures: tuple[float, ...],
 ) -> Manifest:
     task, setup = stored.results.tasks[row.task], stored.setup_record(row)
     conditions = task.conditions
@@ -202,7 +251,10 @@ def _manifest(
         runtime=runtime,
         precision=subject.precision or conditions.precision,
         batch_size=conditions.batch_size,
-        files=files,
+        on_gpu=stored.config.device.startswith("cuda"),
+        temperatures=temperatures,
+        not_calibrated=_why_not_calibrated(task) if task.labels and not temperatures else "",
+        files=[],
         provenance=provenance(runtime),
     )
     return publishable(manifest)

@@ -1,49 +1,36 @@
-"""An exported model, or any fine-tuned classifier, ready to answer."""
+"""An exported model, or any fine-tuned classifier, ready to answer. An export with a graph needs no torch."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import compress, islice
+from functools import cache
+from itertools import compress, islice, repeat
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field, PositiveInt
 
-from harness.deploy.rules import policy_of
-from harness.device import Device, has_bf16
-from harness.errors import describe, not_finite
-from harness.models.checkpoint import Checkpoint, folder_revision
-from harness.models.predictor import Predictor
-from harness.models.refusals import check_finite
-from harness.models.storage import UnknownHead, load_predictor
-from harness.options import Options
-from harness.runtime.choice import Runtime, device_for
-from harness.runtime.exits import Policy
-from harness.runtime.runner import Answers, Runner
-from harness.tasks.task import Inputs
-from harness.training.registry import Plugins, registered_methods
+from harness.deploy.served import Said, Served
+from harness.deploy.settings import ServingSettings
+from harness.errors import damaged_export, not_finite
 from reports.errors import InputError
 from reports.exported import MANIFEST_FILE, Manifest
 from reports.folder import read_manifest
 from reports.kinds import TaskKind
 from reports.records import Scale, in_own_units
 
+if TYPE_CHECKING:
+    from harness.deploy.in_torch import InTorch
+    from harness.device import Device
+    from harness.models.predictor import Predictor
+    from harness.runtime.choice import Runtime
+    from harness.runtime.exits import Policy
+    from harness.runtime.runner import Runner
+    from harness.training.registry import Plugins
+
 log = logging.getLogger(__name__)
 BATCHES_AHEAD = 32
 """Texts are read this many batches ahead, to be sorted by length."""
-
-
-class ServingSettings(Options):
-    """How a model runs. What is None is as exported; for another classifier, packed, in fp32, in batches of 32."""
-
-    device: str = "auto"
-    precision: Literal["auto", "fp32", "bf16", "fp16"] | None = None
-    runtime: Runtime | None = None
-    batch_size: PositiveInt | None = None
-    max_length: int | None = Field(default=None, ge=8)
-    """Of a classifier that is no export. By default, its tokenizer's."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +40,10 @@ class Prediction:
     label: str | float | tuple[str, ...]
     """The class's name, or for regression the value. Of several labels, the names of all that are given."""
     confidence: float | None
-    """The answering stage's probability of that class, or of its yes or no to the label that it is least sure of."""
+    """The answering stage's probability of that class, or of its yes or no to the label that it is least sure of.
+
+    It is calibrated where the export's manifest has `temperatures`.
+    """
     exit: int
     """The stage that answered, from 1."""
     cut: bool
@@ -62,24 +52,46 @@ class Prediction:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
-    """`load_model` makes one."""
+    """`load_model` makes one.
+
+    `revision`, `predictor`, `policy`, `device`, `runtime` and `runner` are of its form in torch, which `bench eval`
+    measures. Where a graph answers, that form is loaded only when one of them is read.
+    """
 
     name: str
-    revision: str
     labels: tuple[str, ...]
     """In the order of the logits. Empty for regression."""
     kind: TaskKind
     manifest: Manifest | None
     """Of an export."""
-    predictor: Predictor
-    policy: Policy | None
-    device: Device
-    runtime: Runtime
     batch_size: int
+    served: Served | None
+    """The export's graph, where that answers."""
+    _in_torch: Callable[[], "InTorch"]
 
-    @cached_property
-    def runner(self) -> Runner:
-        return Runner(self.predictor, self.device, self.runtime)
+    @property
+    def revision(self) -> str:
+        return self._in_torch().revision
+
+    @property
+    def predictor(self) -> "Predictor":
+        return self._in_torch().predictor
+
+    @property
+    def policy(self) -> "Policy | None":
+        return self._in_torch().policy
+
+    @property
+    def device(self) -> "Device":
+        return self._in_torch().device
+
+    @property
+    def runtime(self) -> "Runtime":
+        return self._in_torch().runtime
+
+    @property
+    def runner(self) -> "Runner":
+        return self._in_torch().runner
 
     @property
     def scale(self) -> Scale | None:
@@ -99,7 +111,12 @@ class Model:
     def _answers(self, rows: Iterator[tuple[str, ...]]) -> Iterator[Prediction]:
         ahead = BATCHES_AHEAD * self.batch_size if self.batch_size > 1 else 1
         while chunk := list(islice(rows, ahead)):
-            yield from self._answer_chunk(chunk)
+            if self.served and len(chunk) == 1:
+                said, cut = self.served.run_one(chunk[0])
+                yield from self._predictions(said, [cut])
+            else:
+                said, cuts = self.served.run(chunk, self.batch_size) if self.served else self._run_in_torch(chunk)
+                yield from self._predictions(said, cuts.tolist())
 
     def _rows_of(self, table: Any) -> Iterator[tuple[str, ...]]:
         """To iterate over a DataFrame or a dict would give the columns' names."""
@@ -122,16 +139,22 @@ class Model:
             raise InputError(f"This model reads {wanted} for each row, not {repr(row)[:100]}.")
         return tuple(map(str, texts))
 
-    def _answer_chunk(self, texts: list[tuple[str, ...]]) -> Iterator[Prediction]:
-        inputs, runner = Inputs(texts), self.runner
-        batches = runner.batches(inputs, np.arange(len(inputs)), self.batch_size)
-        answers = Answers.join([runner.run_batch(inputs, batch, self.policy) for batch in batches])
-        if not np.isfinite(answers.logits).all():
-            raise not_finite(self.device.precision)
-        for row, (logits, stage) in enumerate(zip(answers.logits, answers.exits.tolist(), strict=True)):
-            cut = bool(runner.tokenizers[stage].encode(inputs).cut[row])
-            confidence = None if self.kind is TaskKind.SCORE else float(self.kind.confidence(logits))
-            yield Prediction(self.named(self.kind.predictions(logits)), confidence, stage + 1, cut)
+    def _run_in_torch(self, texts: list[tuple[str, ...]]) -> tuple[Said, np.ndarray]:
+        """What a graph would say."""
+        answers, cut = self._in_torch().run(texts, self.batch_size)
+        logits, label = answers.logits, self.kind.predictions(answers.logits)
+        if self.kind is TaskKind.SCORE:
+            return Said(logits, in_own_units(label, self.scale), answers.exits + 1), cut
+        if self.manifest and self.manifest.temperatures:
+            logits = logits / np.array(self.manifest.temperatures)[answers.exits, None]
+        return Said(answers.logits, label, answers.exits + 1, self.kind.confidence(logits)), cut
+
+    def _predictions(self, said: Said, cut: list[bool]) -> Iterator[Prediction]:
+        if not np.isfinite(said.logits).all():
+            raise not_finite("fp32")
+        if said.confidence is None:  # a score, in its own units
+            return map(Prediction, said.label.tolist(), repeat(None), said.exit.tolist(), cut)
+        return map(Prediction, map(self.named, said.label.tolist()), said.confidence.tolist(), said.exit.tolist(), cut)
 
     def named(self, predicted: np.ndarray) -> str | float | tuple[str, ...]:
         """One row of `kind.predictions`, as a `Prediction`'s label."""
@@ -144,8 +167,11 @@ class Model:
                 return float(in_own_units(predicted, self.scale))
 
 
-def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) -> Model:
+def load_model(model: Path | str, *, plugins: "Plugins" = (), **settings: object) -> Model:
     """Load an export's folder, or a fine-tuned classifier by its Hub name or folder. No code in it is run.
+
+    On a CPU an export's graph answers, with no need of torch or a plugin, unless the settings ask for another runtime
+    or precision.
 
     Args:
         plugins: The file that defines the export's method, if it came from one.
@@ -156,59 +182,44 @@ def load_model(model: Path | str, *, plugins: Plugins = (), **settings: object) 
     manifest = read_manifest(folder) if (folder / MANIFEST_FILE).exists() else None
     if manifest and asked.max_length not in (None, manifest.max_length):
         raise InputError(f"This export was measured at {manifest.max_length} tokens. Leave out --max-length.")
-    if manifest and manifest.layout == "stages":
-        registered_methods(plugins)  # and with them their own heads
-        predictor = _stages(folder, manifest)
-        labels, revision = manifest.labels, folder_revision(folder)
-        kind = TaskKind.of(predictor.outputs, manifest.several_labels)
+    name = str(folder.resolve() if manifest else model)  # the working folder may change before it is read
+
+    @cache
+    def in_torch() -> "InTorch":
+        from harness.deploy.in_torch import load
+
+        return load(name, manifest, asked, plugins)
+
+    if manifest and _graph_answers(manifest, asked):
+        served, labels = _served(folder, manifest), manifest.labels
+        kind = TaskKind.of(len(labels) or 1, manifest.several_labels)
     else:
-        found = Checkpoint.find(str(folder if folder.is_dir() else model), asked.max_length, fine_tuned=True)
-        predictor, revision = Predictor([found.load_fine_tuned()]), found.revision
-        kind = TaskKind.of(len(found.outputs), found.several_labels)
-        labels = () if kind is TaskKind.SCORE else found.outputs
-    runtime, device = _where(asked, manifest, predictor.int8)
+        served, labels, kind = None, in_torch().labels, in_torch().kind
     return Model(
         name=str(model),
-        revision=revision,
         labels=labels,
         kind=kind,
         manifest=manifest,
-        predictor=predictor,
-        policy=policy_of(manifest, predictor, plugins) if manifest else None,
-        device=device,
-        runtime=runtime,
         batch_size=asked.batch_size or (manifest.batch_size if manifest else 32),
+        served=served,
+        _in_torch=in_torch,
     )
 
 
-def _stages(folder: Path, manifest: Manifest) -> Predictor:
+def _graph_answers(manifest: Manifest, asked: ServingSettings) -> bool:
+    if not manifest.graph or asked.runtime not in (None, "onnx") or asked.precision not in (None, "fp32"):
+        return False
+    if asked.device == "auto" and manifest.on_gpu and not asked.runtime:
+        from harness.device import Device  # only torch can tell whether this machine has one too
+
+        return Device.choose("auto", "fp32").where.type == "cpu"
+    return asked.device in ("auto", "cpu")
+
+
+def _served(folder: Path, manifest: Manifest) -> Served:
+    if manifest.precision != "fp32":
+        log.info("This model was measured in %s. Its graph runs in fp32.", manifest.precision)
     try:
-        predictor = load_predictor(folder)
-    except InputError:
-        raise
-    except UnknownHead as error:
-        raise InputError(f"{error} Install {manifest.plugin}, or give it as --plugin.") from error
-    except Exception as error:  # json, tokenizers, safetensors and torch share no base class
-        raise InputError(f"The export {folder} is damaged ({describe(error)}). Copy or export it again.") from error
-    check_finite(str(folder), predictor)
-    return predictor
-
-
-def _where(asked: ServingSettings, manifest: Manifest | None, int8: bool) -> tuple[Runtime, Device]:
-    """As it was exported, as far as this machine and the settings allow."""
-    runtime: Runtime = manifest.runtime if manifest else "packed"
-    precision = manifest.precision if manifest else "fp32"
-    exported = runtime, precision
-    suits_onnx = asked.device in ("auto", "cpu") and asked.precision in (None, "fp32")
-    if runtime == "onnx" and not suits_onnx:
-        runtime = "packed"
-    runtime = asked.runtime or runtime
-    int8_titles = [manifest.title] if manifest and int8 else []
-    where = device_for(runtime, asked.device, "fp32", int8=int8_titles).where
-    native = {"fp32": True, "bf16": has_bf16(where), "fp16": where.type == "cuda"}[precision]
-    if not native or runtime == "onnx":
-        precision = "fp32"
-    device = device_for(runtime, str(where), asked.precision or precision)
-    if manifest and (runtime, device.precision) != exported:
-        log.warning("This model was measured on %s in %s. It runs on %s in %s.", *exported, runtime, device.precision)
-    return runtime, device
+        return Served(folder)
+    except Exception as error:  # ONNX Runtime, json and tokenizers share no base class
+        raise damaged_export(folder, error) from error

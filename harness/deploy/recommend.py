@@ -78,7 +78,7 @@ def recommend(
 def _with_onnx_form(stored: StoredRun, rows: list[Row]) -> tuple[list[Row], list[str]]:
     """The rows whose model can be exported so, and a note on each of the others. The baseline is the first."""
     models = {row.model_key: row for row in rows if row.exit_counts}
-    obstacles = {key: onnx_obstacle(stored.predictor(row)) for key, row in models.items()}
+    obstacles = {key: onnx_obstacle(stored.predictor(row), stored.subject(row).policy) for key, row in models.items()}
     why = obstacles.get(rows[0].model_key)
     if why:
         raise InputError(f"The baseline can't be written as ONNX: {why}. Leave out --onnx.")

@@ -39,6 +39,9 @@ class FastTokenizer:
     def vocabulary(self) -> dict[str, int]:
         return self._library.get_vocab()
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._library.decode(ids))
+
     def encode(self, rows: list[str | tuple[str, ...]]) -> tuple[np.ndarray, ...]:
         """The fields of `Tokens`."""
         encodings = self._library.encode_batch_fast(rows)

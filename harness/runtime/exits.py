@@ -42,6 +42,12 @@ class Evidence:
             for count in range(1, len(self.logits))
         ]
 
+    def exits(self, rule: "ExitRule | None", knob: float) -> np.ndarray:
+        """[examples] the stage that answers each, from 0, where these are all the stages."""
+        if rule is None:
+            return np.full(len(self.lengths), len(self.logits) - 1)
+        return np.argmax([*(rule.exits(seen, knob) for seen in self.so_far()), np.ones(len(self.lengths))], axis=0)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Knob:

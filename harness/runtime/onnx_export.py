@@ -127,6 +127,8 @@ def obstacle_to_export(predictor: Predictor) -> str:
     """Why its stages can't be written as a file each, if they can't."""
     if predictor.custom_stages:
         return f"its stage {predictor.custom_stages[0].kind!r} is run whole, in torch, and has no ONNX form"
+    if predictor.blend:
+        return "its stages' logits are blended, which only one graph of them all can do"
     return next(filter(None, map(obstacle_to_stage, predictor.stages)), "")
 
 

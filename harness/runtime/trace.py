@@ -94,7 +94,7 @@ class Trace:
 
     def exits(self, rule: ExitRule | None, knob: float) -> np.ndarray:
         """[examples] the stage that answers each, from 0."""
-        return _exits(self.evidence, rule, knob)
+        return self.evidence.exits(rule, knob)
 
     def costs(self, exits: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[2, rows] the layers and FLOPs of rows that those stages answer."""
@@ -144,7 +144,7 @@ class Trace:
         rows, traced, exact = answers.rows, self.logits[:, answers.rows], exact and not self.int8
         real = np.where(np.isnan(answers.stage_logits), traced, answers.stage_logits)
         seen = Evidence(real, self.lengths[rows], self.hashes[rows], answers.stage_signals, self.several_labels)
-        if (answers.exits != _exits(seen, rule, knob)).any() or np.isnan(answers.logits).any():
+        if (answers.exits != seen.exits(rule, knob)).any() or np.isnan(answers.logits).any():
             raise RuntimeMismatch("The real run's exits don't follow from its logits. Is the exit rule pure?")
         exits = self.exits(rule, knob)[rows]
         said, scored = self.kind.predictions(answers.logits), self.kind.predictions(self.logits[exits, rows])
@@ -162,9 +162,3 @@ class Trace:
                 f"The real run changed {changed.sum()} of {len(rows)} scored predictions. Try --precision fp32."
             )
         return int(differing.sum())
-
-
-def _exits(whole: Evidence, rule: ExitRule | None, knob: float) -> np.ndarray:
-    if rule is None:
-        return np.full(len(whole.lengths), len(whole.logits) - 1)
-    return np.argmax([*(rule.exits(seen, knob) for seen in whole.so_far()), np.ones(len(whole.lengths))], axis=0)

@@ -143,6 +143,8 @@ class DryRun:
             token_flops *= _share(evaluation)
         node = evaluation.node
         traced = {evaluation.calibration_inputs: "the holdout", evaluation.inputs: split}
+        if evaluation.has_temperatures:
+            traced.setdefault(node.experiment.data.holdout.inputs, "the holdout")
         for inputs, name in traced.items():
             key = evaluation.trace_key(inputs) if node.key in self._stored else node.key + inputs.fingerprint
             seconds = self._seconds(setup, token_flops, inputs, self.config.eval_batch_size)

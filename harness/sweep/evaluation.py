@@ -10,6 +10,7 @@ from harness.device import has_int8
 from harness.digest import digest
 from harness.models.predictor import Predictor
 from harness.models.storage import load_predictor
+from harness.runtime.calibration import FEWEST_ROWS, temperatures
 from harness.runtime.choice import libraries
 from harness.runtime.exits import ExitRule
 from harness.runtime.runner import RUNTIME_VERSION, Runner
@@ -47,6 +48,21 @@ class StoredEvaluation(Evaluation):
         if self.rule is not None and self.config.calibrate == "holdout":
             return self.node.experiment.data.holdout.inputs
         return self.clean or self.inputs
+
+    @property
+    def has_temperatures(self) -> bool:
+        """A given baseline may have seen the holdout. What it taught would then seem more often right than it is."""
+        data = self.node.experiment.data
+        may_have_seen = self.config.baseline and self.node.uses_baseline
+        return not data.task.regression and len(data.holdout) >= FEWEST_ROWS and not may_have_seen
+
+    def temperatures(self, knob: float | None) -> list[float] | None:
+        """For each stage, from the holdout's exits at that knob."""
+        if not self.has_temperatures:
+            return None
+        holdout = self.node.experiment.data.holdout
+        trace = self.trace(holdout.inputs)
+        return temperatures(trace, holdout.labels, trace.exits(self.rule, knob or 0.0))
 
     @property
     def weights_key(self) -> str:

@@ -21,7 +21,7 @@ from harness.store import Store
 from harness.tasks.catalog import TaskData
 from harness.tasks.task import Inputs, Split
 from harness.training.loop import TRAINING_VERSION
-from harness.training.method import Context, Job, Setup
+from harness.training.method import Context, Job, Method, Setup
 from harness.training.snapshots import Snapshots
 from harness.training.tensors import TENSORS_FILE
 from harness.training.thresholds import set_thresholds
@@ -153,6 +153,12 @@ class Node:
     def lineage(self) -> list["Node"]:
         """All that the job needs, directly or not, each once and after its own needs; then the job."""
         return list({node.key: node for node in self._walk()}.values())
+
+    @property
+    def uses_baseline(self) -> bool:
+        """Whether the baseline's weights are in its model, or teach it."""
+        setup, jobs = self.experiment.setup, [node.job for node in self.lineage()]
+        return any(isinstance(job, Method) and job.start_model(setup) == setup.baseline for job in jobs)
 
     def train(self, store: Store) -> None:
         """Put the job's result in the store, which holds its inputs, unless it is there."""

@@ -74,6 +74,10 @@ class Point:
         arrays |= {name: values for name, values in vars(self.outcome).items() if values is not None}
         if self.outcome.exits is not None:
             arrays |= {f"trace_{name}": values for name, values in self.evaluation.trace().arrays.items()}
+        if self.row.temperatures and self.evaluation.rule:  # for those of any other knob
+            holdout = self.evaluation.node.experiment.data.holdout
+            traced = self.evaluation.trace(holdout.inputs).arrays
+            arrays |= {"holdout_labels": holdout.labels} | {f"holdout_trace_{name}": traced[name] for name in traced}
         file = run_folder / self.row.trace_file
         file.parent.mkdir(exist_ok=True)
         np.savez_compressed(file, allow_pickle=False, **arrays)
@@ -145,6 +149,7 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
         knob_name=evaluation.rule.knob.name if evaluation.rule else None,
         knob=outcome.knob,
         exit_counts=None if outcome.exits is None else np.bincount(outcome.exits).tolist(),
+        temperatures=None if outcome.exits is None else evaluation.temperatures(outcome.knob),
         parameters=stored["parameters"],
         size_bytes=stored["bytes"],
         other_width=stored["narrowed"]

@@ -23,7 +23,8 @@ from harness.models.predictor import Predictor
 from harness.models.storage import UnknownHead, load_predictor
 from harness.models.tokens import Tokenizer
 from harness.options import Options
-from harness.runtime.exits import ExitRule
+from harness.runtime.calibration import temperatures
+from harness.runtime.exits import ExitRule, Policy
 from harness.runtime.trace import Trace
 from harness.store import Store
 from harness.sweep import setups
@@ -190,6 +191,14 @@ class StoredRun:
         if (subject.exits != scored_exits).any():
             raise _rule_has_changed(row)
         return subject
+
+    def temperatures(self, row: Row, policy: Policy | None) -> tuple[float, ...]:
+        """The row's, if it has any. At another knob than its own, other rows of the holdout exit at each stage."""
+        if not row.temperatures or not policy or policy.knob == row.knob:
+            return tuple(row.temperatures or ())
+        with self._arrays(row) as arrays:
+            holdout, labels = Trace.of(arrays, prefix="holdout_trace_"), arrays["holdout_labels"]
+        return tuple(temperatures(holdout, labels, holdout.exits(policy.rule, policy.knob)))
 
     def _is_stored(self, row: Row) -> bool:
         return bool(row.model_key) and row.model_checksum == self.store.content(row.model_key or "")

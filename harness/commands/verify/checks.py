@@ -180,16 +180,21 @@ def _thresholds_are_set(trial: Trial) -> None:
 def exports(trial: Trial) -> None:
     """Its export gives the scored predictions"""
     for row, evaluation, outcome in trial.points:
-        export(trial.folder / "run", trial.folder / "export", row.method, row.target)
-        model = load_model(trial.folder / "export", plugins=trial.settings["plugins"], device="cpu")
-        said = [answer.label for answer in model.predict(evaluation.inputs.texts)]
-        scored = map(model.named, model.kind.predictions(outcome.logits))
-        differing = sum(ours != theirs for ours, theirs in zip(said, scored, strict=True))
-        if differing:
-            raise Breach(
-                f"{differing} of {len(said)} differ at {row.target:g}x. An export runs the stages and the rule alone, "
-                "and its rule is made again from the options and `setup`"
+        manifest = export(trial.folder / "run", trial.folder / "export", row.method, row.target)
+        # In int8 a graph rounds otherwise than the runtime that scored.
+        graphs = ["onnx"] if manifest.graph and not evaluation.trace().int8 else []
+        for runtime in (manifest.runtime, *graphs):
+            model = load_model(
+                trial.folder / "export", plugins=trial.settings["plugins"], device="cpu", runtime=runtime
             )
+            said = [answer.label for answer in model.predict(evaluation.inputs.texts)]
+            scored = map(model.named, model.kind.predictions(outcome.logits))
+            differing = sum(ours != theirs for ours, theirs in zip(said, scored, strict=True))
+            if differing:
+                raise Breach(
+                    f"{differing} of {len(said)} differ at {row.target:g}x. An export runs the stages and the rule "
+                    "alone, and its rule is made again from the options and `setup`"
+                )
 
 
 CHECKS = (

@@ -7,6 +7,9 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ import harness
 from harness import InputError
 from harness.deploy import candidates, decision, selection
 from harness.runtime import onnx_graph
+from harness.sweep.stored_run import StoredRun
 from reports.records import Ratio
 from reports.vectors import unpack
 
@@ -207,6 +211,60 @@ def test_an_early_exits_onnx_files_chain(run, exported, models, texts):
         np.testing.assert_allclose(logits, traced[stage, :5], atol=1e-5)
 
 
+WITHOUT_TORCH = """
+import json, sys
+texts, card = json.load(sys.stdin)
+exec(card)
+label, confidence, exit = (output.tolist() for output in answer(texts))
+assert not {"harness", "torch", "transformers", "onnx"} & set(sys.modules)
+
+import harness
+from harness.cli import app
+ours = [answer.label for answer in harness.load_model(sys.argv[1], batch_size=1).predict(texts)]
+app(["predict", *sys.argv[1:], "--out", "answers.jsonl"], standalone_mode=False)
+assert not {"torch", "transformers"} & set(sys.modules)
+print(json.dumps([label, confidence, exit, ours]))
+"""
+
+
+def test_the_cards_program_and_accelbench_serve_the_graph_without_torch(run, exported, tickets, texts, tmp_path):
+    folder = exported["cascadebert"]
+    program = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[-1]
+    assert program.replace('["", "_2"]', '[""]') in (Path(__file__).parents[3] / "docs/settings.md").read_text()
+    given = json.dumps([texts, program.replace("FOLDER", folder.as_posix())])
+    command = sys.executable, "-c", WITHOUT_TORCH, folder, tickets.eval
+    done = subprocess.run(command, input=given, text=True, capture_output=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    label, confidence, exits, ours = json.loads(done.stdout.splitlines()[-1])
+    written = [json.loads(line) for line in (tmp_path / "answers.jsonl").read_text().splitlines()]
+    assert [("praise", "refunds")[index] for index in label] == ours == [answer["label"] for answer in written]
+    assert ours == labels_of(row_of(run, "cascadebert").predictions)
+    in_torch = list(harness.load_model(folder, runtime="packed").predict(texts))
+    assert exits == [answer.exit for answer in in_torch]
+    assert confidence == pytest.approx([answer.confidence for answer in in_torch], abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["bert-nl", "deebert"])
+def test_confidences_are_those_at_the_runs_temperatures(run, exported, texts, method):
+    row, traced = row_of(run, method), np.load(run[0] / row_of(run, method).trace_file)
+    assert len(row.temperatures) == len(traced["trace_logits"]) and set(row.temperatures) != {1}
+    expected = harness.TaskKind.ONE_LABEL.confidence(
+        traced["logits"] / np.take(row.temperatures, traced["exits"])[:, None]
+    )
+    for runtime in (None, "packed"):
+        model = harness.load_model(exported[method], runtime=runtime)
+        assert bool(model.served) == (runtime is None)
+        assert [answer.confidence for answer in model.predict(texts)] == pytest.approx(expected, abs=1e-4)
+    assert "calibrated on the holdout" in (exported[method] / "README.md").read_text()
+
+
+def test_another_knob_gets_the_temperatures_of_its_own_exits(run):
+    stored, row = StoredRun(run[0], None, None), row_of(run, "deebert")
+    policy = stored.subject(row).policy
+    assert stored.temperatures(row, replace(policy, knob=row.knob + 1e-14)) == tuple(row.temperatures)
+    assert stored.temperatures(row, replace(policy, knob=0)) != tuple(row.temperatures)
+
+
 def test_predicting_streams(exported):
     read = itertools.count()
     answers = harness.load_model(exported["deebert"], batch_size=2).predict("the " * (384 + n) for n in read)
@@ -245,21 +303,26 @@ def test_an_export_replaces_an_earlier_ones_files_and_no_others(run, exported, t
 
 @pytest.mark.parametrize(
     ("file", "content", "message"),
-    [("weights.safetensors", "cut", "is damaged"), ("accelbench.json", '{"format_version": 99}', "upgrade accelbench")],
+    [
+        ("weights.safetensors", "cut", "is damaged"),
+        ("model.onnx", "cut", "is damaged"),
+        ("accelbench.json", '{"format_version": 99}', "upgrade accelbench"),
+    ],
 )
 def test_a_damaged_or_newer_export_is_refused(exported, tmp_path, file, content, message):
     (shutil.copytree(exported["deebert"], tmp_path / "model") / file).write_text(content)
     with pytest.raises(InputError, match=message):
-        harness.load_model(tmp_path / "model")
+        harness.load_model(tmp_path / "model", runtime="packed" if file == "weights.safetensors" else None)
 
 
-def test_an_export_needs_its_plugin_with_the_same_rule(run, configure, tickets, tmp_path):
+def test_only_in_torch_an_export_needs_its_plugin_with_the_same_rule(run, configure, tickets, tmp_path):
     (plugin := tmp_path / "margin.py").write_text(MARGIN)
     config = configure(**tickets.settings, plugins=[plugin], methods=["margin"], speedups=[2])
     harness.run(config)
     harness.export(config.out, tmp_path / "model", "margin")
+    assert len(list(harness.load_model(tmp_path / "model").predict(["the film was great"]))) == 1
     with pytest.raises(InputError, match=r"of margin\.py\. Give that file as --plugin"):
-        harness.load_model(tmp_path / "model")
+        harness.load_model(tmp_path / "model", runtime="packed")
     plugin.write_text(MARGIN + "# a comment changes no answer")
     assert (
         harness.load_model(tmp_path / "model", plugins=[plugin]).policy.knob
@@ -267,7 +330,7 @@ def test_an_export_needs_its_plugin_with_the_same_rule(run, configure, tickets, 
     )
     plugin.write_text(MARGIN.replace("- ranked[:, -2]", ""))
     with pytest.raises(InputError, match="not the one that this model was exported with"):
-        harness.load_model(tmp_path / "model", plugins=[plugin])
+        harness.load_model(tmp_path / "model", plugins=[plugin], runtime="packed")
 
 
 def test_eval_repeats_the_rows_figures_with_the_knob_frozen_and_stores_nothing(
@@ -320,7 +383,8 @@ def test_a_regression_is_recommended_served_and_evaluated(configure, tickets, co
 
 def test_an_export_serves_as_a_baseline_and_is_not_then_replaced(configure, tickets, exported):
     config = configure(**tickets.settings, baseline=str(exported["bert-nl"]), methods=["baseline"], max_eval=9)
-    harness.run(config)
+    assert harness.run(config).rows[0].temperatures is None
+    assert "may have seen the holdout" in harness.export(config.out, config.out / "model", "baseline").not_calibrated
     with pytest.raises(InputError, match="the model that this run started from"):
         harness.export(config.out, exported["bert-nl"], "baseline")
 
@@ -363,4 +427,4 @@ def test_an_export_whose_weights_hold_nan_is_refused(run, tmp_path):
     weights["parts.3.head.linear.bias"][0] = float("nan")
     save_file(weights, tmp_path / "weights.safetensors")
     with pytest.raises(InputError, match=r"these weights hold NaN: parts\.3\.head"):
-        harness.load_model(tmp_path)
+        harness.load_model(tmp_path, runtime="packed")

@@ -1,6 +1,7 @@
 """One ONNX graph with the exit rule inside, held to the exit loop in torch."""
 
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from harness import Checkpoint, CustomStage, Device, ExitRule, Knob, Predictor, Shape, Stage, TaskKind, quantise
-from harness.deploy.graph import serve
+from harness.deploy.graph import serve, write_proven_graph
 from harness.errors import NoOnnxForm
 from harness.models.blend import Blend
 from harness.runtime.exits import Policy
@@ -146,6 +147,19 @@ def test_the_graph_gives_the_exit_loops_answers_at_any_batch_size(ladder, int8):
         np.testing.assert_allclose(found_logits, trace.logits[exits, np.arange(24)], atol=0.02 if int8 else 1e-5)
     cut = [predictor.stages[stage].cut(INPUTS)[row] for row, stage in enumerate(exits)]
     assert served.run(INPUTS.texts, 5)[1].tolist() == [served.run_one(text)[1] for text in INPUTS.texts] == cut
+
+
+def test_a_stage_whose_onnx_form_is_wrong_leaves_no_graph(ladder, tmp_path):
+    class Careless(Bag):
+        def to_onnx(self, graph, ids, types, mask):
+            return super().to_onnx(graph, ids, types, graph.node("Max", mask, graph.integer(1)))
+
+    manifest = SimpleNamespace(several_labels=False, temperatures=(), scale=None, text_columns=("a", "b"))
+    with pytest.raises(NoOnnxForm, match="other answers than its stages do in torch"):
+        write_proven_graph(Predictor([Careless(ladder.tokenizer, 3)]), None, tmp_path, manifest)
+    assert not list(tmp_path.iterdir())
+    write_proven_graph(Predictor([Bag(ladder.tokenizer, 3)]), None, tmp_path, manifest)
+    assert {file.name for file in tmp_path.iterdir()} == {"model.onnx", "tokenizer.json"}
 
 
 def test_an_example_that_leaves_at_once_meets_few_nodes_and_weights_are_stored_once(ladder):
