@@ -65,6 +65,7 @@ class StandIns:
             "options": {
                 "bert-small": {"checkpoints": {"2": self.small} if family == "modernbert" else {"6": self.distilled}},
                 "cascadebert": {"small_model": self.small},
+                "ladder": {"cost": "flops"},  # a clock would not give the same model twice
                 "relay": {"students": [self.small]},
                 "student": {"augmented": 32, "epochs": 1},
                 "albert": {"model": self.shared},
