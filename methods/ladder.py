@@ -122,7 +122,7 @@ class Ladder(Method):
     shortfall = "no knob makes it cheaper than its first rung"
 
     rungs: tuple[str | dict[str, Any], ...] = Field(
-        default=("ngram", {"method": "bert-nl", "at": 6}, "baseline"), min_length=2, max_length=6
+        default=("ngram", {"method": "student", "at": 6}, "baseline"), min_length=2, max_length=6
     )
     """The models to choose among, each as a stage of `cascade` is given. One that declines the task is left out."""
     cost: Literal["clock", "flops"] = "clock"

@@ -35,8 +35,7 @@ def recommend(
         max_drop: The most points that the score may lose. By default 1, unless `min_speedup` is given.
         min_speedup: The least speed-up over the run's baseline.
         clock: `latency` or `throughput`.
-        unlabelled: Texts from the same source as the scored ones, which help to bound a drop in accuracy. By default,
-            those that the run held out of its own.
+        unlabelled: Texts from the same source as the scored ones, which help to bound a drop in accuracy.
         export: A folder for the recommended model; with `onnx`, in that form too.
         methods: Choose among these alone, and the baseline.
         task, split, seed: Whose rows. By default the run's only task, and its first split and seed.

@@ -28,17 +28,19 @@ MAX_UNLABELLED = 10_000
 
 
 def unlabelled_rows(stored: StoredRun, task: str, source: Path | str | None) -> Inputs | None:
-    """Texts that no model was trained on: the source's, or else those that the run held out of its own pool."""
+    """Texts that no model was trained on: of the run's own pool, those that it held out.
+
+    There are none unless the user names them. The bound holds only if they are like the scored rows, and a pool that
+    was given for training need not be.
+    """
+    if not source:
+        return None
     data = stored.data(task)
     if not is_accuracy(data.task.metric, data.train.labels):
-        if source:
-            raise InputError(
-                f"Unlabelled rows bound a drop in accuracy, but this run's metric is {data.task.metric}. "
-                "Leave out --unlabelled."
-            )
-        return None
-    if not source:
-        return data.unlabelled_held_out
+        raise InputError(
+            f"Unlabelled rows bound a drop in accuracy, but this run's metric is {data.task.metric}. "
+            "Leave out --unlabelled."
+        )
     spec = stored.config.data.get(task, DataSpec()).model_copy(update={"unlabelled": str(source)})
     used = [data.whole_train, data.unlabelled or Inputs([]), *(split.inputs for split in data.scored.values())]
     pool = read_pool(spec, data.task, judged=used, train=data.train.inputs, whole_train=data.whole_train)

@@ -125,7 +125,8 @@ def test_unlabelled_rows_count_if_they_are_new_and_like_the_scored_ones(configur
     data = tickets.settings | {"eval": tmp_path / "few.csv", "unlabelled": str(tmp_path / "pool.csv")}
     config = configure(**data, methods=["bert-nl"], speedups=[2], timed_rows=4)
     held_out = harness.run(config).tasks["tickets"].unlabelled.held_out
-    for source in (None, tickets.eval):  # the second has scored rows too, and those that a student may train on
+    assert harness.recommend(config.out, max_drop=50).chosen.drop.unlabelled == 0
+    for source in (tmp_path / "pool.csv", tickets.eval):  # the second has scored rows too
         found = harness.recommend(config.out, max_drop=50, unlabelled=source)
         assert found.chosen.drop.unlabelled == held_out > 0
         assert f"agreement with the baseline on {held_out} unlabelled" in found.describe()
