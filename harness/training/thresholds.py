@@ -86,10 +86,18 @@ def best_offsets(logits: np.ndarray, labels: np.ndarray, metric: Metric) -> np.n
 
 
 def _shared_offset(logits: np.ndarray, labels: np.ndarray, metric: Metric) -> float:
-    """The least that comes within half a true label's worth of the best F1."""
-    scores = np.array([_blurred_f1(logits + offset, labels, metric) for offset in OFFSETS])
-    good = OFFSETS[scores >= scores.max() - 0.5 / labels.sum()]
-    return float(min(good, key=abs, default=0))
+    """The least that comes within half a true label's worth of the best F1.
+
+    Logits may spread beyond the offsets that are tried, so the search goes on from each find until it stays.
+    """
+    total = 0.0
+    while True:
+        scores = np.array([_blurred_f1(logits + total + offset, labels, metric) for offset in OFFSETS])
+        good = OFFSETS[scores >= scores.max() - 0.5 / labels.sum()]
+        step = float(min(good, key=abs, default=0))
+        if not step:
+            return total
+        total += step
 
 
 def _blurred_f1(logits: np.ndarray, labels: np.ndarray, metric: Metric) -> float:
