@@ -135,14 +135,14 @@ class Static(ShallowMethod):
     version = 1
     several_labels = True
 
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 2e-3
     batch_size: PositiveInt = 128
     epochs: PositiveInt = 20
-    size: PositiveInt = 256
+    size: PositiveInt = 128
     """Of a token's vector, or the backbone's width if that is less."""
     units: PositiveInt = 256
     """In the hidden layer."""
-    dropout: Dropout = 0.3
+    dropout: Dropout = 0.4
     """Before and after the hidden layer."""
 
     def work(self, setup: Setup) -> float:

@@ -8,6 +8,8 @@ numbers are 0, as are those of padding.
 A feature's slot is its hash's last bits. Slot 0 is that of no feature. Each token also has a slot to itself, after the
 hashed ones, which stands for the piece and for the character n-grams within it.
 
+A stored model holds the table, but not the salts or the words' factors: with other ones it would give other answers.
+
 Shapes: B examples padded to S tokens, V pieces in the vocabulary, F features at a junction.
 """
 

@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 import tokenizers
 import torch
+from matplotlib.figure import Figure
 from onnx import TensorProto
 from tokenizers import models as vocabularies
 from tokenizers import pre_tokenizers, processors
@@ -18,9 +19,11 @@ from harness.models import ngrams
 from harness.models.spelling import spellings
 from harness.models.tokens import Tokens
 from harness.runtime.onnx_graph import Graph, Output
+from harness.training.thresholds import best_offsets
 from methods.ngram import Features, Regression
 from methods.static import StaticStage, Tuning
-from reports.figures import mean_curve
+from reports.figures import mean_curve, run_figures
+from reports.merge import merge
 from reports.metrics import pooled_speedup
 from reports.records import Curve
 
@@ -181,6 +184,34 @@ def test_the_gate_compares_it(run):
     verdict = harness.check(run[0].out, run[0].out)
     assert verdict.passed
     assert {finding.kind for finding in verdict.findings if finding.line == "N-grams"} >= {"score", "flops", "latency"}
+
+
+def test_it_is_timed_again_recommended_and_exported_without_a_target(run, tmp_path):
+    out = run[0].out
+    timings = harness.time_run(out, methods=["ngram"], batch_sizes=[], rows=2, memory=False, energy=False, seconds=0)
+    assert [model.speedup_layers for model in timings.models if model.method == "ngram"] == [math.inf]
+    candidates = harness.recommend(out, max_drop=50, methods=["ngram"]).candidates
+    assert {candidate.name for candidate in candidates if candidate.method == "ngram"} == {"N-grams"}
+    harness.export(out, tmp_path / "model", "ngram", onnx=True)
+    assert len(harness.load_model(tmp_path / "model").predict(["a fine film"])) == 1
+
+
+def test_runs_with_other_targets_merge_to_one_row_and_are_drawn(run):
+    _, results = run
+    other = results.model_copy(update={"config": results.config | {"speedups": [5], "figures": True}})
+    merged = merge({"one": other, "two": other.model_copy()})
+    assert [row.target for row in merged.rows if row.method == "ngram"] == [1]
+    for picture in run_figures(merged):
+        figure = Figure()
+        picture.draw(figure.subplots())
+        assert np.isfinite(figure.axes[0].get_xlim()).all()
+
+
+def test_a_threshold_far_from_zero_is_found_at_once():
+    logits = np.repeat([[30.0], [13], [6]], 10, axis=0)
+    labels = logits > 20
+    offsets = best_offsets(logits, labels, "micro-f1")
+    assert (logits + offsets > 0).tolist() == labels.tolist()
 
 
 def test_seeds_and_curves_may_be_infinite():
