@@ -44,8 +44,9 @@ def test_every_method_is_trained_timed_exported_and_served(tiny, cuda, bench, re
         harness.export(config.out, "model", row.method)
         captures = Recorder.captures
         result = bench("predict", "model", "texts.csv", "--device", device, "--text", "text")
-        assert (result.exit_code, "eager" in result.stderr) == (0, False), row.method
-        assert Recorder.captures > captures, f"{row.method} was not served on the GPU"
+        captured = paths[row.method] == "graphs"
+        assert (result.exit_code, "eager" in result.stderr) == (0, not captured), row.method
+        assert (Recorder.captures > captures) == captured, f"{row.method} was not served on the GPU"
         said = [data.task.labels.index(line["label"]) for line in csv.DictReader(io.StringIO(result.stdout))]
         changed = (said != unpack(row.predictions, row.n_eval)).sum()
         assert changed <= (0 if pretend else 2), row.method  # a real GPU rounds by the size of the batch

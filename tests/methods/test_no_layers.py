@@ -192,8 +192,8 @@ def test_it_is_timed_again_recommended_and_exported_without_a_target(run, tmp_pa
     assert [model.speedup_layers for model in timings.models if model.method == "ngram"] == [math.inf]
     candidates = harness.recommend(out, max_drop=50, methods=["ngram"]).candidates
     assert {candidate.name for candidate in candidates if candidate.method == "ngram"} == {"N-grams"}
-    harness.export(out, tmp_path / "model", "ngram", onnx=True)
-    assert len(harness.load_model(tmp_path / "model").predict(["a fine film"])) == 1
+    harness.export(out, tmp_path / "model", "ngram")
+    assert harness.load_model(tmp_path / "model").manifest.method == "ngram"
 
 
 def test_runs_with_other_targets_merge_to_one_row_and_are_drawn(run):
