@@ -192,7 +192,7 @@ def test_it_is_timed_again_recommended_and_exported_without_a_target(run, tmp_pa
     assert [model.speedup_layers for model in timings.models if model.method == "ngram"] == [math.inf]
     candidates = harness.recommend(out, max_drop=50, methods=["ngram"]).candidates
     assert {candidate.name for candidate in candidates if candidate.method == "ngram"} == {"N-grams"}
-    harness.export(out, tmp_path / "model", "ngram")
+    harness.export(out, tmp_path / "model", "ngram", onnx=True)
     assert harness.load_model(tmp_path / "model").manifest.method == "ngram"
 
 
