@@ -152,7 +152,8 @@ class Ladder(Method):
         names = sorted(models, key=costs.__getitem__)
         logits = torch.stack([context.logits(models[name], context.holdout.inputs).double() for name in names])
         # A given baseline may have seen the holdout, so no weight that is fitted there would hold for it.
-        trusted = [bool(context.setup.given_outputs) and needs[name].label == "baseline" for name in names]
+        given = context.setup.method("baseline") if context.setup.given_outputs else None
+        trusted = [needs[name] == given for name in names]
         own_costs = np.array([costs[name] for name in names])
         trials = list(self.trials(logits, own_costs, trusted, context))
         best = best_trial(trials, np.geomspace(own_costs[0], own_costs.sum(), BUDGETS + 1)[1:])

@@ -178,6 +178,8 @@ class Recommendation(Versioned):
         words += ["--target", repr(candidate.target)]
         if candidate.knob is not None:
             words += ["--knob", repr(candidate.knob)]  # every digit, as a threshold lies between two rows' values
+        if candidate.runtime == "onnx":
+            words.append("--onnx")
         return shlex.join([*words, "--task", self.task, "--split", self.split, "--seed", str(self.seed)])
 
     def _request(self) -> str:

@@ -81,6 +81,9 @@ class Measurement:
             runtime = subject.runtime or settings.runtime
             key = CONTROL if subject.method == CONTROL else (subject.folder, device, runtime)
             with member.or_fail():
+                if subject.own_runner:
+                    self.runners[member] = subject.own_runner(subject)
+                    continue
                 if key not in loaded:
                     loaded[key] = Runner(load_predictor(subject.folder), device, runtime)
                 self.runners[member] = loaded[key]

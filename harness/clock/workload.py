@@ -1,5 +1,6 @@
 """What is timed: stored predictors at their operating points, the examples for them, and which run together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 from harness.runtime.choice import Peer, Runtime
 from harness.runtime.exits import Policy
+from harness.runtime.runner import Runner
 from harness.runtime.trace import Trace
 from harness.tasks.task import Inputs
 
@@ -32,6 +34,13 @@ class Subject:
     runtime: Runtime | Peer | None = None
     precision: str | None = None
     """Like `runtime`, where it is not the one in the clock's settings."""
+    own_runner: Callable[["Subject"], Runner] | None = None
+    """Makes what runs it, where that holds the operating point too, and so serves no other subject."""
+
+    @property
+    def loaded_as(self) -> object:
+        """Subjects that differ only in their operating point share one loaded model."""
+        return self if self.own_runner else (self.folder, self.runtime, self.precision)
 
     @cached_property
     def exits(self) -> np.ndarray:
@@ -97,8 +106,7 @@ def memory_groups(subjects: list[Subject], bytes_per_weight: int) -> list[list[S
     groups: list[list[Subject]] = [[]]
     for subject in others:
         together = [*groups[-1], subject]
-        # Subjects that differ only in their operating point share one loaded model.
-        sizes = {(member.folder, member.runtime, member.precision): member.parameters for member in together}
+        sizes = {member.loaded_as: member.parameters for member in together}
         if len(sizes) > 1 and sum(sizes.values()) * bytes_per_weight > GROUP_BYTES:
             groups.append([])
         groups[-1].append(subject)

@@ -6,9 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from harness.clock.workload import Subject
+from harness.deploy.graph import file_tokenizers
+from harness.deploy.graph_runner import GraphRunner, graph_pays
 from harness.device import Device, has_bf16
+from harness.errors import NoOnnxForm
 from harness.models.storage import load_predictor
 from harness.runtime.choice import Runtime
+from harness.runtime.onnx_whole import check_form
 from harness.runtime.runner import Runner
 from harness.runtime.trace import Trace
 from harness.sweep.config import Config
@@ -60,7 +64,10 @@ class Option:
 
 
 def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) -> Iterator[Option]:
-    """The baseline on each other tuned runtime and precision that this machine has, but in no higher precision."""
+    """The baseline as one graph, and on the packed runtime in each other precision that is no higher."""
+    served = as_served(baseline, inputs, config, device)
+    if served.subject.own_runner:
+        yield replace(served, exact=config.precision == "fp32")
     for runtime, precision in _ways_to_run(device):
         if (runtime, precision) == (config.runtime, config.precision):
             continue
@@ -77,11 +84,30 @@ def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) 
         yield Option(baseline.row, subject, exact=precision == "fp32")
 
 
+def as_served(option: Option, inputs: Inputs, config: Config, device: Device) -> Option:
+    """As its export will run: as one graph where a CPU gains by that, and otherwise as in the run."""
+    subject, as_run = option.subject, replace(option, subject=replace(option.subject, runtime=config.runtime))
+    if device.where.type != "cpu" or not graph_pays(subject):
+        return as_run
+    predictor = load_predictor(subject.folder)
+    try:
+        check_form(predictor, subject.policy)
+        file_tokenizers(predictor)
+    except NoOnnxForm:
+        return as_run
+    trace = subject.trace
+    if subject.traced_precision != "fp32":
+        runner, title = Runner(predictor, Device(device.where)), f"{subject.title} in fp32"
+        trace = Trace.record(
+            predictor, runner, inputs, config.eval_batch_size, title, several_labels=trace.several_labels
+        )
+    in_fp32 = replace(subject, trace=trace, traced_precision="fp32", precision="fp32")
+    return replace(option, subject=replace(in_fp32, runtime="onnx", own_runner=GraphRunner))
+
+
 def _ways_to_run(device: Device) -> Iterator[tuple[Runtime, str]]:
     if device.precision == "fp32":
         yield "packed", "fp32"
-        if device.where.type == "cpu":
-            yield "onnx", "fp32"
     if has_bf16(device.where):
         yield "packed", "bf16"
     if device.where.type == "cuda":

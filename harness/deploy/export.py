@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.clock.machine import provenance
 from harness.clock.workload import Subject
 from harness.deploy.graph import file_tokenizers, write_proven_graph
+from harness.deploy.graph_runner import graph_pays
 from harness.deploy.knobs import at_knob
 from harness.deploy.rules import rule_record
 from harness.errors import NoOnnxForm
@@ -143,7 +144,7 @@ def write_export(
             save_plain(predictor, task.labels, draft, several_labels=task.several_labels)
         else:
             save_predictor(predictor, draft)
-        if onnx or subject.policy or subject.runtime == "onnx" or not any(s.layer_count for s in predictor.stages):
+        if onnx or _is_served_by_graph(subject, predictor):
             manifest = _with_graph(manifest, predictor, subject.policy, draft)
         if onnx and not (manifest.graph and len(predictor.stages) == 1):
             if not obstacle_to_export(predictor):
@@ -162,6 +163,14 @@ def write_export(
     if manifest.not_calibrated:
         log.info("Its confidences are not calibrated: %s.", manifest.not_calibrated)
     return manifest
+
+
+def _is_served_by_graph(subject: Subject, predictor: Predictor) -> bool:
+    """A recommendation's is run as it was timed."""
+    if subject.runtime:
+        return subject.runtime == "onnx"
+    has_layers = any(stage.layer_count for stage in predictor.stages)
+    return (subject.policy is not None or not has_layers) and graph_pays(subject)
 
 
 def _with_graph(manifest: Manifest, predictor: Predictor, policy: Policy | None, folder: Path) -> Manifest:

@@ -10,7 +10,7 @@ from pydantic import Field
 from harness.clock.machine import provenance
 from harness.clock.measure import time_workload
 from harness.clock.workload import Subject, Workload
-from harness.deploy.candidates import Option, along_knob, unchanged
+from harness.deploy.candidates import Option, along_knob, as_served, unchanged
 from harness.deploy.decision import TOO_SLOW, Decision
 from harness.deploy.samples import Samples
 from harness.device import Device
@@ -130,7 +130,7 @@ class Selection:
         options = [option for option in options if not self.samples.overflows(option)]
         samples, limits = self.samples, self.request.model_dump(include={"max_drop", "min_speedup"})
         baseline_flops = samples.choosing_trace(self.baseline).flops[-1]
-        for model in self.models:
+        for model in (as_served(model, self.split.inputs, self.config, self.device) for model in self.models):
             options += along_knob(model, samples.choosing_trace(model), baseline_flops, samples.on_choosing, **limits)
         return options
 
@@ -262,6 +262,8 @@ class Selection:
             "batches sorted by length."
         )
         unlevel = [UNLEVEL.format(self.config.runtime)] if self.opaque_baseline else []
+        if self.device.where.type == "cpu":
+            clock += " Candidates run as their exports will, so the speed-up of one on onnx includes that graph's gain."
         return [rows, clock, *unlevel, *path_notes([(record.title, record) for record in self.timed])]
 
 

@@ -143,7 +143,8 @@ class Trace:
         rule, knob = (policy.rule, policy.knob) if policy else (None, 0.0)
         rows, traced, exact = answers.rows, self.logits[:, answers.rows], exact and not self.int8
         real = np.where(np.isnan(answers.stage_logits), traced, answers.stage_logits)
-        seen = Evidence(real, self.lengths[rows], self.hashes[rows], answers.stage_signals, self.several_labels)
+        signals = self.take(rows).signals if answers.stage_signals is None else answers.stage_signals
+        seen = Evidence(real, self.lengths[rows], self.hashes[rows], signals, self.several_labels)
         if (answers.exits != seen.exits(rule, knob)).any() or np.isnan(answers.logits).any():
             raise RuntimeMismatch("The real run's exits don't follow from its logits. Is the exit rule pure?")
         exits = self.exits(rule, knob)[rows]

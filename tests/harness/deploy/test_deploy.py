@@ -429,3 +429,19 @@ def test_an_export_whose_weights_hold_nan_is_refused(run, tmp_path):
     save_file(weights, tmp_path / "weights.safetensors")
     with pytest.raises(InputError, match=r"these weights hold NaN: parts\.3\.head"):
         harness.load_model(tmp_path, runtime="packed")
+
+
+def test_a_ladder_of_a_run_in_bf16_is_certified_timed_and_served_as_its_graph(configure, counted_clock, tmp_path):
+    options = {"ladder": {"rungs": ["ngram", "baseline"], "cost": "flops"}}
+    sizes = {"max_train": 64, "max_eval": 64, "timed_rows": 4, "speedups": [2]}
+    config = configure(methods=["ladder"], options=options, precision="bf16", match="flops", **sizes)
+    harness.run(config)
+    found = harness.recommend(config.out, max_drop=99, export=tmp_path)
+    assert (found.chosen.method, found.chosen.runtime, found.chosen.precision) == ("ladder", "onnx", "fp32")
+    model = harness.load_model(tmp_path)
+    said = [
+        model.labels.index(one.label)
+        for one in model.predict(harness.load_task("demo", max_eval=64).scored["dev"].inputs.texts)
+    ]
+    assert model.served
+    assert said == unpack(found.predictions, 64).tolist()
