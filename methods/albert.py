@@ -20,6 +20,7 @@ class Albert(Method):
     shortfall = "sharing weights saves bytes, and no time"
 
     model: str = ALBERT
+    """The pre-trained ALBERT."""
 
     def needs(self, setup: Setup) -> Needs:
         return {"model": FineTune(model=self.model, **self.recipe())}

@@ -45,9 +45,13 @@ class DistilBert(StaticMethod):
     several_labels = True
 
     temperature: PositiveFloat = 2.0
+    """Softens both sets of logits."""
     soft_weight: NonNegativeFloat = 5.0
+    """Of the teacher's logits."""
     hard_weight: NonNegativeFloat = 2.0
+    """Of the labels."""
     cosine_weight: NonNegativeFloat = 1.0
+    """Of the teacher's last states."""
 
     def needs(self, setup: Setup) -> Needs:
         return {"teacher": setup.method("baseline")}

@@ -48,6 +48,7 @@ class Kd(StaticMethod):
     model: str | None = None
     """A complete pre-trained model to be the student, whatever the target."""
     temperature: PositiveFloat = 5.0
+    """Softens both sets of logits."""
     alpha: Fraction = 0.7
     """The weight of the teacher against the labels."""
 

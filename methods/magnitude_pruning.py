@@ -48,8 +48,9 @@ class MagnitudePruning(Method):
     density: Annotated[float, Field(gt=0, le=1)] = 0.3
     """The share of each matrix that is left in the end."""
     prune_from: Fraction = 0.1
+    """The share of the run at which the density starts to fall."""
     prune_until: Fraction = 0.7
-    """The shares of the run between which the density falls."""
+    """The share of the run at which it has fallen."""
     mask_every: PositiveInt = 1
     """The updates after which the entries are chosen anew."""
 

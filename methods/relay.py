@@ -44,7 +44,9 @@ class Relay(Method):
     students: tuple[str, ...] = Field(default=("cross-encoder/ms-marco-MiniLM-L6-v2",), min_length=1)
     """Complete pre-trained models, the cheapest first."""
     temperature: PositiveFloat = 5.0
+    """Softens both sets of logits."""
     alpha: Fraction = 0.7
+    """The weight of the teacher against the labels."""
 
     def needs(self, setup: Setup) -> Needs:
         students = (

@@ -77,7 +77,9 @@ class TinyBert(StaticMethod):
     epochs: PositiveInt = 10
     rate_falls: bool = False
     prediction_learning_rate: PositiveFloat = 3e-5
+    """Of the second stage."""
     prediction_epochs: PositiveInt = 3
+    """Of the second stage."""
 
     def feasible_depths(self, setup: Setup) -> Sequence[int]:
         return [depth for depth in super().feasible_depths(setup) if setup.baseline.shape.depth % depth == 0]

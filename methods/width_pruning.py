@@ -44,9 +44,13 @@ class WidthPruning(Method):
     share: Share | None = None
     """Of the baseline's FLOPs, to keep. By default, what the target allows."""
     step: Share = 0.1
+    """The share that a round removes, before importance is measured again."""
     importance_rows: PositiveInt = 2000
+    """Of the holdout."""
     temperature: PositiveFloat = 5.0
+    """Softens both sets of logits."""
     alpha: Fraction = 0.7
+    """The weight of the teacher against the labels."""
 
     def for_target(self, setup: Setup, target: float) -> Self:
         setup.baseline.require_layers()
