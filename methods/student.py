@@ -98,6 +98,7 @@ class TransferSet(Job):
 
     version = 1
 
+    unlabelled: NonNegativeInt
     augmented: NonNegativeInt
     spreading: bool
 
@@ -109,16 +110,16 @@ class TransferSet(Job):
         return {"baseline": setup.method("baseline")}
 
     def uses_unlabelled(self, setup: Setup) -> bool:
-        return True
+        return self.unlabelled > 0
 
     def rows_per_training_row(self, setup: Setup) -> float:
-        return 1 + (setup.unlabelled_rows + self.augmented) / setup.train_rows
+        return 1 + (self.unlabelled + self.augmented) / setup.train_rows
 
     def work(self, setup: Setup) -> float:
         return (1 + self.spreading) * self.rows_per_training_row(setup) * setup.baseline.shape.token_flops()
 
     def inputs(self, context: Context) -> Inputs:
-        real = context.train.inputs.texts + (context.unlabelled.texts if context.unlabelled else [])
+        real = context.train.inputs.texts + (context.unlabelled.texts[: self.unlabelled] if context.unlabelled else [])
         return Inputs(real + Augmenter(context.seed).rows(real, self.augmented))
 
     def train(self, context: Context) -> Tensors:
@@ -192,12 +193,14 @@ class Student(StaticMethod):
     family = "distillation"
     several_labels = True
     own_recipe = True
-    shortfall = "it keeps a layer with one head, and the backbone's width between layers and in the classifier"
+    shortfall = "it keeps the backbone's width and one layer with one head, or more of a backbone that can't be cut so"
 
     depth: PositiveInt | None = None
     """The number of layers, up to all of the backbone's. They stay whole, unless `share` is given too."""
     share: Share | None = None
     """Of the baseline's FLOPs, to narrow the layers to. By default, what the target allows."""
+    unlabelled: NonNegativeInt = 20_000
+    """The most unlabelled rows. Its time grows with them."""
     augmented: NonNegativeInt = 10_000
     """The most augmented rows: up to 8 for each real one, and fewer in proportion where models read over 128 tokens."""
     spreading: bool = True
@@ -219,7 +222,8 @@ class Student(StaticMethod):
 
     @property
     def note(self) -> str:
-        return "It has a recipe of its own" + (", and learns from augmented rows too." if self.augmented else ".")
+        rows = f"up to {self.augmented:,} augmented rows and {self.unlabelled:,} of any unlabelled ones"
+        return f"It has a recipe of its own, and also learns from {rows}."
 
     def feasible_depths(self, setup: Setup) -> Sequence[int]:
         if setup.baseline_is_backbone:
@@ -255,18 +259,19 @@ class Student(StaticMethod):
 
     def transfer_set(self, setup: Setup) -> TransferSet:
         most = self.augmented * SHORT_TEXT // max(setup.backbone.tokenizer.max_length, SHORT_TEXT)
-        few_labels = setup.train_rows <= min(setup.unlabelled_rows, MOST_NODES // 2)
+        unlabelled = min(self.unlabelled, setup.unlabelled_rows)
+        few_labels = setup.train_rows <= min(unlabelled, MOST_NODES // 2)
         sentence_encoder = setup.backbone.pooling == "mean" and not setup.backbone.opaque
         # A given baseline may have seen the holdout, by which the spreading is judged.
         spreading = self.spreading and few_labels and sentence_encoder and not setup.given_outputs
-        real = setup.train_rows + setup.unlabelled_rows
-        return TransferSet(augmented=min(most, AUGMENTED_PER_ROW * real), spreading=spreading)
+        augmented = min(most, AUGMENTED_PER_ROW * (setup.train_rows + unlabelled))
+        return TransferSet(unlabelled=unlabelled, augmented=augmented, spreading=spreading)
 
     def needs(self, setup: Setup) -> Needs:
         return {"baseline": setup.method("baseline"), "teacher": self.transfer_set(setup)}
 
     def uses_unlabelled(self, setup: Setup) -> bool:
-        return True
+        return self.unlabelled > 0
 
     def work(self, setup: Setup) -> float:
         narrowed = 3 * self.epochs * (self.share or 0) * setup.baseline.shape.token_flops()

@@ -55,6 +55,13 @@ def test_answers_are_spread_only_where_labels_are_few_and_the_holdout_can_judge(
         assert not Student().transfer_set(other).spreading
 
 
+def test_a_large_pool_is_cut_to_the_students_limit(setup):
+    transfer = Student(unlabelled=2, augmented=0).transfer_set(replace(setup, unlabelled_rows=3))
+    context = SimpleNamespace(train=SimpleNamespace(inputs=Inputs([("a",)])), unlabelled=Inputs([*zip("bcd")]), seed=0)
+    assert transfer.inputs(context).texts == [*zip("abc")]
+    assert not Student(unlabelled=0).uses_unlabelled(setup)
+
+
 @pytest.mark.parametrize(
     ("text", "words"), [(" to be\nor", ["to ", "be\n", "or "]), ("我的ATM卡", ["我", "的", "ATM", "卡"]), (" ", [])]
 )

@@ -185,7 +185,7 @@ def test_as_the_backbone_too_it_leaves_only_the_methods_that_take_it_whole(confi
 
 def test_it_teaches_a_small_backbone_and_ends_a_cascade_on_a_level_clock(configure, foreign, models, tmp_path):
     options = {"cascadebert": {"small_model": foreign, "margin_weight": 0}}
-    methods = ["kd", "relay", "cascadebert", "deebert"]
+    methods = ["kd", "student", "relay", "cascadebert", "deebert"]
     config = configure(baseline=foreign, backbone=models.small, methods=methods, options=options, timing=True, **RUN)
     rows = {row.method: row for row in harness.run(config).rows}
     assert {name for name, row in rows.items() if not row.speedup_latency} == {"deebert"}
