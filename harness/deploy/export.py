@@ -184,10 +184,10 @@ def _with_graph(manifest: Manifest, predictor: Predictor, policy: Policy | None,
 
 
 def _why_not_calibrated(task: TaskRecord) -> str:
-    if task.given_baseline:
-        return "the given baseline may have seen the holdout"
     if task.conditions.rows["holdout"] < FEWEST_ROWS:
         return f"the holdout has fewer than {FEWEST_ROWS} rows"
+    if task.given_baseline:
+        return "the given baseline may have seen the holdout"
     return "its run is of a release that fitted no temperatures; repeat `bench run`"
 
 

@@ -115,7 +115,12 @@ def test_an_export_is_made_as_the_release_made_it():
         released = harness.load_model(f"exports/{method}", device="cpu").manifest
         assert_gives_scored_answers(f"exports/{method}", "run", method)
         manifest = harness.export("run", f"exports/{method}", method)
-        free = {"provenance": True, "rule": {"options"}}
+        free = {"rule": {"options"}} | dict.fromkeys(
+            ["provenance", "files", "graph", "no_graph", "not_calibrated"], True
+        )
+        assert set(manifest.files) == {*released.files, *["model.onnx", "tokenizer.json"] * manifest.graph}
+        assert (manifest.graph, bool(manifest.no_graph)) == (method == "pabee", method == "lean-pabee")
+        assert "not calibrated" in Path(f"exports/{method}/README.md").read_text("utf-8")
         assert manifest.model_dump(exclude=free) == released.model_dump(exclude=free)
 
 

@@ -94,6 +94,10 @@ def test_a_rule_in_numpy_is_recorded_as_a_graph(name, several_labels):
     prove_rule(Policy(*RULES[name], (), several_labels), stages=4, outputs=3, signals=2)
 
 
+def test_patience_with_scores_is_recorded_too():
+    prove_rule(Policy(Patience(4, 0.1), 1, ()), stages=4, outputs=1, signals=0)
+
+
 @pytest.mark.parametrize(
     ("rule", "reason"),
     [

@@ -68,7 +68,8 @@ def test_the_run_folder_can_be_scored_again_and_holds_no_text_or_path(sweep):
     scored = sweep.entry("baseline").experiment.data.scored["dev"]
     for row in (row for row in sweep.results.rows if row.score is not None):
         with np.load(folder / row.trace_file) as arrays:
-            assert all(values.dtype.kind in "fiub" for values in arrays.values())
+            assert all(values.dtype.kind in "fiub" for name, values in arrays.items() if name != "setup")
+            assert "pytest-of" not in arrays["setup"].item()
             assert (arrays["ids"] == scored.ids).all()
             assert 100 * np.mean(arrays["logits"].argmax(-1) == arrays["labels"]) == pytest.approx(row.score)
             assert len(arrays["trace_logits"]) > arrays["exits"].max()
