@@ -96,7 +96,7 @@ def test_a_dry_run_lists_what_is_stored_and_does_nothing(sweep, run, trained, tm
         r"deebert, trace of dev +stored",
         r"bert-nl \(1 layers?\) +about \d+ s",
         r"bert-small at 12x +declined: no complete 1-layer",
-        r"3 jobs to run, 9 stored\. Estimated time",
+        r"4 jobs to run, 13 stored\. Estimated time",
     ):
         assert re.search(line, result.stdout), line
 
