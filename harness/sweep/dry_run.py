@@ -113,7 +113,7 @@ class DryRun:
     def _seconds(self, setup: Setup, token_flops: float, inputs: Inputs, batch_size: int) -> float:
         """To spend so many FLOPs on each token. A narrow model has more besides its products, and smaller ones."""
         shape = setup.backbone.shape
-        rate = self._rate * MATMUL_SHARE * min(shape.width / WIDE, 1) ** 0.5
+        rate = self._rate * MATMUL_SHARE * min(shape.width / WIDE, 1)
         layer_passes = math.ceil(len(inputs) / batch_size) * token_flops / shape.token_flops(1)
         return token_flops * self._tokens(setup, inputs) / rate + LAYER_SECONDS * layer_passes
 
