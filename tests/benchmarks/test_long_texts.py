@@ -28,7 +28,7 @@ def test_long_texts_take_at_most_half_as_much_again(benchmark, figure, peak_gb, 
     def peaks(length):
         texts, run, model, settings = (tmp_path / f"{length}{end}" for end in (".csv", "-run", "-model", ".toml"))
         save_texts(texts, length)
-        settings.write_text(f'backbone = "{backbone}"\ntiming_seconds = 0\ncache_dir = "store"\n')
+        settings.write_text(f'preset = "laptop"\nbackbone = "{backbone}"\ntiming_seconds = 0\ncache_dir = "store"\n')
         running = peak_gb(BENCH, "run", "--config", settings, "--methods", methods, "--train", texts, "--out", run)
         peak_gb(BENCH, "export", run, model, "--method", "baseline")
         return {"run": running, "predict": peak_gb(BENCH, "predict", model, texts)}
