@@ -98,7 +98,8 @@ class Recipe(Options):
     """Passes over the training rows. With a `patience`, the most that there may be."""
     patience: Annotated[PositiveInt | None, Formerly(None)] = None
     """After so many epochs without a better holdout score, the rate falls to 0 over a quarter as many updates again,
-    and the best weights are kept. An epoch of over 500 updates is checked in equal parts, each of which counts."""
+    and the best weights are kept: the last, unless earlier ones lead by half a point. An epoch of over 500 updates is
+    checked in equal parts, each of which counts."""
     min_updates: Annotated[NonNegativeInt, Formerly(0)] = 0
     """Epochs are added until there are this many updates, and a `patience` counts only from there."""
     warmup: Fraction = 0.0

@@ -56,6 +56,8 @@ TELLING_HOLDOUT = 300
 SETTLING_UPDATES, IMPORTANCE_ROWS = 100, 512
 NEAR = 0.01
 """Whole layers that are this near the target stay whole."""
+NARROW_OVERHEAD = 0.75
+"""In whole layers, for estimates: the time of narrowing, and of all that stays as wide as the backbone."""
 LEAST_PROBABILITY = 1e-6
 
 
@@ -274,8 +276,11 @@ class Student(StaticMethod):
         return self.unlabelled > 0
 
     def work(self, setup: Setup) -> float:
-        narrowed = 3 * self.epochs * (self.share or 0) * setup.baseline.shape.token_flops()
-        return self.transfer_set(setup).rows_per_training_row(setup) * (narrowed or super().work(setup))
+        work = super().work(setup)
+        if self.share:
+            narrowed = self.share * setup.baseline.shape.token_flops()
+            work = min(work, 3 * self.epochs * (narrowed + NARROW_OVERHEAD * setup.backbone.shape.token_flops(1)))
+        return self.transfer_set(setup).rows_per_training_row(setup) * work
 
     def first_layers(self, context: Context) -> CompleteModel:
         if not context.setup.baseline_is_backbone:

@@ -9,6 +9,8 @@ MOST_UPDATES_UNCHECKED = 500
 """A longer epoch is checked in equal parts."""
 COOLDOWN_SHARE = 0.25
 """Of the updates before the holdout stalled."""
+NOISE_POINTS = 0.5
+"""About the standard error of the gap between two checks on 1,000 rows. Within it, the annealed end is the safer."""
 
 
 @dataclass
@@ -46,11 +48,16 @@ class Stopping:
         return done * parts % self.per_epoch < parts
 
     def note(self, score: float, done: int) -> bool:
-        """Take a check's score, and say whether it is the best. Of equals, that is the later one."""
+        """Take a check's score, and say whether it is the best. Of equals, that is the later one.
+
+        With a patience, the last check counts as the best unless an earlier one beats it by more than noise.
+        """
         self.misses = 0 if score > self.best_score else self.misses + 1
         if self.misses == self.recipe.patience and self.stalled_at is None:
             self.stalled_at = done
         self.best_score = max(self.best_score, score)
+        if self.recipe.patience and done == self.steps:
+            return score > self.best_score - NOISE_POINTS
         return score == self.best_score
 
     def rate_factor(self, step: int) -> float:

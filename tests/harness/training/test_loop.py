@@ -116,6 +116,12 @@ def test_long_epochs_are_checked_in_parts_and_the_first_updates_never(per_epoch,
     assert [done for done in range(1, stopping.limit + 1) if stopping.check_is_due(done)] == checks
 
 
+@pytest.mark.parametrize(("last", "kept"), [(89.7, True), (89.5, False)])
+def test_the_annealed_end_is_kept_unless_an_earlier_check_leads_by_more_than_noise(last, kept):
+    stopping = Stopping(Recipe(patience=2, epochs=3), per_epoch=1)
+    assert [stopping.note(score, done) for done, score in enumerate([90, 89.9, last], 1)] == [True, False, kept]
+
+
 def test_a_patient_training_ends_alike_wherever_it_is_interrupted(tmp_path):
     split, device = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10)), Device(torch.device("cpu"))
     recipe = Recipe(learning_rate=0.1, epochs=20, batch_size=4, patience=2)
