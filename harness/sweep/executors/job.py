@@ -63,7 +63,7 @@ def _holdout_score(node: Node, work: Plan) -> str:
     score = metrics.score(task.metric, holdout.labels, task.kind.predictions(logits))
     stage = " at its last stage" if len(predictor.stages) > 1 else ""
     seen = ", which the baseline may have seen" if experiment.setup.given_outputs else ""
-    return f"{task.metric} {score:.1f}{stage}, on the holdout's {len(holdout):,} rows{seen}"
+    return f"{task.metric} {score:.1f}{stage}, on the holdout of {len(holdout):,}{seen}"
 
 
 def _is_as_planned(job: JobRecord, experiment: Experiment, keys: list[str]) -> bool:

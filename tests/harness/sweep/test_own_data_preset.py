@@ -153,7 +153,7 @@ def test_a_run_gives_each_score_as_it_comes_and_then_the_next_command(bench, mod
     reading = ["--train", tickets.train, "--text", "body", "--label", "queue", "--max-train", 64, "--max-eval", 16]
     flags = ["--backbone", models.small, "--methods", "ngram", "--cache-dir", "store", "--out", "my run"]
     said = bench("run", *reading, *flags, "--budget", 1000).stderr
-    scored = re.findall(r"seed 0: (\w+)\n(?:  .*\n)*?  done in .*: accuracy \d+\.\d, on the holdout's \d+ rows", said)
+    scored = re.findall(r"seed 0: (\w+)\n(?:  .*\n)*?  done in .*: accuracy \d+\.\d, on the holdout of \d+", said)
     assert scored == ["ngram", "baseline"]
     command = shlex.split(said.splitlines()[-1].partition(": ")[2])
     assert command == ["bench", "recommend", "my run", "--max-drop", "1", "--export", "model"]
