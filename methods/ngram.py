@@ -217,7 +217,7 @@ class Ngram(ShallowMethod):
 
     name = "ngram"
     title = "N-grams"
-    version = 1
+    version = 2
     several_labels = True
 
     learning_rate: PositiveFloat = 0.2
