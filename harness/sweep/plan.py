@@ -16,12 +16,13 @@ from harness.runtime.exits import ExitRule
 from harness.store import Store
 from harness.sweep import dry_run
 from harness.sweep.budget import within_budget
+from harness.sweep.checkpoints import Checkpoints
 from harness.sweep.config import PAPERS_LENGTH, Config
 from harness.sweep.evaluation import StoredEvaluation
 from harness.sweep.graph import Experiment, Node
 from harness.sweep.language import fits_english
 from harness.sweep.ledger import Ledger, SweepRecord
-from harness.sweep.lengths import covering, main_reading, other_readings, without_outliers
+from harness.sweep.lengths import main_reading, other_readings
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task, sample
 from harness.tasks.task import Split
@@ -206,7 +207,7 @@ def _backbone_for_texts(config: Config, planner: "Planner") -> str:
         return config.backbone
 
     def tokenizer(name: str) -> Tokenizer:
-        return planner.find(name, False, PAPERS_LENGTH, or_less=True).tokenizer
+        return planner.checkpoints.find(name, False, PAPERS_LENGTH, or_less=True).tokenizer
 
     english, multilingual = tokenizer(config.backbone), partial(tokenizer, config.multilingual_backbone)
     verdicts = [(*fits_english(planner.task(task).train, english, multilingual), task) for task in config.tasks]
@@ -247,38 +248,9 @@ class Planner:
         tasks: Callable[[str], TaskData] | None = None,
     ) -> None:
         self.device = Device(torch.device(config.devices[0]), config.precision)
-        self.revisions = dict(earlier.revisions) if earlier else {}
-        self.pooling = config.pooling
-        self.by_first_token: set[str] = set()
-        if earlier and earlier.config.get("pooling", "trained") == config.pooling:
-            self.by_first_token = set(earlier.revisions) - set(earlier.mean_pooled)
-        self.find = cache(self._find)
-        self.checkpoint = cache(partial(self._checkpoint, config))
+        self.checkpoints = Checkpoints(config, earlier)
         self.recorded = recorded or {}
         self.task = tasks or cache(partial(self._task, config))
-
-    def _find(self, name: str, fine_tuned: bool, length: int | None, *, or_less: bool = False) -> Checkpoint:
-        found = Checkpoint.find(name, length, fine_tuned=fine_tuned, commit=self.revisions.get(name), or_less=or_less)
-        self.revisions[name] = found.revision  # for the same model at another length
-        if not fine_tuned and (self.pooling == "first" or name in self.by_first_token):
-            return replace(found, pooling="first")
-        return found
-
-    def _checkpoint(self, config: Config, task: str, name: str, *, fine_tuned: bool = False) -> Checkpoint:
-        """At the length that it reads of the task's texts."""
-        if config.max_length:
-            return self.find(name, fine_tuned, config.max_length)
-        reader, data = partial(self.find, name, fine_tuned, or_less=True), self.task(task)
-        own_data = task in config.data
-        if fine_tuned:
-            model = self.find(name, fine_tuned, None)
-        elif config.baseline:
-            model = reader(self.checkpoint(task, config.baseline, fine_tuned=True).tokenizer.max_length)
-        elif own_data:
-            model = covering(reader, partial(self.find, config.backbone, False, or_less=True), data)
-        else:
-            model = reader(PAPERS_LENGTH)
-        return without_outliers(model, reader, data) if own_data else model
 
     def _task(self, config: Config, name: str) -> TaskData:
         rows, given = (config.train_rows(name), config.max_eval), bool(config.baseline)
@@ -291,9 +263,11 @@ class Planner:
 
         def method(name: str) -> Method:
             methods_used.add(name)
-            return config.method(name, task, several_labels=data.task.several_labels)
+            return config.method(name, task, several_labels=several_labels)
 
-        data, checkpoint = self.task(task), partial(self.checkpoint, task)
+        data = self.task(task)
+        several_labels = data.task.several_labels  # `method` must not hold on to the scored rows
+        checkpoint = self.checkpoints.for_task(data)
         baseline = checkpoint(config.baseline or config.backbone, fine_tuned=bool(config.baseline))
         backbone = baseline if config.backbone == baseline.name else checkpoint(config.backbone)
         setup = Setup(

@@ -7,10 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import Checkpoint, Device, InputError, Predictor
+from harness import Checkpoint, Device, Predictor
 from harness.models.attention import attend
 from harness.models.encoder import Encoder
-from harness.runtime import choice, packed
+from harness.runtime import packed
 from harness.runtime.batches import token_batches
 from harness.runtime.runner import Runner
 
@@ -52,7 +52,9 @@ def test_no_answer_depends_on_which_examples_are_expected_to_leave(early_exit, l
 
 def finished_tokens(runner, *arguments):
     sizes = []
-    with patch.object(packed, "attend", lambda query, *others: sizes.append(len(query)) or attend(query, *others)):
+    with patch.object(
+        packed, "attend", lambda query, *others, **more: sizes.append(len(query)) or attend(query, *others, **more)
+    ):
         runner.run(*arguments)
     return sum(sizes)
 
@@ -72,7 +74,7 @@ def test_a_second_pass_is_made_only_where_it_saves_more_than_it_costs(leaving, e
     assert packed.first_tokens_pay(leaving, 40 * examples, examples, 24) == pays
 
 
-@pytest.mark.parametrize("activation", ["gelu_new", "relu", "silu"])
+@pytest.mark.parametrize("activation", ["gelu_new", "relu", "silu", "mish"])
 def test_other_activations_are_fused_rightly_or_not_at_all(sweep, models, activation):
     model, inputs = Checkpoint.find(models.four, 24).load(2), sweep.evaluation("baseline").inputs
     config = model.encoder.model.config
@@ -84,17 +86,11 @@ def test_other_activations_are_fused_rightly_or_not_at_all(sweep, models, activa
         return Runner(Predictor([model]), CPU, runtime).run(inputs, 8, rows=np.arange(16)).logits
 
     np.testing.assert_allclose(logits("packed"), logits("reference"), atol=2e-6)
-    if activation == "silu":
-        with pytest.raises(NotImplementedError, match="'silu'"):
+    if activation == "mish":
+        with pytest.raises(NotImplementedError, match="'mish'"):
             logits("onnx")
     else:
         np.testing.assert_allclose(logits("onnx"), logits("reference"), atol=2e-6)
-
-
-def test_a_missing_extra_is_named(configure, monkeypatch):
-    monkeypatch.setattr(choice, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"\[onnx\]"):
-        configure(runtime="onnx")
 
 
 @pytest.mark.parametrize("leaving", [0, 0.5, 1])

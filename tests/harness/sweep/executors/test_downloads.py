@@ -121,7 +121,7 @@ show()
 same, other = (harness.plan(harness.load_config("bench.toml", out=out)) for out in ("run", "other"))
 print(
     *(plan.nodes()[0].experiment.setup.backbone.revision[0] for plan in (other, same)),
-    Worker(Ledger.of(same.store, config.out)).planner.checkpoint("tests/model").revision[0],
+    Worker(Ledger.of(same.store, config.out)).planner.checkpoints.find("tests/model", False, None).revision[0],
     harness.export("run", "model", "baseline").backbone_revision[0],
 )
 """
