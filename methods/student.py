@@ -225,7 +225,7 @@ class Student(StaticMethod):
     @property
     def note(self) -> str:
         rows = f"up to {self.augmented:,} augmented rows and {self.unlabelled:,} of any unlabelled ones"
-        return f"It has a recipe of its own, and also learns from {rows}."
+        return f"The student has a recipe of its own, and also learns from {rows}."
 
     def feasible_depths(self, setup: Setup) -> Sequence[int]:
         if setup.baseline_is_backbone:

@@ -67,14 +67,15 @@ class Layout:
         return int(self.lengths.max())
 
     @cached_property
-    def _rotations(self) -> dict[tuple[float, int], Rotation]:
+    def _rotations(self) -> dict[tuple[float, int, torch.dtype], Rotation]:
         return {}
 
-    def rotation(self, base: float, head_size: int) -> Rotation:
+    def rotation(self, base: float, head_size: int, dtype: torch.dtype = torch.float32) -> Rotation:
         """Each token's. Layers share it."""
-        if (base, head_size) not in self._rotations:
-            self._rotations[base, head_size] = rotation(self.places, base, head_size)
-        return self._rotations[base, head_size]
+        form = base, head_size, dtype
+        if form not in self._rotations:
+            self._rotations[form] = rotation(self.places, *form)
+        return self._rotations[form]
 
     @cached_property
     def runs(self) -> list[tuple[int, int]]:

@@ -36,6 +36,11 @@ class Linear:
             return torch.ops.mkldnn._linear_pointwise.binary(hidden, residual, self.weight, self.bias, "add")
         return self(hidden).add_(residual)
 
+    def multiplied_by(self, factor: Tensor, hidden: Tensor) -> Tensor:
+        if self.weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise.binary(hidden, factor, self.weight, self.bias, "mul")
+        return self(hidden).mul_(factor)
+
 
 class Int8Linear:
     """As `Linear`, on integers: unsigned inputs, signed weights, and sums in 32 bits.
@@ -83,6 +88,9 @@ class Int8Linear:
 
     def added_to(self, residual: Tensor, hidden: Tensor) -> Tensor:
         return self(hidden).add_(residual)
+
+    def multiplied_by(self, factor: Tensor, hidden: Tensor) -> Tensor:
+        return self(hidden).mul_(factor)
 
 
 class RoundedLinear(Linear):

@@ -18,7 +18,7 @@ from harness.models.encoder import Embedder, Encoder
 from harness.models.heads import CustomHead, Head, answer
 from harness.models.layer import Activate, AddBack, Attention, Layer, Norm, Operations
 from harness.models.predictor import Predictor
-from harness.models.rotary import rotated
+from harness.models.rotary import rotate
 from harness.models.tokens import Tokens
 from harness.runtime.buckets import power_of_two, rounded_up
 from harness.runtime.linear import Linear, product
@@ -53,21 +53,27 @@ class PackedOperations(Operations[Tensor]):
     def project(self, step: Attention) -> Callable[[Tensor, Tensor | None, Layout], Tensor]:
         """[T, 3D]. Every token gets its query, so that the layer can be finished for the first tokens or for all."""
         fused = product(self.device, self.parts.query, self.parts.key, self.parts.value)
-        return lambda hidden, firsts, layout: fused(_filled(hidden, kernel_rows(hidden.shape[0])))
+        base, queries_and_keys = self.sight.rotary_base, 2 * self.parts.query.out_features
+        size = self.encoder.head_size
+
+        def operation(hidden: Tensor, firsts: Tensor | None, layout: Layout) -> Tensor:
+            projected = fused(_filled(hidden, kernel_rows(hidden.shape[0])))
+            if base:
+                rotate(projected[: layout.tokens, :queries_and_keys], layout.rotation(base, size, projected.dtype))
+            return projected
+
+        return operation
 
     def attend(self, step: Attention) -> Callable[[Tensor, Layout, bool], Tensor]:
-        inner, size, sight = self.parts.query.out_features, self.encoder.head_size, self.sight
+        heads, window = self.parts.query.out_features // self.encoder.head_size, self.sight.window
 
         def operation(projected: Tensor, layout: Layout, first_only: bool) -> Tensor:
-            query_and_key, value = projected[: layout.tokens].split(2 * inner, dim=1)
-            if sight.rotary_base:
-                query_and_key = rotated(query_and_key, layout.rotation(sight.rotary_base, size))
-            query, key = query_and_key.chunk(2, dim=1)
+            query, key, value = projected[: layout.tokens].chunk(3, dim=1)
             if first_only:
                 query, rows = query.index_select(0, layout.first), power_of_two(layout.examples)
             else:
                 rows = kernel_rows(layout.tokens)
-            return _filled(attend(query, key, value, layout, inner // size, window=sight.window), rows)
+            return _filled(attend(query, key, value, layout, heads, window=window), rows)
 
         return operation
 
@@ -77,7 +83,7 @@ class PackedOperations(Operations[Tensor]):
         if not step.gate:
             return activated
         gate = product(self.device, getattr(self.parts, step.gate))
-        return lambda value: activated(value).mul_(gate(value))
+        return lambda value: gate.multiplied_by(activated(value), value)
 
     def norm(self, step: Norm) -> Callable[[Tensor], Tensor]:
         norm = deepcopy(getattr(self.parts, step.part)).to(self.device.where, self.device.dtype)

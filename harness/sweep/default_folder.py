@@ -76,8 +76,11 @@ class Request:
         return not any(task.own_data and not task.given_baseline and task.rows_cut.get("train") for task in tasks)
 
     def _has_options(self, earlier: dict[str, Any], folder: Path) -> bool:
-        """The same ones, or the same changes to a preset that has been edited since."""
-        if all(earlier.get(table) == self.settings[table] for table in OPTION_TABLES):
+        """The same ones, but for methods that the preset has gained; or the same changes to an edited preset."""
+        ours, presets = self.settings["options"], self.defaults["options"]
+        added_since = {name for name in presets if name not in earlier.get("options", {})}
+        options = {name: table for name, table in ours.items() if name not in added_since or table != presets[name]}
+        if all(earlier.get(table) == (self.settings | {"options": options})[table] for table in OPTION_TABLES):
             return True
         tasks = read_results(folder).tasks
         return {name: task.changed_options for name, task in tasks.items()} == self.changed_options

@@ -6,7 +6,6 @@ import shutil
 import string
 import sys
 from copy import deepcopy
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,6 +23,7 @@ from harness import Checkpoint, InputError, Inputs
 from harness.models.storage import load_predictor, save_predictor
 from harness.models.to_transformers import save_plain
 from harness.models.tokens import Tokenizer
+from harness.runtime.runner import Runner
 
 LETTERS = string.ascii_lowercase
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *(f"##{c}" for c in LETTERS), *"[]東", "##京"]
@@ -378,9 +378,8 @@ def test_what_is_harmless_gives_transformers_answers(built, case):
     folder = built(HARMLESS[case])
     model = harness.load_model(folder)
     assert_answers_as_transformers(model, folder)
-    assert [answer.label for answer in replace(model, runtime="transformers").predict(TEXTS)] == [
-        answer.label for answer in model.predict(TEXTS)
-    ]
+    plain = Runner(model.predictor, model.device, "transformers").run(Inputs([(text,) for text in TEXTS]), 32)
+    assert [model.labels[at] for at in plain.logits.argmax(1)] == [answer.label for answer in model.predict(TEXTS)]
 
 
 def test_a_tokenizer_without_a_usable_length_is_given_one(built):

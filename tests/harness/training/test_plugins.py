@@ -64,7 +64,9 @@ def test_an_option_is_described_by_its_docstring_or_by_that_of_the_one_it_overri
     source = f"from methods.deebert import DeeBert\nclass Mine(DeeBert):\n{added}    name = 'mine'\n"
     options = harness.registered_methods([plugin(source)])["mine"].describe()["options"]
     said = [options[name].get("description") for name in ("floor", "epochs", "bare")]
-    assert (said, options["epochs"]["default"]) == (["The least\nmargin.", "Passes over the training rows.", None], 9)
+    inherited = harness.Recipe.model_fields["epochs"].description
+    assert inherited.startswith("Passes over the training rows.")
+    assert (said, options["epochs"]["default"]) == (["The least\nmargin.", inherited, None], 9)
 
 
 def test_a_files_methods_join_the_default_ones(plugin):
