@@ -63,6 +63,14 @@ class Option:
         )
 
 
+def trace_of(subject: Subject, inputs: Inputs, device: Device, runtime: Runtime, batch_size: int) -> Trace:
+    """A subject's model on other rows, or in another precision, than its own trace's."""
+    predictor = load_predictor(subject.folder)
+    runner = Runner(predictor, device, runtime)
+    title = f"{subject.title}, on {len(inputs):,} rows in {device.precision}"
+    return Trace.record(predictor, runner, inputs, batch_size, title, several_labels=subject.trace.several_labels)
+
+
 def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) -> Iterator[Option]:
     """The baseline as one graph, and on the packed runtime in each other precision that is no higher."""
     served = as_served(baseline, inputs, config, device)
@@ -73,11 +81,8 @@ def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) 
             continue
         subject = replace(baseline.subject, runtime=runtime, precision=precision)
         if precision != "fp32":
-            predictor = load_predictor(subject.folder)
-            runner = Runner(predictor, Device(device.where, precision), runtime)
-            title, several = f"the baseline in {precision}", subject.trace.several_labels
             try:
-                trace = Trace.record(predictor, runner, inputs, config.eval_batch_size, title, several_labels=several)
+                trace = trace_of(subject, inputs, Device(device.where, precision), runtime, config.eval_batch_size)
             except FloatingPointError:
                 continue
             subject = replace(subject, trace=trace, traced_precision=precision)
@@ -97,10 +102,7 @@ def as_served(option: Option, inputs: Inputs, config: Config, device: Device) ->
         return as_run
     trace = subject.trace
     if subject.traced_precision != "fp32":
-        runner, title = Runner(predictor, Device(device.where)), f"{subject.title} in fp32"
-        trace = Trace.record(
-            predictor, runner, inputs, config.eval_batch_size, title, several_labels=trace.several_labels
-        )
+        trace = trace_of(subject, inputs, Device(device.where, "fp32"), "packed", config.eval_batch_size)
     in_fp32 = replace(subject, trace=trace, traced_precision="fp32", precision="fp32")
     return replace(option, subject=replace(in_fp32, runtime="onnx", own_runner=GraphRunner))
 

@@ -5,11 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.deploy.candidates import Option
+from harness.deploy.candidates import Option, trace_of
 from harness.deploy.decision import Judge
 from harness.device import Device
-from harness.models.storage import load_predictor
-from harness.runtime.runner import Runner
 from harness.runtime.trace import Trace
 from harness.sweep.stored_run import StoredRun
 from harness.tasks.catalog import sample
@@ -123,12 +121,9 @@ class Samples:
         subject, config = option.subject, self.config
         key = subject.folder, subject.traced_precision, inputs
         if key not in self._traces:
-            predictor = load_predictor(subject.folder)
             runtime = config.runtime if subject.traced_precision == config.precision else "packed"
-            runner = Runner(predictor, Device(self.device.where, subject.traced_precision), runtime)
-            title, several = f"{subject.title}, on {len(inputs):,} more rows", subject.trace.several_labels
-            size = config.eval_batch_size
-            self._traces[key] = Trace.record(predictor, runner, inputs, size, title, several_labels=several)
+            device = Device(self.device.where, subject.traced_precision)
+            self._traces[key] = trace_of(subject, inputs, device, runtime, config.eval_batch_size)
         return self._traces[key]
 
 

@@ -102,10 +102,8 @@ class Layout:
         return packed.index_select(0, self.grid.flatten()).unflatten(0, self.grid.shape)
 
     def mean(self, packed: Tensor) -> Tensor:
-        """[T, D] to [B, D], summed in float32 and in a fixed order."""
-        real = self.mask[..., None]
-        total = (self.pad(packed) * real).sum(1, dtype=torch.float32)
-        return (total / real.sum(1)).to(packed.dtype)
+        """[T, D] to [B, D]."""
+        return masked_mean(self.pad(packed), self.mask).to(packed.dtype)
 
     def keep(self, examples: np.ndarray) -> tuple["Layout", Tensor]:
         """The layout of these examples alone, and the indices of their tokens."""
@@ -121,6 +119,12 @@ class Layout:
         # A CPU pays for every padded place, and a GPU for every kernel launched.
         run = attend_by_length if self.device.type == "cpu" or len(self.runs) == 1 else attend_padded
         return run(query, key, value, self, heads, dropout, window)
+
+
+def masked_mean(padded: Tensor, real: Tensor) -> Tensor:
+    """[B, S, D] to [B, D], over the tokens that `real` [B, S] marks. It sums in float32, and in a fixed order."""
+    total = (padded * real[..., None]).sum(1, dtype=torch.float32)
+    return total / real.sum(1, keepdim=True)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from harness.device import Device
 from harness.errors import Declined
+from harness.models.attention import masked_mean
 from harness.models.encoder import Encoder
 from harness.models.flops import Shape
 from harness.models.heads import Head, new_linear
@@ -149,9 +150,8 @@ class OpaqueClassifier(CustomStage):
             output = self.model(**fed, **self._arguments)
         if self.linear is None:
             return output.logits
-        total = (output.last_hidden_state * mask[..., None]).sum(1, dtype=torch.float32)
-        with torch.autocast(total.device.type, enabled=False):
-            return self.linear(total / mask.sum(1, keepdim=True))
+        with torch.autocast(mask.device.type, enabled=False):
+            return self.linear(masked_mean(output.last_hidden_state, mask))
 
 
 CompleteModel = Classifier | OpaqueClassifier

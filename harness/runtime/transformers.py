@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.device import Device
+from harness.models.attention import masked_mean
 from harness.models.predictor import Predictor
 from harness.models.to_transformers import plain_model
 from harness.models.tokens import Tokens
@@ -33,9 +34,8 @@ class WholeModel:
     def run(self, state: dict[str, Tensor], leaving: float) -> tuple[Tensor, Any]:
         if self.own_head is None:
             return self.model(**state).logits.float(), None
-        real = state["attention_mask"][..., None]
-        total = (self.model.base_model(**state).last_hidden_state * real).sum(1, dtype=torch.float32)
-        return self.own_head(total / real.sum(1)), None
+        hidden = self.model.base_model(**state).last_hidden_state
+        return self.own_head(masked_mean(hidden, state["attention_mask"])), None
 
 
 def load(predictor: Predictor, device: Device) -> list[WholeModel]:
