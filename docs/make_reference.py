@@ -67,7 +67,8 @@ def cli_page() -> Iterator[str]:
 
 def methods_page() -> Iterator[str]:
     methods = harness.registered_methods()
-    recipe = methods["baseline"].describe()["options"]
+    options = methods["baseline"].describe()["options"]
+    recipe = {name: options[name] for name in harness.Recipe.model_fields}
     yield "# Each method's options"
     yield (
         "Set an option with `--set METHOD.OPTION=VALUE`. The defaults are those of the `paper` preset; the others "
