@@ -1,4 +1,8 @@
-"""The store: one folder per key, for trained models, tensors and traces, each with its checksums."""
+"""The store: one folder per key, for trained models, tensors and traces, each with its checksums.
+
+`entries/<key>/` holds a result, with the checksums in `entry.json`. `unfinished/` has trainings' checkpoints, `sweeps/`
+logs, `rates/` the machine's speed for budgets, and `drafts/` and `locks/` what is being written.
+"""
 
 import hashlib
 import json

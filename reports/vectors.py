@@ -1,4 +1,8 @@
-"""One number for each example, or a yes or no for each of its labels, as a short text in `results.json`."""
+"""One number for each example, or a yes or no for each of its labels, as a short text in `results.json`.
+
+The numbers are little-endian float32, or float64 after `f8:`. After `bitsN:`, each row is a bit for each of N labels,
+the highest first, filled up to whole bytes. The bytes are compressed with zlib, and written in URL-safe base64.
+"""
 
 import base64
 import math
