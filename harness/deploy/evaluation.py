@@ -59,6 +59,8 @@ def evaluate_model(
 ) -> Results:
     """Do what `bench eval` does. The knob stays as it was exported, and nothing is trained or stored.
 
+    The results have one row, named `model`, whose speed-ups are over itself.
+
     Args:
         model: From `load_model`.
         eval: The labelled rows.

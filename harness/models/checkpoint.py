@@ -110,7 +110,7 @@ class Checkpoint:
         return 4 * (table + layers * shape.width * (4 * shape.width + shape.unit_vectors * shape.feed_forward))
 
     def load(self, outputs: int, depth: int | None = None) -> CompleteModel:
-        """The embeddings, layers 1 to `depth` (by default all) and any pooler, under a new linear layer."""
+        """The embeddings, layers 1 to `depth` (by default all) and its pooler, or a new one, under a new last layer."""
         if self.opaque:
             if depth not in (None, self.shape.depth):
                 self.require_layers()

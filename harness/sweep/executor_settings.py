@@ -31,6 +31,7 @@ class SlurmSettings(Options):
     concurrency: PositiveInt | None = None
     """The most jobs of the sweep that run at once."""
     cpus: PositiveInt | None = None
+    """By default 4 with a GPU, and otherwise this process's threads."""
     memory: Line | None = None
     setup: tuple[str, ...] = ()
     """Shell commands to run first."""
