@@ -91,7 +91,7 @@ def mark_notes(rows: list[Row]) -> list[str]:
         if why:
             notes.append(f"{MISSED_MARK} {row.title}: {why}.")
     if any(row.collapsed for row in rows):
-        notes.append("Collapsed: one class takes at least 98% of the predictions. Such a score is not ranked.")
+        notes.append("Collapsed: one answer takes at least 98% of the predictions. Such a score is not ranked.")
     return list(dict.fromkeys(notes))
 
 

@@ -239,7 +239,7 @@ class Selection:
         if decision.chosen is not None and speedup.value < least:
             notes.append(f"Timed again, it fell short of {least:g}x.")
         if metrics.collapsed(self.split.labels, self.baseline.predictions):
-            notes.append("The baseline itself has collapsed: one class takes nearly all its predictions.")
+            notes.append("The baseline itself has collapsed: one answer takes nearly all its predictions.")
         if thin := len(self.judge.baseline.on(self.judge.certifying).thin_classes):
             notes.append(f"Classes with under {THIN} certifying rows widen macro-F1's bound: there are {thin}.")
         return notes
