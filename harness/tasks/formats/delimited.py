@@ -55,9 +55,9 @@ def read(path: Path, spec: DataSpec) -> Rows:
 
 
 def _lines_look_like_rows(cells: Sequence[str], separator: str) -> bool:
-    """Whether each line of a row has as many separators as a whole row, as when stray marks swallow rows."""
-    lines = separator.join(cells).split("\n")
-    return all(line.count(separator) == len(cells) - 1 for line in lines if line)
+    """Whether a row has several lines, each with a whole row's separators, as when stray marks swallow rows."""
+    lines = [line for line in separator.join(cells).split("\n") if line.strip()]
+    return len(lines) > 1 and all(line.count(separator) == len(cells) - 1 for line in lines)
 
 
 def _padded_rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[list[str | None]]:

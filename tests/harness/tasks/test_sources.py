@@ -237,6 +237,12 @@ def test_rows_inside_a_csv_cell_get_a_warning(read, caplog):
     assert "row 2: a quoted cell holds lines that look like whole rows" in caplog.text
 
 
+@pytest.mark.parametrize("text", ["\nMy card?", "\n\nMy card?"])
+def test_a_text_that_starts_with_blank_lines_swallowed_no_row(read, caplog, text):
+    assert read("a.csv", f'text,label\na,0\n"{text}",1\n') == [("a", "0"), (text, "1")]
+    assert "--quoting" not in caplog.text
+
+
 def test_json_values_keep_their_spelling(read):
     written = ["1", "1.0", "1.50", "1e3", "-0", "true", "12345678901234567890123"]
     content = "".join(f'{{"text": {value}, "label": {value}, "more": [{{}}]}}\n' for value in written)
