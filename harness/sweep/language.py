@@ -10,8 +10,8 @@ from harness.tasks.catalog import sample
 from harness.tasks.task import Inputs, Split
 
 ROWS, WORDS_PER_ROW = 1000, 50
-WORD = re.compile(r"[^\W\d_]{1,24}")
-"""Letters alone. A longer run, as in a script without spaces, counts as several."""
+WORD = re.compile(r"[^\W\d_]{1,24}|[\u2600-\u27bf\U0001f300-\U0001faff]")
+"""Letters alone, or an emoji. A longer run, as in a script without spaces, counts as several."""
 MOST_SURPLUS = 1.2
 """The English vocabulary may take so many times the other's pieces. Jargon is split as badly by both."""
 

@@ -88,6 +88,8 @@ def vocabulary(*words):
         ("my kubectl", True, "takes 4.00 pieces a word, and the multilingual one 4.00"),
         ("meine Karte", False, "takes 5.00 pieces a word, and the multilingual one 1.00"),
         ("карта", False, "takes 10.00 pieces a word, and the multilingual one 1.00"),
+        ("😀😡", False, "takes 4.00 pieces a word, and the multilingual one 1.00"),
+        ("my card " * 10 + "😀", True, "takes 1.14 pieces a word$"),
         ("404 :-)", True, "no words"),
     ],
 )
