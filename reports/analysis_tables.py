@@ -11,10 +11,11 @@ from reports.analyses import CALIBRATION_BINS, elue_score
 from reports.analysis_records import FAMILIES, WITH_MARGIN, WITHOUT_MARGIN, Analysis, Probe
 from reports.drawing import Picture, heat_map, legend_below, looks
 from reports.errors import InputError
+from reports.footing import footing_notes
 from reports.grid import Column, Grid, mean
 from reports.markup import ABSENT, Group, Table, shown, written
 from reports.merge import merge
-from reports.notes import MISSED_MARK, footing_notes, metric_label, seed_notes
+from reports.notes import MISSED_MARK, metric_label, seed_notes
 from reports.published import figure2_table
 from reports.tables import difference_text, interval_text
 from reports.uncertainty import Scores, scores_of

@@ -9,6 +9,15 @@ import numpy as np
 
 Metric = Literal["accuracy", "f1", "micro-f1", "macro-f1", "matthews", "spearman"]
 LOWEST = {"accuracy": 0, "f1": 0, "micro-f1": 0, "macro-f1": 0, "matthews": -100, "spearman": -100}
+METRICS = {
+    "accuracy": "accuracy",
+    "f1": "F1",
+    "micro-f1": "micro-F1",
+    "macro-f1": "macro-F1",
+    "matthews": "Matthews correlation",
+    "spearman": "Spearman correlation",
+}
+"""As they are written in a sentence."""
 
 TARGET_TOLERANCE = 0.01
 COLLAPSED_SHARE = 0.98

@@ -6,8 +6,7 @@ from typing import Literal
 
 from reports.bounds import Drop
 from reports.markup import ABSENT, Group, Table, figure, shown, written
-from reports.metrics import Metric
-from reports.notes import METRICS
+from reports.metrics import METRICS, Metric
 from reports.records import Provenance, Ratio, Record, Versioned, is_fixed
 
 Clock = Literal["latency", "throughput"]

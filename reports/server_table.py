@@ -6,11 +6,12 @@ from itertools import product
 from statistics import fmean, stdev
 
 from reports.errors import InputError
+from reports.footing import footing_notes
 from reports.grid import Line
 from reports.markup import ABSENT, Cell, Group, Table, times
 from reports.merge import Merged
 from reports.metrics import TARGET_TOLERANCE, pooled_speedup
-from reports.notes import MISSED_MARK, fixed_notes, footing_notes, width_notes
+from reports.notes import MISSED_MARK, fixed_notes, width_notes
 from reports.published import NAMES
 from reports.records import at_target
 from reports.server_scores import ServerScores

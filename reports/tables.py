@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+from reports.footing import footing_notes
 from reports.grid import PAPER_COLUMNS, Column, Grid, Line, grid_of, mean, mean_speedup
 from reports.markup import ABSENT, Cell, Group, Table, figure, shown, times
 from reports.merge import Merged
@@ -12,7 +13,6 @@ from reports.notes import (
     MISSED_MARK,
     clock_margin,
     cost_notes,
-    footing_notes,
     interval_notes,
     mark_notes,
     noise_note,

@@ -23,9 +23,10 @@ from harness.options import Options
 from harness.runtime.trace import Trace
 from harness.sweep.real_runs import clock_columns
 from harness.tasks.catalog import own_name, sample
+from harness.tasks.labelled import read_labelled
 from harness.tasks.spec import DataSpec
 from harness.tasks.task import Split
-from harness.tasks.user_data import class_names, read_labelled, split_of
+from harness.tasks.user_data import class_names, split_of
 from reports import metrics
 from reports.errors import InputError
 from reports.files import check_writable

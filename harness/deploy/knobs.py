@@ -7,7 +7,7 @@ from harness.sweep.stored_run import StoredRun
 from reports import metrics
 from reports.errors import InputError
 from reports.markup import Group, Table
-from reports.notes import METRICS
+from reports.metrics import METRICS
 from reports.records import Row
 from reports.vectors import unpack
 

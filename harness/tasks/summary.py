@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from harness.tasks import labels, user_data
+from harness.tasks.labelled import Labelled, read_labelled
 from harness.tasks.scores import scores as read_scores
 from harness.tasks.spec import DataSpec
 from harness.tasks.splits import text_key
@@ -105,7 +106,7 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
     `spec_fields` are those of `DataSpec`, such as `text` and `label`.
     """
     spec = DataSpec.parse({**spec_fields, "train": str(train), "eval": str(eval or "")}, "data option")
-    rows = user_data.read_labelled(spec.train, spec)
+    rows = read_labelled(spec.train, spec)
     single = user_data.single_label(rows, spec)
     if single:
         log.warning("%s", single)
@@ -123,7 +124,7 @@ def describe_data(train: Path | str, eval: Path | str | None = None, **spec_fiel
     )
 
 
-def _summary(rows: user_data.Labelled, spec: DataSpec) -> DataSummary:
+def _summary(rows: Labelled, spec: DataSpec) -> DataSummary:
     scores = read_scores(rows.name, rows.labels, rows.numbers) if spec.regression else []
     answers = rows.answers()
     sets = [answer for answer in answers if isinstance(answer, frozenset)]

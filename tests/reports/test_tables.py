@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from reports.footing import footing_notes
 from reports.grid import PAPER_COLUMNS
 from reports.merge import merge
-from reports.notes import footing_notes
 from reports.render import render
 from reports.tables import cost_table, interval_table, score_table
 from reports.vectors import pack

@@ -18,11 +18,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import harness
-from harness.tasks import user_data
+from harness.tasks import labelled
 from harness.tasks.formats import delimited
+from harness.tasks.labelled import read_labelled
 from harness.tasks.sources import stream_texts
 from harness.tasks.spec import MAX_CHARACTERS, DataSpec
-from harness.tasks.user_data import read_labelled
 from reports.errors import InputError
 
 HEADER = ("text", "label")
@@ -401,15 +401,15 @@ def test_a_text_past_the_limit_is_refused(read, length):
 
 @pytest.mark.parametrize("name", ["clean.csv", "clean.jsonl", "array.json", "clean.parquet", "clean.xlsx"])
 def test_rows_past_the_limit_are_refused(read, monkeypatch, name):
-    monkeypatch.setattr(user_data, "MAX_ROWS", len(ROWS))
+    monkeypatch.setattr(labelled, "MAX_ROWS", len(ROWS))
     assert read(name, SPELLINGS[name]) == ROWS
-    monkeypatch.setattr(user_data, "MAX_ROWS", len(ROWS) - 1)
+    monkeypatch.setattr(labelled, "MAX_ROWS", len(ROWS) - 1)
     with pytest.raises(InputError, match="limit of 4 rows"):
         read(name, SPELLINGS[name])
 
 
 def test_too_many_rows_are_refused_before_any_is_parsed(read, monkeypatch):
-    monkeypatch.setattr(user_data, "MAX_ROWS", 2)
+    monkeypatch.setattr(labelled, "MAX_ROWS", 2)
     with pytest.raises(InputError, match="limit of 2 rows"):
         read("a.csv", "text,label\nshort\na,0\nb,1\n")
 

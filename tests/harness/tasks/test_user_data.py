@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from harness.models.labels import output_labels
 from harness.tasks.catalog import load_task
+from harness.tasks.labelled import read_labelled
 from harness.tasks.spec import MAX_CLASSES, DataSpec
 from harness.tasks.splits import stratified, text_key
 from harness.tasks.summary import describe_data
 from harness.tasks.task import Inputs, Split
-from harness.tasks.user_data import class_names, read_labelled, read_own, split_of
+from harness.tasks.user_data import class_names, read_own, split_of
 from reports.errors import InputError
 
 
