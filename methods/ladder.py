@@ -2,7 +2,8 @@
 
 Each rung answers with a weighted sum of its logits and all earlier ones', which are paid for and whose mistakes differ.
 A text climbs on while its doubt is worth the price of the next rung: that rung's cost, over how much doubt it settles.
-Weights, prices and the choice of rungs all come from the holdout.
+Weights, prices and the choice of rungs all come from the holdout. A small one can't tell the better of two models, so
+it has to overcome two beliefs: that a dearer rung deserves more weight, and that the sum of all rungs is right.
 """
 
 from collections.abc import Iterator
@@ -30,10 +31,15 @@ from harness import (
     TaskKind,
     task_loss,
 )
+from methods.answers import answers_of, answers_of_labels
 from methods.cascade import static_method
 
-PRIOR_ROWS = 4
-"""How many rows' worth of loss it takes to move a weight by 1 from a plain mean. It rules on a tiny holdout."""
+SHARE_ROWS, SCALE_ROWS = 10, 1
+"""How many rows' worth of loss it takes to move by 1: a rung's share from its prior, and the weights' sum from 1."""
+CONSENSUS_ROWS = 100
+"""On a holdout of so many rows, its labels count as much as the answers of all rungs together."""
+TELLING_HOLDOUT = 300
+"""On fewer rows, cheap rungs can match the dearest by luck. It then stays, which costs nothing but its size."""
 LEAST_SETTLED = 0.02
 BUDGETS, KNOBS = 16, np.geomspace(1e-7, 1, 100)
 RUNG_MARGIN = 0.005
@@ -51,25 +57,38 @@ class NotWorthThePrice(ExitRule):
 
 
 def blend_weights(logits: Tensor, labels: Tensor) -> np.ndarray:
-    """[rungs] those with the least loss, from logits [rungs, rows, outputs]. They calibrate the sum too."""
+    """[rungs] those with the least loss, from logits [rungs, rows, outputs]. They calibrate the sum too.
+
+    By the prior, each rung has twice the share of the one before it.
+    """
     from scipy.optimize import minimize  # every command loads every method
 
-    plain_mean = np.full(len(logits), 1 / len(logits))
+    shares = 2 ** torch.arange(len(logits)).double()
+    shares /= shares.sum()
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(values, requires_grad=True)
-        prior = PRIOR_ROWS * (weights - torch.tensor(plain_mean)).square().sum()
+        scale = weights.sum()
+        prior = SHARE_ROWS * (weights / scale - shares).square().sum() + SCALE_ROWS * (scale - 1).square()
         loss = len(labels) * task_loss(torch.tensordot(weights, logits, 1), labels) + prior
         return loss.item(), torch.autograd.grad(loss, weights)[0].numpy()
 
-    return minimize(loss_and_gradient, plain_mean, jac=True, bounds=[(0.01, None)] * len(logits)).x
+    return minimize(loss_and_gradient, shares.numpy(), jac=True, bounds=[(0.01, None)] * len(logits)).x
 
 
-def brier_errors(logits: Tensor, labels: Tensor, kind: TaskKind) -> np.ndarray:
-    """[..., rows] the squared error of the probabilities. It follows the mistakes, with less noise than their count."""
-    if kind is TaskKind.SEVERAL_LABELS:
-        return (logits.sigmoid() - labels.double()).square().sum(-1).numpy()
-    return (logits.softmax(-1) - torch.eye(logits.shape[-1])[labels]).square().sum(-1).numpy()
+def likely_answers(labels: Tensor, consensus: Tensor, kind: TaskKind) -> Tensor:
+    """[rows, outputs] the labels as probabilities, drawn toward those of the consensus's logits if they are few."""
+    known = answers_of_labels(labels, consensus.shape[-1], kind).double()
+    return known.lerp(answers_of(consensus, kind), CONSENSUS_ROWS / (CONSENSUS_ROWS + len(labels)))
+
+
+def brier_errors(logits: Tensor, truth: Tensor, kind: TaskKind) -> np.ndarray:
+    """[rows] the squared error of the probabilities, as expected where labels are drawn from `truth`.
+
+    It follows the mistakes, with less noise than their count.
+    """
+    chance = truth * (1 - truth)
+    return ((answers_of(logits, kind) - truth).square() + chance).sum(-1).numpy()
 
 
 @dataclass(frozen=True)
@@ -101,6 +120,33 @@ class Trial:
         return np.where(costs <= budgets[:, None], errors, np.inf).min(1)
 
 
+def trials(logits: Tensor, labels: Tensor, kind: TaskKind, costs: np.ndarray, trusted: list[bool]) -> Iterator[Trial]:
+    """Every choice of two rungs or more, which are in the order of their cost. A trusted one answers alone."""
+    choices = [rungs for size in range(1, len(logits) + 1) for rungs in combinations(range(len(logits)), size)]
+    fitted = {
+        rungs: np.eye(len(rungs))[-1] if trusted[rungs[-1]] else blend_weights(logits[list(rungs)], labels)
+        for rungs in choices
+    }
+
+    def blended(rungs: tuple[int, ...]) -> Tensor:
+        return torch.tensordot(torch.tensor(fitted[rungs]), logits[list(rungs)], 1)
+
+    truth = likely_answers(labels, blended(choices[-1]), kind)
+    doubts = {rungs: 1 - kind.confidence(blended(rungs).numpy()) for rungs in choices}
+    errors = {rungs: brier_errors(blended(rungs), truth, kind) for rungs in choices}
+    for rungs in choices[len(logits) :]:
+        if len(labels) < TELLING_HOLDOUT and rungs[-1] != len(logits) - 1:
+            continue
+        steps = [rungs[:count] for count in range(1, len(rungs) + 1)]
+        yield Trial(
+            rungs=rungs,
+            weights=np.array([np.pad(fitted[step], (0, len(rungs) - len(step))) for step in steps]),
+            costs=costs[list(rungs)],
+            doubts=np.array([doubts[step] for step in steps]),
+            errors=np.array([errors[step] for step in steps]),
+        )
+
+
 def best_trial(trials: list[Trial], budgets: np.ndarray) -> Trial:
     """That with the least error over all budgets, which are evenly spaced in their logarithm."""
     errors = np.array([trial.least_errors(budgets) for trial in trials])
@@ -115,7 +161,7 @@ class Ladder(Method):
 
     name = "ladder"
     title = "Ladder"
-    version = 1
+    version = 2
     family = "cascades"
     regression = False
     several_labels = True
@@ -145,6 +191,9 @@ class Ladder(Method):
     def work(self, setup: Setup) -> float:
         return 0
 
+    def disk_bytes(self, setup: Setup) -> int:
+        return sum(rung.disk_bytes(setup) for rung in self.needs(setup).values() if isinstance(rung, Method))
+
     def train(self, context: Context) -> Predictor:
         needs = self.needs(context.setup)
         models = {name: context.predictor(name) for name in needs}
@@ -155,8 +204,8 @@ class Ladder(Method):
         given = context.setup.method("baseline") if context.setup.given_outputs else None
         trusted = [needs[name] == given for name in names]
         own_costs = np.array([costs[name] for name in names])
-        trials = list(self.trials(logits, own_costs, trusted, context))
-        best = best_trial(trials, np.geomspace(own_costs[0], own_costs.sum(), BUDGETS + 1)[1:])
+        tried = list(trials(logits, torch.tensor(context.holdout.labels), context.setup.task.kind, own_costs, trusted))
+        best = best_trial(tried, np.geomspace(own_costs[0], own_costs.sum(), BUDGETS + 1)[1:])
         blend = Blend(best.weights, np.zeros((len(best.rungs), context.setup.task.outputs)), best.prices)
         return Predictor((models[names[rung]].stages[-1] for rung in best.rungs), blend)
 
@@ -164,22 +213,6 @@ class Ladder(Method):
         if self.cost == "clock":
             return context.seconds_per_text(model)
         return float(model.stages[-1].flops(context.holdout.inputs).mean())
-
-    def trials(self, logits: Tensor, costs: np.ndarray, trusted: list[bool], context: Context) -> Iterator[Trial]:
-        """Every choice of two rungs or more, in the order of their cost."""
-        labels, kind = torch.tensor(context.holdout.labels), context.setup.task.kind
-        choices = [rungs for size in range(1, len(logits) + 1) for rungs in combinations(range(len(logits)), size)]
-        fitted = {
-            rungs: np.eye(len(rungs))[-1] if trusted[rungs[-1]] else blend_weights(logits[list(rungs)], labels)
-            for rungs in choices
-        }
-        for rungs in choices[len(logits) :]:
-            weights = np.zeros((len(rungs), len(rungs)))
-            for count in range(1, len(rungs) + 1):
-                weights[count - 1, :count] = fitted[rungs[:count]]
-            blended = torch.tensordot(torch.tensor(weights), logits[list(rungs)], 1)
-            doubts = 1 - kind.confidence(blended.numpy())
-            yield Trial(rungs, weights, costs[list(rungs)], doubts, brier_errors(blended, labels, kind))
 
     def exit_rule(self, setup: Setup) -> ExitRule:
         return NotWorthThePrice()

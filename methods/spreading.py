@@ -1,7 +1,7 @@
 """Label spreading (Zhou et al. 2004): a text's answer moves toward those of the texts that are most like it.
 
 Unlike there, unlabelled texts start from a teacher's answers, labelled ones keep their labels, and a neighbour's weight
-goes by its rank. An answer is a row of probabilities, or a score.
+goes by its rank.
 """
 
 import torch

@@ -18,7 +18,6 @@ import numpy as np
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional
 
 from harness import (
     Classifier,
@@ -40,6 +39,7 @@ from harness import (
     nearest,
     task_loss,
 )
+from methods.answers import answer_loss, answers_of, answers_of_labels, logits_of
 from methods.augmentation import Augmenter
 from methods.head_pruning import Share, importance, survivors
 from methods.spreading import neighbour_weights, spread
@@ -58,41 +58,12 @@ NEAR = 0.01
 """Whole layers that are this near the target stay whole."""
 NARROW_OVERHEAD = 0.75
 """In whole layers, for estimates: the time of narrowing, and of all that stays as wide as the backbone."""
-LEAST_PROBABILITY = 1e-6
-
-
-def answers_of(logits: Tensor, kind: TaskKind) -> Tensor:
-    """[rows, outputs] probabilities, or scores."""
-    if kind is TaskKind.SCORE:
-        return logits
-    return logits.softmax(-1) if kind is TaskKind.ONE_LABEL else logits.sigmoid()
-
-
-def logits_of(answers: Tensor, kind: TaskKind) -> Tensor:
-    if kind is TaskKind.SCORE:
-        return answers
-    return (
-        answers.clamp(min=LEAST_PROBABILITY).log() if kind is TaskKind.ONE_LABEL else answers.logit(LEAST_PROBABILITY)
-    )
 
 
 def true_answers(context: Context) -> Tensor:
     """[training rows, outputs]"""
-    task, labels = context.setup.task, torch.tensor(context.train.labels)
-    if task.kind is TaskKind.ONE_LABEL:
-        labels = functional.one_hot(labels, task.outputs)
-    return labels.reshape(len(labels), -1).float()
-
-
-def answer_loss(logits: Tensor, answers: Tensor, kind: TaskKind) -> Tensor:
-    """The task's own loss, with answers for labels."""
-    match kind:
-        case TaskKind.ONE_LABEL:
-            return functional.cross_entropy(logits, answers)
-        case TaskKind.SEVERAL_LABELS:
-            return functional.binary_cross_entropy_with_logits(logits, answers, reduction="sum") / len(logits)
-        case TaskKind.SCORE:
-            return functional.mse_loss(logits, answers)
+    task = context.setup.task
+    return answers_of_labels(torch.tensor(context.train.labels), task.outputs, task.kind)
 
 
 class TransferSet(Job):

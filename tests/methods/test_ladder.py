@@ -8,7 +8,7 @@ import harness
 from harness import Device, Evidence, Inputs, TaskKind
 from harness.training.costs import seconds_per_text
 from harness.training.method import Context
-from methods.ladder import NotWorthThePrice, Trial, best_trial, blend_weights, brier_errors
+from methods.ladder import NotWorthThePrice, Trial, best_trial, blend_weights, brier_errors, likely_answers, trials
 
 RUNGS = [{"method": "bert-nl", "depth": 2}, {"method": "bert-nl", "depth": 4}, "baseline"]
 
@@ -29,16 +29,54 @@ def test_independent_evidence_adds_up_and_overconfidence_and_noise_are_weighed_d
     assert blend_weights(logits, labels) == pytest.approx([1, 0.25, 0], abs=0.08)
 
 
-def test_on_a_few_rows_the_weights_stay_near_a_plain_mean():
-    logits, labels = witnesses([3.0, 3.0], rows=4)
-    assert blend_weights(logits, labels) == pytest.approx([0.5, 0.5], abs=0.1)
+def test_on_a_few_rows_each_rung_weighs_about_twice_the_one_before():
+    logits, labels = witnesses([3.0, 3.0, 3.0], rows=4)
+    assert blend_weights(logits, labels) == pytest.approx(np.array([1, 2, 4]) / 7, abs=0.05)
 
 
 def test_the_error_is_that_of_the_probabilities():
     logits = torch.tensor([[0.75, 0.25]]).log().double()
-    assert brier_errors(logits, torch.tensor([1]), TaskKind.ONE_LABEL) == pytest.approx([2 * 0.75**2])
-    several = brier_errors(torch.zeros(1, 3).double(), torch.tensor([[True, False, False]]), TaskKind.SEVERAL_LABELS)
+    assert brier_errors(logits, torch.tensor([[0, 1]]), TaskKind.ONE_LABEL) == pytest.approx([2 * 0.75**2])
+    either = brier_errors(logits, torch.tensor([[0.5, 0.5]]), TaskKind.ONE_LABEL)
+    assert either == pytest.approx([0.75**2 + 0.25**2])
+    several = brier_errors(torch.zeros(1, 3).double(), torch.tensor([[1, 0, 0]]), TaskKind.SEVERAL_LABELS)
     assert several == pytest.approx([0.75])
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(100, [0.75, 0.25]), (900, [0.95, 0.05])])
+def test_the_consensus_counts_for_less_the_more_labels_there_are(rows, expected):
+    undecided = torch.zeros(rows, 2).double()
+    one = likely_answers(torch.zeros(rows, dtype=torch.long), undecided, TaskKind.ONE_LABEL)
+    several = likely_answers(torch.tensor([[True, False]] * rows), undecided, TaskKind.SEVERAL_LABELS)
+    assert one[0].tolist() == several[0].tolist() == pytest.approx(expected)
+
+
+def chosen(logits, labels):
+    costs = np.array([1.0, 8.0, 64.0])
+    tried = list(trials(logits, labels, TaskKind.ONE_LABEL, costs, [False] * 3))
+    return best_trial(tried, np.geomspace(1, costs.sum(), 17)[1:])
+
+
+def test_no_small_holdout_drops_the_best_rung_or_lets_the_worst_outweigh_it():
+    logits, labels = witnesses([1.0, 1.2, 1.4], rows=20 * 12)
+    for rows in torch.arange(len(labels)).split(12):
+        best = chosen(logits[:, rows], labels[rows])
+        assert best.rungs[-1] == 2
+        assert best.rungs[0] != 0 or best.weights[-1, 0] < best.weights[-1, -1]
+
+
+@pytest.mark.parametrize(("rows", "last"), [(30, 2), (1000, 1)])
+def test_only_a_large_holdout_drops_the_dearest_rung(rows, last):
+    logits, labels = witnesses([1.0, 1.5, 1.5], rows)
+    logits[2] = logits[2].roll(1, 0)
+    assert chosen(logits, labels).rungs[-1] == last
+
+
+def test_its_size_is_estimated_as_that_of_all_its_rungs(configure):
+    config = configure(methods=["ladder"], options={"ladder": {"rungs": RUNGS}}, speedups=[2])
+    [(experiment, [_, entry])] = harness.plan(config).entries.items()
+    sizes = [experiment.setup.backbone.weight_bytes(depth) for depth in (2, 4, 12)]
+    assert entry.method.disk_bytes(experiment.setup) == sum(sizes)
 
 
 def trial(rungs, costs, errors):
