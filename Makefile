@@ -36,6 +36,7 @@ docs: install
 	$(BIN)/python docs/make_reference.py
 
 benchmark: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	$(BIN)/pytest --confcutdir tests/benchmarks tests/benchmarks
 
 # It installs nothing, as a GPU's machine may have no network, and a torch of its own.

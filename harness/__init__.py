@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from harness.runtime.exits import Evidence as Evidence
     from harness.runtime.exits import ExitRule as ExitRule
     from harness.runtime.exits import Knob as Knob
+    from harness.runtime.exits import Measure as Measure
     from harness.sweep.config import Config as Config
     from harness.sweep.config_layers import load_config as load_config
     from harness.sweep.executor_settings import SlurmSettings as SlurmSettings

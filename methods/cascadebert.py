@@ -20,6 +20,7 @@ from harness import (
     FineTune,
     Job,
     Knob,
+    Measure,
     Method,
     Needs,
     Predictor,
@@ -98,6 +99,9 @@ class Confident(ExitRule):
 
     def measure(self, seen: Evidence) -> np.ndarray:
         return np.exp(seen.log_probabilities.max(-1))
+
+    def native_form(self, knob: float, chance: float) -> tuple[Measure, float]:
+        return "confidence", knob
 
 
 class CascadeBert(Method):

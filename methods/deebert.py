@@ -21,6 +21,7 @@ from harness import (
     Evidence,
     ExitRule,
     Knob,
+    Measure,
     Needs,
     Predictor,
     Setup,
@@ -44,6 +45,9 @@ class LowEntropy(ExitRule):
     def measure(self, seen: Evidence) -> np.ndarray:
         log_p = seen.log_probabilities
         return -(np.exp(log_p) * log_p).sum(-1)
+
+    def native_form(self, knob: float, chance: float) -> tuple[Measure, float]:
+        return "entropy", knob
 
 
 class DeeBert(EarlyExitMethod):

@@ -20,6 +20,7 @@ from harness import (
     Evidence,
     ExitRule,
     Knob,
+    Measure,
     Needs,
     Predictor,
     Setup,
@@ -55,6 +56,9 @@ class Patience(ExitRule):
     def exits(self, seen: Evidence, knob: float) -> np.ndarray:
         return super().exits(seen, knob) & (knob > 0)
 
+    def native_form(self, knob: float, chance: float) -> tuple[Measure, float]:
+        return "patience", knob if knob > 0 else np.inf
+
 
 class MixedPatience(Patience):
     """At t = 2.3, three inputs in ten get a patience of 3 and the others 2. The input's hash says which."""
@@ -65,6 +69,9 @@ class MixedPatience(Patience):
 
     def measure(self, seen: Evidence) -> np.ndarray:
         return super().measure(seen) + seen.hashes
+
+    def native_form(self, knob: float, chance: float) -> tuple[Measure, float]:
+        return "patience", knob - chance if knob > 0 else np.inf
 
 
 class Pabee(EarlyExitMethod):

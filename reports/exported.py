@@ -83,7 +83,7 @@ class Manifest(Versioned):
     baseline_revision: str
     layout: Literal["transformers", "stages"]
     rule: Rule | None
-    runtime: Literal["packed", "reference", "onnx"]
+    runtime: Literal["native", "packed", "reference", "onnx"]
     precision: str
     batch_size: int
     on_gpu: bool = False

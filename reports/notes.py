@@ -89,8 +89,8 @@ def noise_note(noise: float) -> str:
 
 
 def runtime_notes(runtime: str) -> list[str]:
-    skips = "The onnx runtime skips most of a model's last layer, but not of an early exit's, which favours the former."
-    return [skips] if runtime == "onnx" else []
+    skips = "skips most of a model's last layer, but not of an early exit's, which favours the former."
+    return [f"The {runtime} runtime {skips}"] if runtime in ("native", "onnx") else []
 
 
 def path_notes(named: Sequence[tuple[str, Row | TimedModel]]) -> list[str]:

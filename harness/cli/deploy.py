@@ -48,7 +48,7 @@ class ModelFlags(FlagGroup):
     device: Device = None
     precision: Annotated[str | None, option("Default: the export's, else fp32.", "auto|fp32|bf16|fp16")] = None
     runtime: Annotated[
-        str | None, option("Default: the export's graph or runtime, else packed.", "packed|reference|onnx")
+        str | None, option("Default: the export's graph or runtime, else auto.", "auto|native|packed|onnx|reference")
     ] = None
     batch_size: Annotated[int | None, option("The mean batch. Default: the export's, else 32.", "N")] = None
     max_length: Annotated[int | None, option("In tokens, if it is no export. Default: its tokenizer's.", "N")] = None

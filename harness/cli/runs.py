@@ -30,7 +30,7 @@ class ClockFlags(FlagGroup):
 
     device: Device = None
     precision: Annotated[str | None, option("Default: the run's, on a like device.", "auto|fp32|bf16|fp16")] = None
-    runtime: Annotated[str | None, option("Default: the run's.", "packed|reference|onnx")] = None
+    runtime: Annotated[str | None, option("Default: the run's.", "auto|native|packed|onnx|reference")] = None
     threads: Annotated[int | None, option("CPU threads. Default: torch's choice.", "N")] = None
     batch_sizes: Annotated[str | None, option("Besides 1. Default: 8,32 and the run's.", "N,...")] = None
     rows: Annotated[int | None, option("Examples to time, a split. Default: the run's.", "N")] = None

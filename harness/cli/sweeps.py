@@ -83,7 +83,9 @@ class SweepFlags(FlagGroup):
     ] = None
     options: Options = None
     precision: Annotated[str | None, option("auto takes bf16 where the hardware has it.", "auto|fp32|bf16|fp16")] = None
-    runtime: Annotated[str | None, option("Default: packed.", "packed|reference|onnx")] = None
+    runtime: Annotated[str | None, option("Default: auto, the fastest here.", "auto|native|packed|onnx|reference")] = (
+        None
+    )
     cache_dir: CacheDir = None
     config: ConfigFile = None
 

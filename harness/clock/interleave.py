@@ -21,8 +21,12 @@ from reports.timings import TOLERANCE
 
 log = logging.getLogger(__name__)
 MIN_ROUNDS = 2
-EXAMPLES_PER_TURN = 4
-"""At least. A turn of one example would find each model's weights evicted from the caches by the last."""
+SHORTEST_TURN, LONGEST_TURN, FEWEST_TURNS = 4, 64, 8
+TURN_SECONDS = 0.04
+"""A turn's first examples find the model's weights evicted from the caches by the last, as they would not in service.
+
+So it has as many examples as the fastest model answers in this time, within the limits above.
+"""
 MATMUL_SHAPES = (256, 768), (768, 768)
 """Stored runs are compared through this product, so it must never change."""
 T = TypeVar("T")
@@ -99,8 +103,7 @@ class Interleaving:
     def __init__(self, arms: Sequence[Arm], device: Device, title: str) -> None:
         self.arms, self.device, self.title = arms, device, title
         self.baseline = arms[0]
-        fewest_batches = min(len(arm.batches) for arm in arms)
-        self.turns = min(math.ceil(self.baseline.examples / EXAMPLES_PER_TURN), fewest_batches)
+        self.turns = self._turns_of(SHORTEST_TURN)
         self.shuffler = random.Random(0)
         self.round_seconds = 0.0
 
@@ -110,6 +113,15 @@ class Interleaving:
         if self.baseline.error:
             return []
         return [arm for arm in self.arms if not arm.error]
+
+    def _turns_of(self, examples: float) -> int:
+        """How many a round has, with about that many examples in each."""
+        return min(math.ceil(self.baseline.examples / examples), *(len(arm.batches) for arm in self.arms))
+
+    def _lengthen_turns(self, seconds: dict[Arm, list[float]]) -> None:
+        times = [sum(seconds[arm]) / arm.examples for arm in self.running if arm.must_be_sure]
+        wanted = TURN_SECONDS / max(min(times, default=0), TURN_SECONDS / LONGEST_TURN)
+        self.turns = self._turns_of(max(min(wanted, self.baseline.examples / FEWEST_TURNS), SHORTEST_TURN))
 
     def _turns(self, arm: Arm) -> list[np.ndarray]:
         """The indices of the arm's batches in each turn."""
@@ -129,6 +141,15 @@ class Interleaving:
         """The widest interval, as a share of its ratio."""
         return max((self.speedup(arm).margin for arm in self.running if arm.must_be_sure), default=0)
 
+    def take_turn(self, arm: Arm, indices: np.ndarray) -> list[float]:
+        """The seconds of those batches."""
+        seconds = []
+        for index in indices:
+            answers, taken = timed(self.device, arm.run, arm.batches[index])
+            arm.answers.append(answers)
+            seconds.append(taken)
+        return seconds
+
     def run_round(self, *, warm_up: bool = False) -> None:
         """A random order spreads over all arms both the machine's slow spells and the effect of following another."""
         started = time.monotonic()
@@ -140,13 +161,12 @@ class Interleaving:
             for number in track(range(self.turns), f"{self.title}, warm-up" if warm_up else self.title):
                 for arm in self.shuffler.sample(self.running, len(self.running)):
                     try:
-                        for index in turns[arm][number]:
-                            answers, taken = timed(self.device, arm.run, arm.batches[index])
-                            arm.answers.append(answers)
-                            seconds[arm].append(taken)
+                        seconds[arm] += self.take_turn(arm, turns[arm][number])
                     except Exception as error:  # one method's fault must not cost the others' results
                         arm.error = error.with_traceback(None)
-        if not warm_up:
+        if warm_up:
+            self._lengthen_turns(seconds)
+        else:
             for arm in self.running:
                 arm.seconds.append(seconds[arm])
         self.round_seconds = time.monotonic() - started

@@ -18,6 +18,7 @@ from harness.device import Device
 from harness.models.families import FAMILIES
 from harness.models.storage import load_predictor
 from harness.runtime.choice import Runtime
+from harness.runtime.native_library import library
 from harness.runtime.runner import Runner
 from harness.tasks.task import Inputs
 from harness.training.plugins import installed
@@ -68,6 +69,8 @@ def _measure(folder: str, texts: list[list[str]], where: str, precision: str, ru
     device, inputs = Device(torch.device(where), precision), Inputs([tuple(row) for row in texts])
     # Code that is imported on first use is no part of a model.
     import_module(f"harness.runtime.{runtime}")
+    if runtime == "native":
+        library()
     import_module("harness.models.from_transformers")
     for family in FAMILIES:
         name = family.replace("-", "_")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
+from harness.clock.fastest import able, fastest
 from harness.device import Device
 from harness.options import Options
 from harness.runtime.choice import Runtime, device_for
@@ -19,7 +20,7 @@ class ClockSettings(Options):
 
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    runtime: Runtime = "packed"
+    runtime: Runtime = "auto"
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
     batch_sizes: tuple[PositiveInt, ...] = Field(default=(8, 32), validate_default=True)
     """Batch 1 is always timed. The largest is also the most that the server takes at once."""
@@ -43,7 +44,8 @@ class ClockSettings(Options):
     def resolved(self, int8: Sequence[str] = ()) -> Self:
         """With this machine's choice in place of `auto`. `int8` has the titles of the models that are in int8."""
         device = device_for(self.runtime, self.device, self.precision, int8=int8)
-        return self.model_copy(update={"device": str(device.where), "precision": device.precision})
+        runtime = fastest(able(device), device) if self.runtime == "auto" else self.runtime
+        return self.model_copy(update={"device": str(device.where), "precision": device.precision, "runtime": runtime})
 
     @property
     def on(self) -> Device:

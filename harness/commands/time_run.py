@@ -51,6 +51,8 @@ def time_run(
     stored = StoredRun(run, cache_dir, data_dir)
     asked = {name: value for name, value in settings.items() if value is not None}
     clock = ClockSettings.parse(_usual(stored) | asked, "setting")
+    if "runtime" not in asked and clock.runtime == "native" and clock.device not in ("auto", "cpu"):
+        clock = clock.model_copy(update={"runtime": "auto"})
     workloads = list(_workloads(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
     int8 = {subject.title for workload in workloads for subject in workload.subjects if subject.trace.int8}
     clock = clock.resolved(sorted(int8))

@@ -3,21 +3,20 @@
 import logging
 import tempfile
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
 import torch
-from transformers import BertConfig, BertModel
+from transformers import BertConfig
 
 from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
+from harness.clock.stand_ins import random_classifier, random_head, random_texts
 from harness.clock.workload import Subject, Workload
 from harness.device import Device
 from harness.errors import RuntimeMismatch
-from harness.models.encoder import Encoder
-from harness.models.heads import Head, new_linear
 from harness.models.predictor import Classifier, Predictor
 from harness.models.storage import save_predictor
 from harness.models.tokens import Tokenizer
@@ -31,9 +30,7 @@ from reports.timings import Timings
 log = logging.getLogger(__name__)
 SHAPE: dict[str, int] = {}
 """Changes to `BertConfig`, whose defaults are BERT-base's."""
-CLASSES, MAX_LENGTH, TARGET, FIRST_MODEL_DEPTH = 3, 128, 2.0, 2
-MEAN_LENGTH, LENGTH_DEVIATION = 39, 19
-"""In tokens, about those of MNLI's dev pairs."""
+TARGET, FIRST_MODEL_DEPTH = 2.0, 2
 DEFAULTS = {"cpu": {"rows": 64, "seconds": 180}, "cuda": {"rows": 1024, "seconds": 90}}
 MAX_ROWS, CHECKED_ROWS = 100_000, 32
 ROUNDING_FACTOR = 3
@@ -89,10 +86,9 @@ def synthetic_workload(clock: ClockSettings, scratch: Path, target: float) -> Wo
 
 
 def _workload(clock: ClockSettings, scratch: Path, target: float) -> Workload:
-    config = BertConfig(**SHAPE)
-    inputs, tokenizer = _texts(clock.rows, config.vocab_size)
+    inputs, tokenizer = random_texts(clock.rows, BertConfig(**SHAPE).vocab_size)
     subjects: list[Subject] = []
-    for (method, title), predictor in _predictors(config, tokenizer, target).items():
+    for (method, title), predictor in _predictors(tokenizer, target).items():
         log.info("Synthetic %s: checking %s against reference", title.lower(), clock.runtime)
         oracle = Runner(predictor, Device(clock.on.where), "reference")
         trace = Trace.record(predictor, oracle, inputs, 8, f"{title}, trace", several_labels=False)
@@ -120,29 +116,16 @@ def _workload(clock: ClockSettings, scratch: Path, target: float) -> Workload:
     return Workload(task="synthetic", split="dev", seed=0, inputs=inputs, ids=np.arange(len(inputs)), subjects=subjects)
 
 
-def _texts(count: int, vocabulary: int) -> tuple[Inputs, Tokenizer]:
-    """Random words of one token each, in texts whose lengths follow a gamma distribution."""
-    draw = np.random.default_rng(0)
-    scale = LENGTH_DEVIATION**2 / MEAN_LENGTH
-    lengths = draw.gamma(MEAN_LENGTH / scale, scale, count).round().clip(5, MAX_LENGTH).astype(int)
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(word): word for word in range(vocabulary)}, "0"))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    texts = [(" ".join(map(str, draw.integers(1, vocabulary, int(length)))),) for length in lengths]
-    return Inputs(list(texts)), Tokenizer(backend.to_str(), MAX_LENGTH)
-
-
-def _predictors(config: BertConfig, tokenizer: Tokenizer, target: float) -> dict[tuple[str, str], Predictor]:
-    def head() -> Head:
-        return Head(new_linear(config.hidden_size, config.hidden_size), CLASSES)
+def _predictors(tokenizer: Tokenizer, target: float) -> dict[tuple[str, str], Predictor]:
+    whole = random_classifier(tokenizer, **SHAPE)
+    encoder, depth = whole.encoder, whole.layer_count
+    head = partial(random_head, encoder.shape.width)
 
     def cut(depth: int) -> Classifier:
         shallow = deepcopy(encoder)
         shallow.truncate(depth)
         return Classifier(shallow, head())
 
-    encoder = Encoder(BertModel(config), tokenizer)
-    depth = config.num_hidden_layers
-    whole = Classifier(encoder, head())
     return {
         ("baseline", "Baseline"): Predictor([whole]),
         ("truncated", "Truncated"): Predictor([cut(round(depth / target))]),

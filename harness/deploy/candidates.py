@@ -72,11 +72,11 @@ def trace_of(subject: Subject, inputs: Inputs, device: Device, runtime: Runtime,
 
 
 def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) -> Iterator[Option]:
-    """The baseline as one graph, and on the packed runtime in each other precision that is no higher."""
+    """The baseline as one graph, and in each other precision that is no higher."""
     served = as_served(baseline, inputs, config, device)
     if served.subject.own_runner:
         yield replace(served, exact=config.precision == "fp32")
-    for runtime, precision in _ways_to_run(device):
+    for runtime, precision in _ways_to_run(config, device):
         if (runtime, precision) == (config.runtime, config.precision):
             continue
         subject = replace(baseline.subject, runtime=runtime, precision=precision)
@@ -95,6 +95,8 @@ def as_served(option: Option, inputs: Inputs, config: Config, device: Device) ->
     if device.where.type != "cpu" or not graph_pays(subject):
         return as_run
     predictor = load_predictor(subject.folder)
+    if config.runtime == "native" and not predictor.custom_stages:  # only those would run in torch
+        return as_run
     try:
         check_form(predictor, subject.policy)
         file_tokenizers(predictor)
@@ -102,16 +104,21 @@ def as_served(option: Option, inputs: Inputs, config: Config, device: Device) ->
         return as_run
     trace = subject.trace
     if subject.traced_precision != "fp32":
-        trace = trace_of(subject, inputs, Device(device.where, "fp32"), "packed", config.eval_batch_size)
+        trace = trace_of(subject, inputs, Device(device.where, "fp32"), any_precision(config), config.eval_batch_size)
     in_fp32 = replace(subject, trace=trace, traced_precision="fp32", precision="fp32")
     return replace(option, subject=replace(in_fp32, runtime="onnx", own_runner=GraphRunner))
 
 
-def _ways_to_run(device: Device) -> Iterator[tuple[Runtime, str]]:
+def any_precision(config: Config) -> Runtime:
+    """The runtime for a precision that is not the run's."""
+    return "native" if config.runtime == "native" else "packed"
+
+
+def _ways_to_run(config: Config, device: Device) -> Iterator[tuple[Runtime, str]]:
     if device.precision == "fp32":
-        yield "packed", "fp32"
+        yield any_precision(config), "fp32"
     if has_bf16(device.where):
-        yield "packed", "bf16"
+        yield any_precision(config), "bf16"
     if device.where.type == "cuda":
         yield "packed", "fp16"
 

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from harness.clock.machine import provenance
 from harness.clock.workload import Subject
@@ -233,9 +234,7 @@ def _manifest(
 ) -> Manifest:
     task, setup = stored.results.tasks[row.task], stored.setup_record(row)
     conditions = task.conditions
-    runtime = stored.config.runtime
-    if subject.runtime and subject.runtime != "transformers" and subject.runtime != "compiled":
-        runtime = subject.runtime
+    runtime: Any = subject.runtime or stored.config.runtime
     rule = None
     if subject.policy and not plain:
         rule = rule_record(setup, subject.policy, outputs=len(task.labels) or 1, signals=predictor.signals)

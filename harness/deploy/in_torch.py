@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.clock.fastest import able, fastest
 from harness.deploy.rules import policy_of
 from harness.deploy.settings import ServingSettings
 from harness.device import Device, has_bf16
@@ -15,7 +16,7 @@ from harness.models.checkpoint import Checkpoint, folder_revision
 from harness.models.predictor import Predictor
 from harness.models.refusals import check_finite
 from harness.models.storage import UnknownHead, load_predictor
-from harness.runtime.choice import Runtime, device_for
+from harness.runtime.choice import Runtime, device_for, runs_on
 from harness.runtime.exits import Policy
 from harness.runtime.runner import Answers, Runner
 from harness.tasks.task import Inputs
@@ -66,7 +67,7 @@ def load(model: str, manifest: Manifest | None, asked: ServingSettings, plugins:
         predictor, revision = Predictor([found.load_fine_tuned()]), found.revision
         kind = TaskKind.of(len(found.outputs), found.several_labels)
         labels = () if kind is TaskKind.SCORE else found.outputs
-    runtime, device = _where(asked, manifest, predictor.int8)
+    runtime, device = _where(asked, manifest, predictor)
     return InTorch(
         revision=revision,
         labels=labels,
@@ -91,21 +92,30 @@ def _stages(folder: Path, manifest: Manifest) -> Predictor:
     return predictor
 
 
-def _where(asked: ServingSettings, manifest: Manifest | None, int8: bool) -> tuple[Runtime, Device]:
+def _where(asked: ServingSettings, manifest: Manifest | None, predictor: Predictor) -> tuple[Runtime, Device]:
     """As it was exported, as far as this machine and the settings allow."""
-    runtime: Runtime = manifest.runtime if manifest else "packed"
+    runtime: Runtime = manifest.runtime if manifest else "auto"
     precision = manifest.precision if manifest else "fp32"
     exported = runtime, precision
-    suits_onnx = asked.device in ("auto", "cpu") and asked.precision in (None, "fp32")
-    if runtime == "onnx" and not suits_onnx:
-        runtime = "packed"
+    if not runs_on(runtime, asked.device) or (runtime == "onnx" and asked.precision not in (None, "fp32")):
+        runtime = "auto"
     runtime = asked.runtime or runtime
-    int8_titles = [manifest.title] if manifest and int8 else []
+    int8_titles = [manifest.title] if manifest and predictor.int8 else []
     where = device_for(runtime, asked.device, "fp32", int8=int8_titles).where
-    native = {"fp32": True, "bf16": has_bf16(where), "fp16": where.type == "cuda"}[precision]
-    if not native or runtime == "onnx":
+    in_hardware = {"fp32": True, "bf16": has_bf16(where), "fp16": where.type == "cuda"}[precision]
+    if not in_hardware or runtime == "onnx":
         precision = "fp32"
     device = device_for(runtime, str(where), asked.precision or precision)
+    if runtime == "auto":
+        runtime = _fastest_for(predictor, device)
     if manifest and (runtime, device.precision) != exported:
         log.warning("This model was measured on %s in %s. It runs on %s in %s.", *exported, runtime, device.precision)
     return runtime, device
+
+
+def _fastest_for(predictor: Predictor, device: Device) -> Runtime:
+    if not predictor.encoders:
+        return "packed"  # every runtime runs it alike
+    activations = {encoder.activation_name for encoder in predictor.encoders}
+    weight_bytes = sum(weight.nbytes for weight in predictor.parameters())
+    return fastest(able(device, activations, weight_bytes), device, predictor.encoders[-1].shape)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.deploy.candidates import Option, trace_of
+from harness.deploy.candidates import Option, any_precision, trace_of
 from harness.deploy.decision import Judge
 from harness.device import Device
 from harness.runtime.trace import Trace
@@ -121,7 +121,7 @@ class Samples:
         subject, config = option.subject, self.config
         key = subject.folder, subject.traced_precision, inputs
         if key not in self._traces:
-            runtime = config.runtime if subject.traced_precision == config.precision else "packed"
+            runtime = config.runtime if subject.traced_precision == config.precision else any_precision(config)
             device = Device(self.device.where, subject.traced_precision)
             self._traces[key] = trace_of(subject, inputs, device, runtime, config.eval_batch_size)
         return self._traces[key]

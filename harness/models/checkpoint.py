@@ -50,6 +50,7 @@ class Checkpoint:
     """Whether such a classifier gives a text any number of them."""
     pooling: Pooling = "first"
     """What it was trained to sum a text up by."""
+    activation: str = field(default="", compare=False)
 
     @classmethod
     def find(
@@ -91,6 +92,7 @@ class Checkpoint:
             outputs=found.outputs,
             several_labels=found.several_labels,
             pooling=found.pooling,
+            activation=found.activation,
         )
 
     @property

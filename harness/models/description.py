@@ -11,6 +11,8 @@ class Description(BaseModel):
 
     shape: CountedShape | Shape
     pooling: Pooling
+    activation: str
+    """Of its layers, by transformers' name. Empty where they can't be taken apart."""
     tokenizer: str
     """What a `Tokenizer` is made from: as a rule, the text of a `tokenizer.json`."""
     token_types: bool

@@ -39,6 +39,7 @@ def description(name: str, fine_tuned: bool) -> Description:
     return Description(
         shape=encoder.shape,
         pooling=encoder.pooling,
+        activation=encoder.activation_name,
         tokenizer=encoder.tokenizer.description,
         token_types=encoder.tokenizer.types,
         longest=encoder.family.longest(encoder.model.config),

@@ -110,6 +110,7 @@ def description(name: str, commit: str | None, fine_tuned: bool) -> Description:
     return Description(
         shape=shape,
         pooling=pooling if fine_tuned else _sentence_pooling(source) or pooling,
+        activation=getattr(config, family.activation) if family else "",
         tokenizer=described,
         token_types=types,
         longest=longest,

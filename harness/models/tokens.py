@@ -22,6 +22,8 @@ CHUNK_ROWS, CHUNK_CHARACTERS = 1000, 250_000
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges `start, ..., start + length - 1`, joined."""
+    if len(lengths) == 1:  # at batch 1 a small model would feel the difference
+        return np.arange(starts[0], starts[0] + lengths[0])
     return np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
 
 

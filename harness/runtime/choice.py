@@ -6,12 +6,15 @@ from importlib.metadata import version
 from typing import Literal
 
 from harness.device import Device
+from harness.runtime.native_library import obstacle_to_library
 from reports.errors import InputError
 
-Runtime = Literal["packed", "reference", "onnx"]
+Runtime = Literal["auto", "native", "packed", "reference", "onnx"]
+"""`auto` gives way to the fastest as soon as the models are known."""
 Peer = Literal["transformers", "compiled"]
 """What is only ever timed, for comparison."""
 FOR_ONNX = "Give --device cpu --precision fp32, or train with another runtime and then use `bench time --runtime onnx`."
+FOR_NATIVE = "They need g++ and an x86-64 processor with AVX2. Install g++, or give another --runtime."
 
 
 @cache
@@ -27,6 +30,14 @@ def level_runtime(runtime: Runtime, *, opaque_baseline: bool) -> Runtime:
     return "reference" if opaque_baseline else runtime
 
 
+def runs_on(runtime: Runtime, name: str) -> bool:
+    """Whether a runtime that was chosen earlier, or elsewhere, can be had on the device of that name."""
+    on_cpu = name in ("auto", "cpu")
+    if runtime == "native":
+        return on_cpu and not obstacle_to_library()
+    return on_cpu or runtime != "onnx"
+
+
 def device_for(runtime: Runtime, name: str, precision: str, *, int8: Sequence[str] = ()) -> Device:
     """Resolve `auto` to a device that runs the models, and refuse what this machine or the runtime doesn't have.
 
@@ -37,7 +48,11 @@ def device_for(runtime: Runtime, name: str, precision: str, *, int8: Sequence[st
         if precision not in ("auto", "fp32"):
             raise InputError(f"The onnx runtime runs in fp32 on a CPU, not in {precision}. {FOR_ONNX}")
         return Device.choose(_cpu(name, "The onnx runtime runs on a CPU", FOR_ONNX), "fp32")
-    if int8 and runtime == "packed":
+    if runtime == "native":
+        if obstacle := obstacle_to_library():
+            raise InputError(f"The native runtime's kernels can't be built here ({obstacle}). {FOR_NATIVE}")
+        name = _cpu(name, "The native runtime runs on a CPU", "Give --device cpu, or another --runtime.")
+    if int8 and runtime in ("auto", "packed"):
         name = _cpu(name, f"Models in int8 ({', '.join(int8)}) run on a CPU", "Give --device cpu, or other models.")
     return Device.choose(name, precision)
 

@@ -9,6 +9,7 @@ import numpy as np
 from reports.kinds import TaskKind
 
 COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+Measure = Literal["entropy", "confidence", "patience"]
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,13 @@ class ExitRule(ABC):
     def exits(self, seen: Evidence, knob: float) -> np.ndarray:
         """[examples] whether each stops here."""
         return COMPARISONS[self.knob.exit_when](self.measure(seen), knob)
+
+    def native_form(self, knob: float, chance: float) -> tuple[Measure, float] | None:
+        """For one label: the native runtime's measure and threshold that give the same exits, if it has them.
+
+        It then leaves Python out at batch 1. `chance` is the example's value in `Evidence.hashes`.
+        """
+        return None
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,12 @@ from harness.runtime.batches import token_batches
 from harness.runtime.capture import REPLAYING
 from harness.runtime.choice import Peer, Runtime
 from harness.runtime.exits import Evidence, Policy
+from harness.runtime.native_whole import Whole, can_run_whole
 from harness.tasks.task import Inputs
 from reports.records import GpuPath
 
 if TYPE_CHECKING:
+    from harness.runtime.native import NativeStage
     from harness.runtime.packed import PackedStage
 
 log = logging.getLogger(__name__)
@@ -118,6 +120,9 @@ class Runner:
         self.eager_reason = ""
         if runtime == "packed" and device.where.type == "cuda":
             self._try_graphs(predictor)
+        self.whole = None
+        if runtime == "native" and can_run_whole(predictor):
+            self.whole = Whole(cast("list[NativeStage]", self.stages), self.outputs)
 
     def _try_graphs(self, predictor: Predictor) -> None:
         from harness.runtime.probes import proven_graphs
@@ -163,9 +168,15 @@ class Runner:
         batches = self.batches(inputs, np.arange(len(inputs)) if rows is None else rows, batch_size)
         return Answers.join([self.run_batch(inputs, batch, policy) for batch in track(batches, title)])
 
+    def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
+        if self.whole and len(rows) == 1 and (rule := self.whole.rule(policy, inputs.hashes[rows[0]])):
+            logits, stage = self.whole.answer(self.tokenizers[0].encode(inputs).take(rows), rule)
+            return Answers(rows, logits, np.array([stage]))
+        return self._stage_by_stage(inputs, rows, policy)
+
     @torch.inference_mode()
     @fused_attention()
-    def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
+    def _stage_by_stage(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
         if graphed := self.graphed:
             try:
                 with REPLAYING:

@@ -73,7 +73,7 @@ class Config(Options):
     slurm: SlurmSettings = SlurmSettings()
     checkpoint_seconds: NonNegativeFloat = 300
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    runtime: Runtime = "packed"
+    runtime: Runtime = "auto"
     eval_batch_size: PositiveInt = 32
     timing: bool = True
     timed_rows: PositiveInt = 1024

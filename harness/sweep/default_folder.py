@@ -11,6 +11,7 @@ from reports.errors import InputError
 from reports.folder import read_local, read_results
 
 RUNS = Path("runs")
+APART = ("max_length", "runtime")
 OPTION_TABLES = ("training", "options", "task_options", "recipe_source")
 
 
@@ -54,23 +55,32 @@ class Request:
         try:
             local = read_local(folder)
             alike = self._has_settings(local.config, local.data_dir) and self._has_options(local.config, folder)
+            alike = alike and self._has_runtime(local.config.get("runtime"), folder)
             return alike and self._has_length(local.config.get("max_length"), folder)
         except InputError:
             return False
 
     def _has_settings(self, earlier: dict[str, Any], data_dir: Path | None) -> bool:
-        """A setting that the earlier run didn't know must be at its default. The length is left to `_has_length`."""
+        """A setting that the earlier run didn't know must be at its default. Length and runtime are judged apart."""
         if data_dir != (self.data_dir and self.data_dir.resolve()):
             return False
-        theirs = self._comparable(self.defaults | earlier | {"max_length": self.settings["max_length"]})
+        theirs = self._comparable(self.defaults | earlier | {name: self.settings[name] for name in APART})
         return all(value == theirs[name] for name, value in self._comparable(self.settings).items())
+
+    def _has_runtime(self, earlier: str | None, folder: Path) -> bool:
+        """The same one, or the first release's default where none is chosen."""
+        if self.settings["runtime"] != "auto":
+            return earlier == self.settings["runtime"]
+        return earlier == "packed" and not self._is_named_for(folder, runtime=earlier)
+
+    def _is_named_for(self, folder: Path, **chosen: object) -> bool:
+        return folder == replace(self, settings=self.settings | chosen)._named
 
     def _has_length(self, earlier: int | None, folder: Path) -> bool:
         """The same setting, or the first release's default where today's gives the same length."""
         if earlier is None or self.settings["max_length"] is not None:
             return earlier == self.settings["max_length"]
-        was_chosen = folder == replace(self, settings=self.settings | {"max_length": earlier})._named
-        if was_chosen or earlier != self.former_length():
+        if self._is_named_for(folder, max_length=earlier) or earlier != self.former_length():
             return False
         tasks = read_results(folder).tasks.values() if (folder / "results.json").exists() else ()
         return not any(task.own_data and not task.given_baseline and task.rows_cut.get("train") for task in tasks)

@@ -70,7 +70,7 @@ def _on_slurm(asked: list[str], precision: str, runtime: Runtime, slurm: SlurmSe
             name = implied
         elif not name.startswith(implied):
             raise InputError(f"--device {name} doesn't go with gpus = {slurm.gpus} in [slurm]. Change one of them.")
-    if name.startswith("cuda") and runtime != "onnx":
+    if name.startswith("cuda") and runtime not in ("native", "onnx"):
         # The precision is in every key, and this machine need not have the nodes' GPU, or any.
         return Device(torch.device("cuda", 0), "bf16" if precision == "auto" else precision)
     return device_for(runtime, name, precision)

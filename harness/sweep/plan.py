@@ -23,6 +23,7 @@ from harness.sweep.graph import Experiment, Node
 from harness.sweep.language import fits_english
 from harness.sweep.ledger import Ledger, SweepRecord
 from harness.sweep.lengths import main_reading, other_readings
+from harness.sweep.runtimes import runtime_for
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task, sample
 from harness.tasks.task import Split
@@ -180,23 +181,25 @@ def plan(config: Config) -> Plan:
 
 
 def settled(config: Config, earlier: SweepRecord | None = None) -> tuple[Config, "Planner"]:
-    """With the backbone chosen and the budget applied, in the same run folder; and a planner for it.
+    """With the backbone and the runtime chosen and the budget applied, in the same run folder; and a planner for it.
 
     Workers and records get these settings, so they decide nothing again.
     """
     planner = Planner(config, earlier)
-    if not config.multilingual_backbone and not config.budget:
-        return config, planner
     chosen = {"backbone": _backbone_for_texts(config, planner), "multilingual_backbone": "", "out": config.run_folder}
     config = config.model_copy(update=chosen)
+    if config.runtime == "auto":
+        runtime = runtime_for(config, planner.device, planner.models(config), earlier)
+        config = config.model_copy(update={"runtime": runtime})
+    if not config.budget:
+        return config, planner
 
     def estimate(cut: Config) -> float:
         rows = cache(lambda name: _sampled(planner.task(name), cut))
         return Planner(cut, earlier, tasks=rows).plan(cut).seconds_from_scratch()
 
     cut = within_budget(config, map(planner.task, config.tasks), estimate)
-    if config.budget:
-        log.info("Cut %s.", cut.budget_cuts or "nothing, as the run fits its budget")
+    log.info("Cut %s.", cut.budget_cuts or "nothing, as the run fits its budget")
     same_rows = (cut.max_train, cut.max_eval) == (config.max_train, config.max_eval)
     return cut, Planner(cut, earlier, tasks=planner.task if same_rows else None)
 
@@ -286,6 +289,11 @@ class Planner:
             return setup
         timed = data.holdout if config.calibrate == "holdout" else data.scored[data.task.splits[0]]
         return replace(setup, clock=Stopwatch(baseline, backbone, timed.inputs, self.device, config).of_shape)
+
+    def models(self, config: Config) -> list[Checkpoint]:
+        """The pre-trained ones that its jobs start from, the baseline's first. Nothing is timed to find them."""
+        counted = {"match": "flops"} if config.on_the_clock else {}
+        return checkpoints_of(self.plan(config.model_copy(update={"seeds": config.seeds[:1]} | counted)).nodes())
 
     def plan(self, config: Config) -> Plan:
         entries = {}

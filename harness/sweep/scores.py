@@ -168,7 +168,7 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
 
 def _int8_note(runtime: Runtime) -> str:
     if runtime == "reference":
-        return f"{IN_FLOATS}, as the reference runtime has no other way: try `bench time --runtime packed`."
+        return f"{IN_FLOATS}, as the reference runtime has no other way: try `bench time --runtime auto`."
     if runtime == "packed" and not has_onednn():
         return f"{IN_FLOATS}, as this torch has no oneDNN: try --runtime onnx."
     return ""

@@ -25,6 +25,7 @@ from harness.models.tokens import Tokenizer
 from harness.options import Options
 from harness.runtime.calibration import temperatures
 from harness.runtime.exits import ExitRule, Policy
+from harness.runtime.native_library import obstacle_to_library
 from harness.runtime.trace import Trace
 from harness.store import Store
 from harness.sweep import setups
@@ -304,9 +305,14 @@ def _settings(results: Results, local: Local) -> dict[str, Any]:
     """Those that a later command reads. Any other may have been renamed or removed since."""
     stored = Config.former_values() | local.config
     conditions = next(iter(results.tasks.values())).conditions
+    runtime = conditions.runtime
+    if runtime == "native" and (obstacle := obstacle_to_library()):
+        log.warning("The run's native runtime can't be built here (%s), so its models run on packed.", obstacle)
+        runtime = "packed"
     return {
         **{name: stored[name] for name in LOCAL_SETTINGS if name in stored},
-        **conditions.model_dump(include={"match", "calibrate", "precision", "runtime"}),
+        **conditions.model_dump(include={"match", "calibrate", "precision"}),
+        "runtime": runtime,
         "eval_batch_size": conditions.batch_size,
         "data": {name: _fields_of(DataSpec, spec) for name, spec in stored.get("data", {}).items()},
         "compose": {name: _fields_of(Composed, table) for name, table in stored.get("compose", {}).items()},

@@ -45,7 +45,7 @@ def test_both_runtimes_give_transformers_logits(name):
     fed = {"return_token_type_ids": ours.encoder.family.token_types, "return_tensors": "pt"}
     expected = theirs(**tokenizer(*columns, padding=True, truncation=True, max_length=48, **fed)).logits
     assert expected.std(0).min() > 1e-3
-    for runtime in ("packed", "reference"):
+    for runtime in ("native", "packed", "reference"):
         logits = Runner(Predictor([ours]), Device(torch.device("cpu")), runtime).run(Inputs(PAIRS), 3).logits
         np.testing.assert_allclose(logits, expected, atol=2e-5, rtol=0, err_msg=runtime)
 
@@ -68,7 +68,7 @@ def test_modernbert_gives_transformers_logits_past_its_window_cut_exported_and_r
 
     save_predictor(predictor, tmp_path)
     inputs, found = Inputs([(text,) for text in texts]), {}
-    for runtime in ("packed", "reference", "onnx"):
+    for runtime in ("native", "packed", "reference", "onnx"):
         found[runtime] = Runner(load_predictor(tmp_path), Device(torch.device("cpu")), runtime).run(inputs, 4).logits
     save_onnx(predictor, tmp_path)
     fed = {key: encoded[key].numpy() for key in ("input_ids", "attention_mask")}

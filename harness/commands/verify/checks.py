@@ -12,7 +12,7 @@ from harness.deploy.export import export
 from harness.deploy.model import load_model
 from harness.errors import RuntimeMismatch
 from harness.models.predictor import CustomStage
-from harness.runtime.choice import Runtime
+from harness.runtime.choice import Runtime, runs_on
 from harness.runtime.runner import Runner
 from harness.runtime.trace import FLOAT32_TOLERANCE
 from harness.training.method import Method
@@ -37,6 +37,8 @@ def trains(trial: Trial) -> None:
 def runtimes_agree(trial: Trial) -> None:
     """Every runtime and batch size gives the scored logits and exits"""
     runtimes: list[Runtime] = ["packed", "reference", "onnx"]
+    if runs_on("native", "cpu"):
+        runtimes.append("native")
     for point in trial.points:
         for runtime in runtimes:
             try:

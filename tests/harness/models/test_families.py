@@ -83,7 +83,7 @@ def test_training_and_every_runtime_compute_what_transformers_does(folder, depth
     save_predictor(Predictor([harness.Classifier(model.encoder, model.head)]), tmp_path)
     expected, ours = theirs(**encoded).logits, model(Batch(PAIRS, np.arange(3)))
     torch.testing.assert_close(ours, expected, atol=1e-5, rtol=0)
-    for runtime in ("packed", "reference", "onnx", "transformers"):
+    for runtime in ("native", "packed", "reference", "onnx", "transformers"):
         logits = Runner(load_predictor(tmp_path), Device(torch.device("cpu")), runtime).run(PAIRS, 3).logits
         np.testing.assert_allclose(logits, expected.detach(), atol=1e-5, err_msg=runtime)
     ours.square().sum().backward()

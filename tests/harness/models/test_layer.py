@@ -52,7 +52,7 @@ def test_another_order_of_steps_needs_only_another_description(models, tmp_path)
 
     model.encoder.family = replace(model.encoder.family, steps=PRE_NORM)
     found = {"training": model(BATCH)}
-    for runtime in ("packed", "onnx"):
+    for runtime in ("native", "packed", "onnx"):
         found[runtime] = Runner(Predictor([model]), Device(torch.device("cpu")), runtime).run(TEXTS, 3).logits
     save_onnx(Predictor([model]), tmp_path)
     ids, types, mask = BATCH.tokens(model.tokenizer).padded()

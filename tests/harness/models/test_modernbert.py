@@ -45,7 +45,7 @@ def logits_of(theirs, ours):
     return theirs(input_ids=ids, attention_mask=mask).logits
 
 
-def assert_gives(model, expected, folder, runtimes=("packed", "reference", "onnx")):
+def assert_gives(model, expected, folder, runtimes=("native", "packed", "reference", "onnx")):
     """In training, and stored: on the runtimes, and as an ONNX file."""
     predictor = Predictor([Classifier(model.encoder, model.head)])
     save_predictor(predictor, folder)
@@ -90,7 +90,7 @@ def test_every_exit_has_the_final_norm(folder):
     del theirs.model.layers[2:]
     expected = logits_of(theirs, ours)
     torch.testing.assert_close(ours.head(ours.encoder(BATCH)[1]), expected)
-    for runtime in ("packed", "reference", "onnx"):
+    for runtime in ("native", "packed", "reference", "onnx"):
         np.testing.assert_allclose(Runner(exits, CPU, runtime).run(TEXTS, 3).stage_logits[1], expected, atol=2e-5)
 
 

@@ -64,11 +64,11 @@ def test_every_exit_reads_the_mean_on_every_runtime(folder, tmp_path):
     torch.testing.assert_close(model.head(model.encoder.walk(BATCH).pooled), expected[-1])
 
     save_predictor(Predictor.with_exits(model.encoder, [model.head] * 4), tmp_path)
-    for runtime in ("packed", "reference", "onnx"):
+    for runtime in ("native", "packed", "reference", "onnx"):
         answers = Runner(load_predictor(tmp_path), CPU, runtime).run(TEXTS, 3)
         np.testing.assert_allclose(answers.stage_logits, expected, atol=1e-5, err_msg=runtime)
     whole = Predictor([model])
-    for runtime in ("packed", "onnx", "transformers"):
+    for runtime in ("native", "packed", "onnx", "transformers"):
         np.testing.assert_allclose(Runner(whole, CPU, runtime).run(TEXTS, 3).logits, expected[-1], atol=1e-5)
     save_onnx(whole, tmp_path)
     ids, types, mask = BATCH.tokens(model.tokenizer).padded()

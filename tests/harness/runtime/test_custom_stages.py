@@ -130,7 +130,7 @@ def test_a_trace_has_each_stages_own_answers_and_costs(mixed, trace):
     assert np.diff(trace.flops, axis=0)[[2, 4], 0].tolist() == [7, 1000]
 
 
-@pytest.mark.parametrize("runtime", ["packed", "reference", "onnx"])
+@pytest.mark.parametrize("runtime", ["native", "packed", "reference", "onnx"])
 def test_stored_and_run_on_any_runtime_it_gives_the_traced_answers_as_examples_leave(mixed, trace, tmp_path, runtime):
     save_predictor(mixed, tmp_path)
     runner, policy = Runner(load_predictor(tmp_path), CPU, runtime), trace.policy(ByChance(), 0.17)
@@ -142,7 +142,7 @@ def test_stored_and_run_on_any_runtime_it_gives_the_traced_answers_as_examples_l
         np.testing.assert_allclose(answers.logits, trace.logits[exits, np.arange(24)], atol=1e-4)
 
 
-@pytest.mark.parametrize("runtime", ["packed", "reference", "onnx", "transformers"])
+@pytest.mark.parametrize("runtime", ["native", "packed", "reference", "onnx", "transformers"])
 def test_a_predictor_needs_no_encoder_and_keeps_its_int8(mixed, tmp_path, runtime):
     stage = deepcopy(mixed.stages[0])
     quantise(stage.linear, stage.linear.weight.abs().max(), torch.tensor(2.0))

@@ -45,7 +45,7 @@ def early_exit(sweep):
 @pytest.mark.parametrize("leaving", [(0,) * 12, (1,) * 12, (0, 1) * 6])
 def test_no_answer_depends_on_which_examples_are_expected_to_leave(early_exit, leaving):
     evaluation, outcome, policy = early_exit
-    answers = evaluation.runner().run(evaluation.inputs, 16, replace(policy, leaving=leaving))
+    answers = Runner(evaluation.predictor(), CPU).run(evaluation.inputs, 16, replace(policy, leaving=leaving))
     assert answers.exits.tolist() == outcome.exits.tolist()
     np.testing.assert_allclose(answers.logits, outcome.logits, atol=1e-4, rtol=0)
 
@@ -62,8 +62,8 @@ def finished_tokens(runner, *arguments):
 def test_the_layer_at_which_an_example_stops_is_finished_for_its_first_token_alone(sweep, early_exit):
     evaluation, outcome, policy = early_exit
     lengths, inputs = evaluation.trace().lengths, evaluation.inputs
-    assert finished_tokens(sweep.evaluation("baseline").runner(), inputs, 32) == (11 * lengths + 1).sum()
-    tokens = finished_tokens(evaluation.runner(), inputs, 32, replace(policy, leaving=(1,) * 12))
+    assert finished_tokens(Runner(sweep.predictor("baseline"), CPU), inputs, 32) == (11 * lengths + 1).sum()
+    tokens = finished_tokens(Runner(evaluation.predictor(), CPU), inputs, 32, replace(policy, leaving=(1,) * 12))
     assert tokens == ((outcome.layers - 1) * lengths + outcome.layers).sum()
 
 
@@ -86,11 +86,12 @@ def test_other_activations_are_fused_rightly_or_not_at_all(sweep, models, activa
         return Runner(Predictor([model]), CPU, runtime).run(inputs, 8, rows=np.arange(16)).logits
 
     np.testing.assert_allclose(logits("packed"), logits("reference"), atol=2e-6)
-    if activation == "mish":
-        with pytest.raises(NotImplementedError, match="'mish'"):
-            logits("onnx")
-    else:
-        np.testing.assert_allclose(logits("onnx"), logits("reference"), atol=2e-6)
+    for runtime in ("native", "onnx"):
+        if activation == "mish":
+            with pytest.raises(NotImplementedError, match="'mish'"):
+                logits(runtime)
+        else:
+            np.testing.assert_allclose(logits(runtime), logits("reference"), atol=2e-6)
 
 
 @pytest.mark.parametrize("leaving", [0, 0.5, 1])

@@ -1,0 +1,81 @@
+// The three precisions of a product. Each packs neighbouring inputs into 32-bit words, and multiplies word by word.
+//
+// A word holds inputs that lie a vector apart, so that packing moves nothing between lanes. Weights are packed alike.
+#pragma once
+
+#include "vectors.h"
+
+struct Fp32 {
+    using Sums = Floats;
+    static constexpr int PER_WORD = 1, SPARE_REGISTERS = 4;
+
+    static Words packed(const Floats* inputs) { return Words(inputs[0]); }
+    static Sums plus_products(Sums sums, Words inputs, Words weights) { return sums + Floats(inputs) * Floats(weights); }
+};
+
+struct Bf16 {
+    using Sums = Floats;
+    static constexpr int PER_WORD = 2;
+
+    static Words packed(const Floats* inputs) { return nearest(inputs[0]) >> 16 | nearest(inputs[1]); }
+
+    // The upper 16 bits, with ties going to the even one.
+    static Words nearest(Floats x) { return (Words(x) + 0x7fff + (Words(x) >> 16 & 1)) & 0xffff0000; }
+
+#ifdef __AVX512BF16__
+    static constexpr int SPARE_REGISTERS = 4;
+
+    static Sums plus_products(Sums sums, Words inputs, Words weights) {
+        asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+        return sums;
+    }
+#else
+    static constexpr int SPARE_REGISTERS = 8;
+
+    static Sums plus_products(Sums sums, Words inputs, Words weights) {
+        sums += Floats(inputs << 16) * Floats(weights << 16);
+        return sums + Floats(inputs & 0xffff0000) * Floats(weights & 0xffff0000);
+    }
+#endif
+};
+
+// Unsigned inputs, signed weights, and sums in 32 bits.
+struct Int8 {
+    using Sums = Integers;
+    static constexpr int PER_WORD = 4;
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+    static constexpr int LEVELS = 127, SPARE_REGISTERS = 4;
+
+    // Around the intrinsic, GCC 12 copies each sum to another register and back.
+    static Sums plus_products(Sums sums, Words inputs, Words weights) {
+#ifdef __AVX512VNNI__
+        asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+#else
+        asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
+#endif
+        return sums;
+    }
+#else
+    // Pairs of products are added in 16 bits, which they could overflow. So the inputs lose their last bit.
+    static constexpr int LEVELS = 63, SPARE_REGISTERS = 6;
+
+    static Sums plus_products(Sums sums, Words inputs, Words weights) {
+        Register pairs = INTRINSIC(maddubs_epi16)(Register(inputs), Register(weights));
+        sums += Integers(INTRINSIC(madd_epi16)(pairs, INTRINSIC(set1_epi16)(1)));
+        asm("" : "+v"(sums));  // or GCC puts the sums off, and runs out of registers
+        return sums;
+    }
+#endif
+
+    static constexpr int ZERO = LEVELS + 1;
+
+    static Words packed(const Floats* inputs, float step) {
+        Words word{};
+        for (int byte = 0; byte < PER_WORD; byte++) {
+            Floats steps = smaller(everywhere(LEVELS), larger(everywhere(-LEVELS), inputs[byte] * (1 / step)));
+            word |= (Words(INTRINSIC(cvtps_epi32)(steps)) + ZERO) << 8 * byte;
+        }
+        return word;
+    }
+};
