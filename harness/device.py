@@ -123,6 +123,12 @@ def has_onednn() -> bool:
     return torch.backends.mkldnn.is_available()
 
 
+def mkl_lags() -> bool:
+    """Whether torch's own float32 products leave the processor's AVX-512 unused, as MKL does on AMD's."""
+    is_amd = "AMD" in str(_cpu_capabilities().get("cpu_name"))
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and has_onednn()
+
+
 def has_int8() -> bool:
     """Whether the CPU has dot products of 8-bit integers."""
     return any(_cpu_capabilities().get(flag) for flag in ("avx512_vnni", "avx_vnni", "amx_int8", "dot"))

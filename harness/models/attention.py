@@ -11,7 +11,7 @@ from itertools import groupby
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 
 from harness.models.dropout import keep_mask
 from harness.models.rotary import Rotation, rotation
@@ -103,6 +103,8 @@ class Layout:
 
     def mean(self, packed: Tensor) -> Tensor:
         """[T, D] to [B, D]."""
+        if packed.requires_grad and packed.is_cpu:  # which would pay for every padded place, forward and backward
+            return embedding_bag(torch.arange(self.tokens), packed.float(), self.first, mode="mean").to(packed.dtype)
         return masked_mean(self.pad(packed), self.mask).to(packed.dtype)
 
     def keep(self, examples: np.ndarray) -> tuple["Layout", Tensor]:

@@ -20,8 +20,10 @@ from harness.options import Recipe
 from harness.progress import track
 from harness.runtime.batches import passes
 from harness.tasks.task import Split
+from harness.training.linears import faster_linears
 from harness.training.snapshots import Snapshots, State, held_signals
 from harness.training.stopping import Stopping
+from harness.training.tables import Tables, is_by_rows, sparse_gradients
 
 log = logging.getLogger(__name__)
 TRAINING_VERSION = 5
@@ -33,45 +35,12 @@ COURSE = ("best_score", "misses", "stalled_at")
 Loss = Callable[[TrainingBatch], Tensor]
 
 
-def fit(
-    model: nn.Module,
-    loss: Loss,
-    recipe: Recipe,
-    *,
-    split: Split,
-    rows: np.ndarray,
-    lengths: np.ndarray,
-    whole_updates: bool = False,
-    device: Device,
-    judge: Callable[[], float],
-    title: str,
-    snapshots: Snapshots,
-) -> None:
-    """Train on `rows` of `split`, shuffled by torch's global generator, and leave the model with dropout off.
-
-    `judge` scores the model as it stands, for a recipe that has a patience or keeps the best. `lengths`
-    are the tokens of each row of `split`. By them an update of long texts is taken in parts, whose gradients add up;
-    with `whole_updates` the loss is handed all the parts at once.
-    """
-    loop = Loop(
-        model, loss, recipe, split=split, rows=rows, lengths=lengths, whole_updates=whole_updates, device=device
-    )
-    snapshots.begin_fit(loop.restore)
-    steps = track(range(loop.done, loop.steps), title)
-    while loop.done < loop.steps:
-        with held_signals() as stopping:
-            for step in steps:
-                loop.update(step)
-                loop.review(judge)
-                if stopping or snapshots.due or loop.done == loop.steps:
-                    break
-            snapshots.save(loop.done, loop.state())
-    if loop.steps < loop.stopping.limit:
-        log.info("  %s: the holdout stopped improving. It took %.1f epochs.", title, loop.steps / loop.per_epoch)
-
-
 class Loop:
-    """The state of a training between its updates."""
+    """A training on `rows` of `split`, shuffled by torch's global generator, and its state between updates.
+
+    `lengths` are the tokens of each row of `split`. By them an update of long texts is taken in parts, whose gradients
+    add up; with `whole_updates` the loss is handed all the parts at once.
+    """
 
     def __init__(
         self,
@@ -92,6 +61,7 @@ class Loop:
         self.lengths, self.whole_updates = lengths, whole_updates
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.AdamW(_groups(model, self.weights, recipe), betas=BETAS, eps=EPSILON, fused=True)
+        self.tables = Tables(self.optimizer)
         self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
         self.buffers = {weight: torch.empty_like(weight) for weight in self.weights if weight.is_cpu}
         self.per_epoch = math.ceil(len(rows) / recipe.batch_size)
@@ -104,6 +74,24 @@ class Loop:
     def steps(self) -> int:
         return self.stopping.steps
 
+    def fit(self, judge: Callable[[], float], title: str, snapshots: Snapshots) -> None:
+        """Train to the end, and leave the model with dropout off.
+
+        `judge` scores the model as it stands, for a recipe that has a patience or keeps the best.
+        """
+        snapshots.begin_fit(self.restore)
+        steps = track(range(self.done, self.steps), title)
+        while self.done < self.steps:
+            with held_signals() as stopping:
+                for step in steps:
+                    self.update(step)
+                    self.review(judge)
+                    if stopping or snapshots.due or self.done == self.steps:
+                        break
+                snapshots.save(self.done, self.state())
+        if self.steps < self.stopping.limit:
+            log.info("  %s: the holdout stopped improving. It took %.1f epochs.", title, self.steps / self.per_epoch)
+
     def update(self, step: int) -> None:
         """Steps are taken in order, from 0."""
         if step % self.per_epoch == 0:
@@ -111,12 +99,15 @@ class Loop:
             self.order = self.rows[torch.randperm(len(self.rows))]
         start = step % self.per_epoch * self.recipe.batch_size
         chosen = self.order[start : start + self.recipe.batch_size].numpy()
-        reached = [self._add_gradients(batch, len(batch.rows) / len(chosen)) for batch in self._batches(chosen, step)]
+        batches = self._batches(chosen, step)
+        with faster_linears(self.model, self.device):
+            reached = [self._add_gradients(batch, len(batch.rows) / len(chosen)) for batch in batches]
         # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
         if any(reached):
             _schedule(self.optimizer, self.recipe, step, self.stopping.rate_factor(step))
             self.scaler.unscale_(self.optimizer)
             _clip(self.weights, self.optimizer)
+            self.tables.step()
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
@@ -132,7 +123,7 @@ class Loop:
 
     def _add_gradients(self, batch: TrainingBatch, share: float) -> bool:
         """Whether the loss reached any trained weight."""
-        with self.device.autocast(), _sparse_gradients(self.model):
+        with self.device.autocast(), sparse_gradients(self.model):
             value = self.loss(batch)
         if value.requires_grad:
             with _gradients_in(self.buffers):
@@ -187,6 +178,7 @@ class Loop:
             generator.set_state(parts["random"][name])
         moments = {int(kind.split()[1]): part for kind, part in parts.items() if kind.startswith("adam")}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.tables = Tables(self.optimizer)
         self.scaler.load_state_dict(values["scaler"])
         self.done = values["done"]
         self.stopping = replace(self.stopping, **{name: values[name] for name in COURSE if name in values})
@@ -201,8 +193,9 @@ def _clip(weights: list[nn.Parameter], optimizer: Any) -> None:
         nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
         return
     # A CPU's dot product is threaded and its norm is not, and the fused step divides by `grad_scale` in passing.
-    gradients = (weight.grad.flatten() for weight in weights if weight.grad is not None)
-    norm = torch.stack([gradient.dot(gradient) for gradient in gradients]).sum().sqrt()
+    gradients = (weight.grad for weight in weights if weight.grad is not None)
+    vectors = ((gradient.values() if gradient.is_sparse else gradient).flatten() for gradient in gradients)
+    norm = torch.stack([vector.dot(vector) for vector in vectors]).sum().sqrt()
     optimizer.grad_scale = (norm / MAX_GRADIENT_NORM).clamp(min=1).float()
 
 
@@ -211,30 +204,17 @@ def _gradients_in(buffers: dict[nn.Parameter, Tensor]) -> Iterator[None]:
     """Moves each gradient into its buffer as soon as it is complete, so that the next can reuse its memory.
 
     Left where they are made, a CPU's gradients go back to the system after each update and are paged in again. An
-    update's later parts add to the buffer in place.
+    update's later parts add to the buffer in place. An embedding's few rows stay where they are, each summed into one.
     """
 
     def move(weight: Any) -> None:
-        buffer, gradient = buffers[weight], weight.grad
-        weight.grad = buffer.zero_().add_(gradient) if gradient.is_sparse else buffer.copy_(gradient)
+        gradient = weight.grad
+        weight.grad = gradient.coalesce() if is_by_rows(gradient) else buffers[weight].copy_(gradient.to_dense())
 
     with ExitStack() as hooks:
         for weight in buffers:
             hooks.enter_context(weight.register_post_accumulate_grad_hook(move))
         yield
-
-
-@contextmanager
-def _sparse_gradients(model: nn.Module) -> Iterator[None]:
-    """For a CPU's embeddings, whose dense gradients are too large for the allocator to keep."""
-    tables = [module for module in model.modules() if isinstance(module, nn.Embedding) and module.weight.is_cpu]
-    for table in tables:
-        table.sparse = True
-    try:
-        yield
-    finally:
-        for table in tables:
-            table.sparse = False
 
 
 def _groups(model: nn.Module, weights: list[nn.Parameter], recipe: Recipe) -> list[dict[str, Any]]:

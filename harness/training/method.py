@@ -30,7 +30,7 @@ from harness.runtime.runner import Runner
 from harness.tasks.task import Inputs, Split, Task
 from harness.training.costs import seconds_per_text
 from harness.training.evaluation import Evaluation, Outcome
-from harness.training.loop import Loss, fit
+from harness.training.loop import Loop, Loss
 from harness.training.losses import task_loss
 from harness.training.snapshots import Snapshots
 from harness.training.tensors import load_tensors
@@ -184,7 +184,7 @@ class Context:
 
         if task.several_labels:
             start_at_priors(model, self.train.labels)
-        fit(
+        loop = Loop(
             model,
             loss or (lambda batch: task_loss(model(batch), batch.labels)),
             recipe.model_copy(update={"epochs": recipe.epochs_on(len(rows))}),
@@ -193,10 +193,8 @@ class Context:
             lengths=self._lengths(split.inputs),
             whole_updates=whole_updates,
             device=self.device,
-            judge=judge,
-            title=self.title,
-            snapshots=self.snapshots,
         )
+        loop.fit(judge, self.title, self.snapshots)
 
     def predict(self, model: Callable[[Batch], Tensor], inputs: Inputs, rows: np.ndarray | None = None) -> Tensor:
         """[rows, outputs] the logits of a model that is on the device, brought to the CPU."""

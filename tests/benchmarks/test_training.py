@@ -1,4 +1,4 @@
-"""Our training loop against transformers' `Trainer`: the same MNLI pairs, one update each in turn."""
+"""Our training loop against transformers' `Trainer`: the same rows, one update each in turn."""
 
 import datasets
 import numpy as np
@@ -7,12 +7,16 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
+import harness
 from harness import task_loss
 from harness.models.attention import fused_attention
 from harness.training.loop import Loop
 
 GROUPED_BATCHES = 50
 """`Trainer` sorts by length within this many batches."""
+SMALL, SMALL_DEPTH, SMALL_BATCH = "sentence-transformers/all-MiniLM-L6-v2", 2, 32
+SMALL_UPDATES = 300
+"""So many that most come after the first few dozen, which have met few words and are faster for it."""
 
 
 class TakeTurns(transformers.TrainerCallback):
@@ -32,23 +36,28 @@ class TakeTurns(transformers.TrainerCallback):
 
 
 @pytest.fixture
-def compare(benchmark, config, device, data, backbone, figure, tmp_path):
-    """Trains both on `rows`, which `Trainer` takes in that order. Gives our examples per second over its."""
-    recipe = config.method("baseline", "mnli")
+def recipe(config):
+    return config.method("baseline", "mnli")
 
-    def run(title, rows, padding, precision):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(config.backbone)
-        split = data.train.take(np.concatenate([rows[: recipe.batch_size], rows]))
+
+@pytest.fixture
+def compare(benchmark, config, device, figure, tmp_path):
+    """Trains both on `rows`, which `Trainer` takes in that order. Gives our examples per second over its."""
+
+    def run(title, name, train, rows, recipe, *, depth=None, padding=False, precision=device.precision):
+        backbone, outputs = harness.Checkpoint.find(name, config.max_length), int(train.labels.max()) + 1
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        split = train.take(np.concatenate([rows[: recipe.batch_size], rows]))
         columns = map(list, zip(*split.inputs.texts, strict=True))
         tokens = tokenizer(*columns, padding=padding, truncation=True, max_length=config.max_length)
-        model = backbone.load(3)
+        model = backbone.load(outputs, depth)
         loop = Loop(
             model,
             lambda batch: task_loss(model(batch), batch.labels),
             recipe,
-            split=data.train,
+            split=train,
             rows=rows,
-            lengths=backbone.tokenizer.encode(data.train.inputs).lengths,
+            lengths=backbone.tokenizer.encode(train.inputs).lengths,
             device=device,
         )
         arguments = transformers.TrainingArguments(
@@ -66,7 +75,7 @@ def compare(benchmark, config, device, data, backbone, figure, tmp_path):
         )
         trainer = transformers.Trainer(
             transformers.AutoModelForSequenceClassification.from_pretrained(
-                config.backbone, num_labels=3, use_kernels=False
+                name, num_labels=outputs, num_hidden_layers=model.layer_count, use_kernels=False
             ),
             arguments,
             train_dataset=datasets.Dataset.from_dict({**tokens, "labels": split.labels.tolist()}),
@@ -75,18 +84,33 @@ def compare(benchmark, config, device, data, backbone, figure, tmp_path):
         )
         assert benchmark.pedantic(trainer.train, rounds=1).global_step == loop.steps + 1
         rates = f"{len(rows) / turns.ours:.2f} against {len(rows) / turns.theirs:.2f} examples/s, {loop.steps} updates"
-        return figure(f"training, over Trainer {title}", turns.theirs / turns.ours, rates)
+        return figure(f"training {title}", turns.theirs / turns.ours, rates)
 
-    run.batch_size = recipe.batch_size
     return run
 
 
-def test_against_padding_to_the_maximum_length(compare):
-    assert compare("in fp32, padded", np.arange(8 * compare.batch_size), "max_length", "fp32") >= 2.5
-
-
-def test_against_length_grouping(compare, data, backbone, device):
-    lengths = backbone.tokenizer.encode(data.train.inputs).lengths[: GROUPED_BATCHES * compare.batch_size]
+def grouped(lengths, batch_size):
+    """The rows as `Trainer` orders them by length."""
     generator = torch.Generator().manual_seed(0)
-    rows = get_length_grouped_indices(lengths.tolist(), compare.batch_size, GROUPED_BATCHES, generator)
-    assert compare("with length grouping", np.array(rows), False, device.precision) >= 1.1
+    return np.array(get_length_grouped_indices(lengths.tolist(), batch_size, GROUPED_BATCHES, generator))
+
+
+def test_against_padding_to_the_maximum_length(compare, config, data, recipe):
+    title, rows = "BERT-base, over Trainer in fp32, padded", np.arange(8 * recipe.batch_size)
+    assert compare(title, config.backbone, data.train, rows, recipe, padding="max_length", precision="fp32") >= 2.5
+
+
+def test_against_length_grouping(compare, config, data, backbone, recipe):
+    lengths = backbone.tokenizer.encode(data.train.inputs).lengths[: GROUPED_BATCHES * recipe.batch_size]
+    rows = grouped(lengths, recipe.batch_size)
+    assert compare("BERT-base, over Trainer with length grouping", config.backbone, data.train, rows, recipe) >= 1.1
+
+
+def test_a_student_of_two_layers_against_length_grouping(compare, config):
+    train = harness.load_task("sst2", config.data_dir, SMALL_UPDATES * SMALL_BATCH).train
+    lengths = harness.Checkpoint.find(SMALL, config.max_length).tokenizer.encode(train.inputs).lengths
+    title, recipe = (
+        "2 layers of MiniLM, over Trainer with length grouping",
+        harness.Recipe(batch_size=SMALL_BATCH, epochs=1),
+    )
+    assert compare(title, SMALL, train, grouped(lengths, SMALL_BATCH), recipe, depth=SMALL_DEPTH) >= 2

@@ -54,7 +54,8 @@ def trained(config, parting):
     clip, lay_out, by_job = loop._clip, harness.Layout.__init__, {}
 
     def spy_clip(weights, optimizer):
-        updates.append(torch.cat([weight.grad.flatten() for weight in weights if weight.grad is not None]))
+        gradients = (weight.grad.to_dense().flatten() for weight in weights if weight.grad is not None)
+        updates.append(torch.cat(list(gradients)))
         clip(weights, optimizer)
 
     def spy_layout(layout, lengths, device):

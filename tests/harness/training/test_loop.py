@@ -10,7 +10,7 @@ from torch import nn
 from harness import Device, Head, Inputs, Recipe, task_loss
 from harness.store import Store
 from harness.tasks.task import Split
-from harness.training.loop import fit
+from harness.training.loop import Loop
 from harness.training.snapshots import Snapshots
 from harness.training.stopping import Stopping, rate_factor
 
@@ -18,10 +18,11 @@ from harness.training.stopping import Stopping, rate_factor
 def train(model, loss, judge=None, rows=range(10), lengths=(128,) * 10, **recipe):
     split = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10))
     device = Device(torch.device("cpu"))
+    loop = Loop(
+        model, loss, Recipe(**recipe), split=split, rows=np.array(rows), lengths=np.array(lengths), device=device
+    )
     with tempfile.TemporaryDirectory() as folder:
-        snapshots = Snapshots(Store(Path(folder)), 300, device)
-        settings = {"split": split, "rows": np.array(rows), "device": device, "judge": judge, "snapshots": snapshots}
-        fit(model, loss, Recipe(**recipe), lengths=np.array(lengths), title="test", **settings)
+        loop.fit(judge, "test", Snapshots(Store(Path(folder)), 300, device))
 
 
 def test_the_rate_rises_then_falls_in_lines():
@@ -136,9 +137,8 @@ def test_a_patient_training_ends_alike_wherever_it_is_interrupted(tmp_path):
             steps.append(batch.step)
             return model.weight.sum()
 
-        snapshots = Snapshots(Store(tmp_path / folder), 0, device)
-        settings = {"split": split, "rows": np.arange(10), "lengths": np.ones(10), "device": device, "title": ""}
-        fit(model, loss, recipe, judge=lambda: -abs(model.weight.item() + 0.6), snapshots=snapshots, **settings)
+        loop = Loop(model, loss, recipe, split=split, rows=np.arange(10), lengths=np.ones(10), device=device)
+        loop.fit(lambda: -abs(model.weight.item() + 0.6), "", Snapshots(Store(tmp_path / folder), 0, device))
         return model.weight.item(), steps
 
     weight, steps = attempt("whole")
@@ -155,14 +155,49 @@ def test_divergence_is_an_error():
         train(model, lambda _: model.weight.sum() * math.nan)
 
 
-def test_embeddings_learn_as_from_dense_gradients_and_are_left_dense():
-    table = nn.Embedding(10, 3)
+@pytest.mark.parametrize("lengths", [(128,) * 10, (500,) * 10], ids=["whole", "in parts"])
+@pytest.mark.parametrize("words", [10, 32, 100], ids=["stepped whole", "gathered at first", "gathered"])
+@pytest.mark.parametrize("tied_at", [None, 0, 2])
+@pytest.mark.parametrize("bias_correction", [True, False])
+def test_embeddings_learn_as_from_dense_gradients_and_are_left_dense(lengths, words, tied_at, bias_correction):
+    torch.manual_seed(0)
+    table = nn.Embedding(words, 3)
     plain = nn.ParameterList([nn.Parameter(table.weight.detach().clone())])
-    for model, look_up in ((table, table), (plain, lambda ids: plain[0][ids])):
+    for model, weight, look_up in ((table, table.weight, table), (plain, plain[0], lambda ids: plain[0][ids])):
+
+        def loss(batch, weight=weight, look_up=look_up):
+            return look_up(batch.labels // 2).square().sum() + (weight.sum() if batch.step == tied_at else 0)
+
         torch.manual_seed(0)
-        train(model, lambda batch, f=look_up: f(batch.labels // 2).square().sum(), batch_size=4, learning_rate=0.1)
+        recipe = {"batch_size": 4, "learning_rate": 0.1, "weight_decay": 0.3, "bias_correction": bias_correction}
+        train(model, loss, lengths=lengths, **recipe)
     torch.testing.assert_close(table.weight, plain[0])
     assert not table.sparse
+
+
+def test_a_sparse_gradient_that_is_not_by_rows_trains_too():
+    model = nn.ParameterList([nn.Parameter(torch.zeros(2, 2))])
+    second = torch.tensor([[1]])
+    train(model, lambda _: model[0].gather(1, second, sparse_grad=True).sum(), learning_rate=0.1, epochs=1)
+    torch.testing.assert_close(model[0], torch.tensor([[0, -0.1], [0, 0]]))
+
+
+@pytest.mark.parametrize("stop", range(1, 8))
+def test_embeddings_go_on_from_a_snapshot_to_the_same_bits(stop):
+    split, device = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10)), Device(torch.device("cpu"))
+    recipe = Recipe(learning_rate=0.1, weight_decay=0.3, batch_size=2, epochs=2)
+
+    def run(steps, state=None):
+        torch.manual_seed(0)
+        table = nn.Embedding(50, 5)
+        rows = {"split": split, "rows": np.arange(10), "lengths": np.ones(10)}
+        loop = Loop(table, lambda batch: table(batch.labels).sin().sum(), recipe, device=device, **rows)
+        assert state is None or loop.restore(state)
+        for step in range(loop.done, steps):
+            loop.update(step)
+        return loop.state()
+
+    assert torch.equal(run(10, run(stop))[0]["weight:weight"], run(10)[0]["weight:weight"])
 
 
 def test_a_weight_that_a_batch_does_not_reach_stays_put_and_one_reached_twice_gets_the_sum():
