@@ -11,8 +11,10 @@ from harness import Device, Predictor, quantise
 from harness.clock.stand_ins import random_classifier, random_texts
 from harness.device import has_int8
 from harness.runtime import native, native_library
+from harness.runtime.exits import Policy
 from harness.runtime.native_program import ACTIVATIONS, HIDDEN, SAID, Value, Writer
 from harness.runtime.runner import Runner
+from methods.cascadebert import Confident
 from methods.pabee import MixedPatience
 
 CPU = Device(torch.device("cpu"))
@@ -119,22 +121,34 @@ def policies(sweep, method, make_rule=None):
     return evaluation, [trace.policy(rule, knob) for knob in [0, *knobs[:: max(len(knobs) // 4, 1)], knobs[-1]]]
 
 
+def exits_alone(runner, inputs, policy, *, in_one_call=True):
+    """They are those in batches, with the same logits."""
+    together = runner.run(inputs, 32, policy)
+    with pytest.MonkeyPatch.context() as patch:
+        if in_one_call:
+            patch.delattr(native.NativeStage, "run")
+        alone = runner.run(inputs, 1, policy)
+    assert alone.exits.tolist() == together.exits.tolist()
+    np.testing.assert_array_equal(alone.stage_logits, together.stage_logits)
+    return set(alone.exits)
+
+
 @pytest.mark.parametrize(
-    ("method", "make_rule"),
-    [("deebert", None), ("pabee", None), ("pabee", partial(MixedPatience, 12, 0.1)), ("cascadebert", None)],
+    ("method", "make_rule"), [("deebert", None), ("pabee", None), ("pabee", partial(MixedPatience, 12, 0.1))]
 )
 def test_a_lone_example_takes_one_call_and_leaves_where_the_rule_says(sweep, method, make_rule):
     evaluation, at_each_knob = policies(sweep, method, make_rule)
-    runner, exits = Runner(evaluation.predictor(), CPU, "native"), set()
-    for policy in at_each_knob:
-        together = runner.run(evaluation.inputs, 32, policy)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delattr(native.NativeStage, "run")
-            alone = runner.run(evaluation.inputs, 1, policy)
-        assert alone.exits.tolist() == together.exits.tolist()
-        np.testing.assert_array_equal(alone.stage_logits, together.stage_logits)
-        exits |= set(alone.exits)
-    assert len(exits) > 1
+    runner = Runner(evaluation.predictor(), CPU, "native")
+    assert len(set().union(*(exits_alone(runner, evaluation.inputs, policy) for policy in at_each_knob))) > 1
+
+
+@pytest.mark.parametrize(("first", "one_vocabulary"), [("bert-nl", True), ("cascadebert", False)])
+def test_a_cascade_takes_one_call_where_its_models_read_the_same_tokens(sweep, first, one_vocabulary):
+    inputs, stages = sweep.evaluation(first).inputs, [sweep.predictor(name).stages[0] for name in (first, "baseline")]
+    runner = Runner(Predictor(stages), CPU, "native")
+    confidences = torch.tensor(runner.run(inputs, 32).stage_logits[0]).softmax(-1).amax(-1)
+    policy = Policy(Confident(), confidences.mean().item(), leaving=(0.5, 0))
+    assert exits_alone(runner, inputs, policy, in_one_call=one_vocabulary) == {0, 1}
 
 
 @pytest.mark.parametrize("overridden", ["measure", "exits"])
