@@ -11,7 +11,7 @@ from typing import Annotated, Self
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from harness import (
@@ -38,8 +38,8 @@ def importance(model: CompleteModel, context: Context, rows: int) -> tuple[list[
     readers = [reader for parts in model.encoder.parts for reader in (parts.attention_output, parts.contract)]
     sizes = [model.encoder.head_size, 1] * len(model.encoder.layers)
     totals = [torch.zeros(reader.in_features // size) for reader, size in zip(readers, sizes, strict=True)]
-    outputs: list[Tensor] = []
-    hooks = [reader.register_forward_pre_hook(lambda _, given: outputs.append(given[0])) for reader in readers]
+    outputs: dict[nn.Module, Tensor] = {}  # an emptied block has none
+    hooks = [one.register_forward_pre_hook(lambda reader, given: outputs.update({reader: given[0]})) for one in readers]
     # Without training's loss scale, a confident model's gradients would round to 0 in fp16.
     device = replace(context.device, precision="fp32") if context.device.precision == "fp16" else context.device
     sample = np.random.RandomState(context.seed).permutation(len(context.holdout))[:rows]
@@ -49,9 +49,10 @@ def importance(model: CompleteModel, context: Context, rows: int) -> tuple[list[
         with device.autocast():
             logits = model(Batch(context.holdout.inputs, chosen))
         labels = torch.tensor(context.holdout.labels[chosen]).to(logits.device)
-        gradients = torch.autograd.grad(len(chosen) * task_loss(logits, labels), outputs)
-        for total, size, output, gradient in zip(totals, sizes, outputs, gradients, strict=True):
-            products = (output.detach() * gradient).float().unflatten(1, (-1, size))  # [tokens, heads or units, size]
+        gradients = torch.autograd.grad(len(chosen) * task_loss(logits, labels), list(outputs.values()))
+        for (reader, output), gradient in zip(outputs.items(), gradients, strict=True):
+            total = totals[readers.index(reader)]
+            products = (output.detach() * gradient).float().unflatten(1, (len(total), -1))  # [tokens, members, size]
             total += products.sum(2).abs().sum(0).cpu()
     for hook in hooks:
         hook.remove()

@@ -12,10 +12,12 @@ from torch.nn import functional
 
 from harness import (
     BaselineOutputs,
+    CompleteModel,
     Context,
     Fraction,
     Needs,
     Predictor,
+    Recipe,
     SearchSpace,
     Setup,
     Span,
@@ -76,13 +78,17 @@ class Kd(StaticMethod):
         soft = soft_loss(logits, teacher, self.temperature, kind_of(logits, labels))
         return (1 - self.alpha) * hard + self.alpha * soft
 
-    def train(self, context: Context) -> Predictor:
-        student = context.pretrained("model" if self.model else None, depth=self.depth)
+    def teach(self, student: CompleteModel, context: Context, recipe: Recipe) -> None:
+        """For any job that needs `BaselineOutputs` as its `teacher`."""
         teacher = context.tensors("teacher")["logits"]
 
         def loss(batch: TrainingBatch) -> Tensor:
             logits = student(batch)
             return self.loss(logits, teacher[batch.rows].to(logits), batch.labels)
 
-        context.fit(student, self, loss)
+        context.fit(student, recipe, loss)
+
+    def train(self, context: Context) -> Predictor:
+        student = context.pretrained("model" if self.model else None, depth=self.depth)
+        self.teach(student, context, self)
         return Predictor([student])

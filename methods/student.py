@@ -42,8 +42,8 @@ from harness import (
 from methods.answers import answer_loss, answers_of, answers_of_labels, logits_of
 from methods.augmentation import Augmenter
 from methods.head_pruning import Share, importance, survivors
+from methods.narrowing import SHARES
 from methods.spreading import neighbour_weights, spread
-from methods.width_pruning import SHARES
 
 AUGMENTED_PER_ROW, SHORT_TEXT = 8, 128
 MOST_NODES = 20_000

@@ -4,45 +4,25 @@ Both are ranked by the importance of Michel et al. (2019), and cut from the base
 trained on the labels and the baseline's logits. That combination is accelbench's, and follows no one paper.
 """
 
-from typing import Self
-
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
+from torch.nn.functional import normalize
 
-from harness import (
-    BaselineOutputs,
-    CompleteModel,
-    Context,
-    Declined,
-    Fraction,
-    Method,
-    Needs,
-    Predictor,
-    Setup,
-    TrainingBatch,
-    nearest,
-)
-from methods.head_pruning import Share, importance, survivors
+from harness import BaselineOutputs, CompleteModel, Context, Fraction, Needs, Predictor, Setup
+from methods.head_pruning import Share, importance
 from methods.kd import Kd
-
-SHARES = [count / 128 for count in range(128, 0, -1)]
-"""Those among which a target on the clock is sought."""
+from methods.narrowing import Budget, Narrowing, best, block_of
 
 
-class WidthPruning(Method):
+class WidthPruning(Narrowing):
     """The baseline with fewer heads and feed-forward units in each layer, trained again."""
 
     name = "width-pruning"
     title = "Head and unit pruning"
-    version = 1
-    family = "pruning"
-    starts_from = "baseline"
+    version = 2
     several_labels = True
-    shortfall = "it keeps every layer, and a head in each"
+    shortfall = "it keeps every layer, and the baseline's width"
 
-    share: Share | None = None
-    """Of the baseline's FLOPs, to keep. By default, what the target allows."""
     step: Share = 0.1
     """The share that a round removes, before importance is measured again."""
     importance_rows: PositiveInt = 2000
@@ -51,16 +31,6 @@ class WidthPruning(Method):
     """Softens both sets of logits."""
     alpha: Fraction = 0.7
     """The weight of the teacher against the labels."""
-
-    def for_target(self, setup: Setup, target: float) -> Self:
-        setup.baseline.require_layers()
-        shape = setup.baseline.shape
-        if shape.shared:
-            raise Declined("the baseline's layers share their heads and units")
-        share = self.share or 1 / target
-        if setup.clock and not self.share:
-            share = nearest(SHARES, lambda kept: setup.speedup(shape.narrowed(kept)), target)
-        return self.model_copy(update={"share": share})
 
     def needs(self, setup: Setup) -> Needs:
         return {"baseline": setup.method("baseline"), "teacher": BaselineOutputs()}
@@ -71,30 +41,19 @@ class WidthPruning(Method):
 
     def cut(self, model: CompleteModel, context: Context, share: float) -> None:
         """Down to that share of the heads, and to as many units as then make that share of the FLOPs."""
-        encoder, shape, inputs = model.encoder, context.setup.baseline.shape, context.holdout.inputs
+        shape = context.setup.baseline.shape
         of_heads, of_units = importance(model, context, self.importance_rows)
-        for index, heads in enumerate(survivors(of_heads, round(share * shape.depth * shape.heads))):
-            encoder.narrow(index, heads, range(len(of_units[index])))
-        lengths = encoder.tokenizer.encode(inputs).lengths
-        allowed = share * shape.classifier_flops(lengths, context.setup.task.outputs).sum()
-        surplus = model.flops(inputs).sum() - allowed
-        for_each_unit = 2 * shape.unit_vectors * shape.width * lengths.sum()
-        fewer = max(round(surplus / for_each_unit), 0)
-        for index, units in enumerate(survivors(of_units, sum(map(len, of_units)) - fewer)):
-            encoder.narrow(index, range(encoder.layer_shapes[index].heads), units)
+        head_count = max(round(share * shape.depth * shape.heads), 1)
+        unit_count = Budget.of(context, share).units_beside(head_count)
+        heads = best([normalize(layer, dim=0) for layer in of_heads], head_count)
+        units = best([normalize(layer, dim=0) for layer in of_units], unit_count, block_of(shape.feed_forward))
+        for index in range(shape.depth):
+            model.encoder.narrow(index, heads[index], units[index])
 
     def train(self, context: Context) -> Predictor:
         model = context.classifier("baseline").to(context.device.where)
-        teacher = context.tensors("teacher")["logits"]
         end = self.share or 1
         for share in (*np.arange(1 - self.step, end + 1e-9, -self.step), end):
             self.cut(model, context, float(share))
-
-        kd = Kd(temperature=self.temperature, alpha=self.alpha)
-
-        def loss(batch: TrainingBatch) -> Tensor:
-            logits = model(batch)
-            return kd.loss(logits, teacher[batch.rows].to(logits), batch.labels)
-
-        context.fit(model, self, loss)
+        Kd(temperature=self.temperature, alpha=self.alpha).teach(model, context, self)
         return Predictor([model])

@@ -27,8 +27,8 @@ class Walk:
     layout: Layout
     states: list[Tensor]
     """Each [T, D]: the embeddings, then each layer's output, under the final norm where the family has one."""
-    projections: list[tuple[Tensor, Tensor, Tensor]]
-    """Each layer's queries, keys and values, each [T, A, E], and rotated where the family does that."""
+    projections: list[tuple[Tensor, ...]]
+    """Each layer's queries, keys and values, each [T, A, E], if it has heads. Some families rotate them."""
     windows: tuple[int | None, ...] = ()
     """Where layers see only nearby tokens: by layer, how many on each side."""
     pooling: Pooling = "first"
@@ -110,8 +110,8 @@ class Encoder(nn.Module):
 
     @property
     def linears(self) -> list[nn.Linear]:
-        """Every linear layer of the layers, once."""
-        return list(dict.fromkeys(part for parts in self.parts for part in parts if isinstance(part, nn.Linear)))
+        """Every linear layer of the layers that has weights left, once."""
+        return [part for part in self.layers.modules() if isinstance(part, nn.Linear) and part.weight.numel()]
 
     def read_up_to_limit(self) -> None:
         """From now on, cut only the tokens that have no position."""
@@ -134,7 +134,10 @@ class Encoder(nn.Module):
         self.family.record_layers(self.model)
 
     def narrow(self, index: int, heads: Sequence[int], units: Sequence[int]) -> None:
-        """Cut the matrices of the layer at that index down to those heads and feed-forward units, at least one each."""
+        """Cut the matrices of the layer at that index down to those heads and feed-forward units.
+
+        A block that keeps none is dropped, with its bias.
+        """
         parts, size = self.parts[index], self.head_size
         columns = [head * size + offset for head in heads for offset in range(size)]
         for linear in (parts.query, parts.key, parts.value):
@@ -169,9 +172,9 @@ class Encoder(nn.Module):
         for layer in map(self._bound, modules):
             projected = layer.project(hidden, layout)
             hidden = layer.finish(hidden, projected, layout)
-            query, key, value = (part.unflatten(1, (-1, self.head_size)) for part in projected)
+            by_head = (part.unflatten(1, (-1, self.head_size)) for part in (projected if layer.attends else ()))
             walk.states.append(norm(hidden))
-            walk.projections.append((query, key, value))
+            walk.projections.append(tuple(by_head))
         return walk
 
     def _embed(self, batch: Batch) -> tuple[Tensor, Layout]:
@@ -194,6 +197,8 @@ def _keep_outputs(linear: nn.Linear, kept: list[int]) -> None:
 def _keep_inputs(linear: nn.Linear, kept: list[int]) -> None:
     linear.weight = nn.Parameter(linear.weight.data[:, kept])
     linear.in_features = len(kept)
+    if linear.bias is not None and not kept:
+        linear.bias = nn.Parameter(torch.zeros_like(linear.bias))
 
 
 class ModuleOperations(Operations[Tensor]):

@@ -58,13 +58,22 @@ class Shape:
 
     def layer_flops(self, lengths: np.ndarray, index: int = 0) -> np.ndarray:
         """Of the layer at that index."""
-        inner = self.heads * self.head_size or self.width
+        return self.attention_flops(lengths, index) + self.feed_forward_flops(lengths)
+
+    def attention_flops(self, lengths: np.ndarray, index: int = 0) -> np.ndarray:
+        """Of that layer's first block."""
+        inner = self.heads * self.head_size if self.head_size else self.width
         pairs = attending_pairs(lengths, self.windows[index] if self.windows else None)
         projections = 4 * lengths * self.width * inner
         attention = 2 * pairs * inner + 2 * pairs * self.heads
-        feed_forward = self.unit_vectors * lengths * self.width * self.feed_forward
-        norms = 4 * lengths * self.width
-        return 2 * (projections + attention + feed_forward + norms)
+        norm = 2 * lengths * self.width
+        return 2 * (projections + attention + norm)
+
+    def feed_forward_flops(self, lengths: np.ndarray) -> np.ndarray:
+        """Of a layer's second block."""
+        products = self.unit_vectors * lengths * self.width * self.feed_forward
+        norm = 2 * lengths * self.width
+        return 2 * (products + norm)
 
     def head_flops(self, outputs: int) -> int:
         return 2 * (self.width**2 + self.width * outputs)

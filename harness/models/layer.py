@@ -1,6 +1,6 @@
 """A transformer layer, described once: its steps as data, and the one place that runs them in order.
 
-Training, the packed runtime and the ONNX graphs each supply only `Operations`. A step names a module by its field
+Training, the tuned runtimes and the ONNX graphs each supply only `Operations`. A step names a module by its field
 of `LayerParts`, and a rate of dropout by its setting in transformers' configuration.
 
 Shapes: T tokens in all, B examples, width D.
@@ -8,7 +8,7 @@ Shapes: T tokens in all, B examples, width D.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
@@ -63,25 +63,40 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Branch:
-    """residual = x. Until the first of these, the residual is the layer's input."""
-
-
-@dataclass(frozen=True)
 class AddBack:
-    """x = residual + dropout(linear(x))"""
+    """x = the block's input + dropout(linear(x))"""
 
     part: str
     dropout: str | None
 
 
+Step = Activate | Norm | AddBack
+
+
 @dataclass(frozen=True, kw_only=True)
 class LayerSteps:
-    """Only attention mixes tokens. So where the first tokens' output alone is wanted, the rest can skip the others."""
+    """Two blocks: attention with what comes before and after it, and then the feed-forward one.
+
+    Only attention mixes tokens. So where the first tokens' output alone is wanted, the rest can skip the others.
+    """
 
     before: tuple[Norm, ...] = ()
-    attention: Attention
-    after: tuple[Activate | Norm | Branch | AddBack, ...]
+    attention: Attention | None
+    after: tuple[Step, ...]
+    feed_forward: tuple[Step, ...]
+
+    def for_parts(self, parts: LayerParts) -> "LayerSteps":
+        """A block that is pruned to nothing adds nothing to its input. Only a norm at its end is left of it."""
+        steps = self
+        if not parts.query.out_features:
+            steps = replace(steps, before=(), attention=None, after=_after_adding_back(self.after))
+        if not parts.expand.out_features:
+            steps = replace(steps, feed_forward=_after_adding_back(self.feed_forward))
+        return steps
+
+
+def _after_adding_back(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    return steps[[type(step) for step in steps].index(AddBack) + 1 :]
 
 
 def post_norm(
@@ -92,19 +107,15 @@ def post_norm(
     """BERT's layer. Its relatives differ in their dropout alone."""
     return LayerSteps(
         attention=Attention(attention_dropout),
-        after=(
-            AddBack("attention_output", attention_output_dropout),
-            Norm("attention_norm"),
-            Branch(),
-            Activate("expand"),
-            AddBack("contract", output_dropout),
-            Norm("output_norm"),
-        ),
+        after=(AddBack("attention_output", attention_output_dropout), Norm("attention_norm")),
+        feed_forward=(Activate("expand"), AddBack("contract", output_dropout), Norm("output_norm")),
     )
 
 
 class Operations(ABC, Generic[Value]):
     """How a back end computes with one layer's weights. Each method gives the function that does a step."""
+
+    parts: LayerParts
 
     @abstractmethod
     def project(self, step: Attention) -> Callable[[Value, Value | None, Any], Any]:
@@ -129,10 +140,17 @@ class Layer(Generic[Value]):
     """A layer's steps on one back end. They are looked up here, once, and not at each call."""
 
     def __init__(self, steps: LayerSteps, operations: Operations[Value]) -> None:
+        steps = steps.for_parts(operations.parts)
         self._before = [operations.norm(step) for step in steps.before]
-        self._project = operations.project(steps.attention)
-        self._attend = operations.attend(steps.attention)
-        self._after = [(type(step), _operation(step, operations)) for step in steps.after]
+        self._project = operations.project(steps.attention) if steps.attention else None
+        self._attend = operations.attend(steps.attention) if steps.attention else None
+        self._after = _Sequence(steps.after, operations)
+        self._feed_forward = _Sequence(steps.feed_forward, operations)
+
+    @property
+    def attends(self) -> bool:
+        """Whether it has any head left."""
+        return self._attend is not None
 
     def __call__(self, hidden: Value, layout: Any) -> Value:
         """[T, D] to [T, D]."""
@@ -147,22 +165,34 @@ class Layer(Generic[Value]):
         for norm in self._before:
             hidden = norm(hidden)
             firsts = None if firsts is None else norm(firsts)
-        return self._project(hidden, firsts, layout)
+        return self._project(hidden, firsts, layout) if self._project else hidden
 
     def finish(self, residual: Value, projected: Any, layout: Any, *, first_only: bool = False) -> Value:
         """The remaining steps. `residual` is the layer's input: [T, D], or [B, D] with `first_only`."""
-        value = self._attend(projected, layout, first_only)
-        for kind, operation in self._after:
-            if kind is Branch:
-                residual = value
-            elif kind is AddBack:
-                value = operation(residual, value)
-            else:
-                value = operation(value)
+        return self.feed_forward(self.finish_attention(residual, projected, layout, first_only=first_only))
+
+    def finish_attention(self, residual: Value, projected: Any, layout: Any, *, first_only: bool = False) -> Value:
+        """Those of the first block."""
+        return self._after(residual, self._attend(projected, layout, first_only) if self._attend else residual)
+
+    def feed_forward(self, hidden: Value) -> Value:
+        """The second block."""
+        return self._feed_forward(hidden, hidden)
+
+
+class _Sequence(Generic[Value]):
+    """Steps that treat all tokens alike."""
+
+    def __init__(self, steps: tuple[Step, ...], operations: Operations[Value]) -> None:
+        self.operations = [(isinstance(step, AddBack), _operation(step, operations)) for step in steps]
+
+    def __call__(self, residual: Value, value: Value) -> Value:
+        for adds_back, operation in self.operations:
+            value = operation(residual, value) if adds_back else operation(value)
         return value
 
 
-def _operation(step: Activate | Norm | Branch | AddBack, operations: Operations[Value]) -> Any:
+def _operation(step: Step, operations: Operations[Value]) -> Any:
     match step:
         case Activate():
             return operations.activate(step)
@@ -170,5 +200,3 @@ def _operation(step: Activate | Norm | Branch | AddBack, operations: Operations[
             return operations.norm(step)
         case AddBack():
             return operations.add_back(step)
-        case Branch():
-            return None

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from harness.models.family import Family
 from harness.models.flops import Shape
 from harness.models.heads import ACTIVATIONS
-from harness.models.layer import Activate, AddBack, Attention, Branch, LayerParts, LayerSteps, Norm, Sight
+from harness.models.layer import Activate, AddBack, Attention, LayerParts, LayerSteps, Norm, Sight
 from harness.models.pooling import Pooling
 
 LOCAL = "sliding_attention"
@@ -116,9 +116,8 @@ MODERNBERT = ModernBert(
     steps=LayerSteps(
         before=(Norm("attention_norm"),),
         attention=Attention("attention_dropout"),
-        after=(
-            AddBack("attention_output", "attention_dropout"),
-            Branch(),
+        after=(AddBack("attention_output", "attention_dropout"),),
+        feed_forward=(
             Norm("output_norm"),
             Activate("expand", gate="gate", dropout="mlp_dropout"),
             AddBack("contract", None),

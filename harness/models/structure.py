@@ -32,7 +32,7 @@ class TokenizerEntry(Entry):
 class EncoderEntry(TokenizerEntry):
     config: dict[str, Any]
     """transformers' configuration."""
-    layers: list[tuple[PositiveInt, PositiveInt]]
+    layers: list[tuple[NonNegativeInt, NonNegativeInt]]
     """Each layer's heads and feed-forward units."""
     pooling: Literal["first", "mean"] = "first"
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.masking_utils import create_bidirectional_mask, create_bidirectional_sliding_window_mask
 
 from harness.device import Device
 from harness.models.attention import Layout
 from harness.models.encoder import Embedder, Encoder
 from harness.models.heads import CustomHead, Head, answer
+from harness.models.layer import LayerParts
 from harness.models.modernbert import LOCAL
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
@@ -45,6 +46,9 @@ class ReferenceEncoder:
         self.config = encoder.model.config
         self.embedder = deepcopy(Embedder(encoder)).to(device.where, device.dtype).eval()
         self.layers = list(deepcopy(encoder.layers).to(device.where, device.dtype).eval())
+        for parts in map(encoder.family.parts_of, self.layers):
+            if not parts.query.out_features:
+                _give_silent_head(parts, encoder.head_size)
         self.readout = deepcopy(encoder.readout).to(device.where, device.dtype)
         self.rotary = deepcopy(getattr(encoder.model, "rotary_emb", None))
 
@@ -74,6 +78,14 @@ class ReferenceEncoder:
             positions = torch.arange(hidden.shape[1], device=hidden.device)[None]
             arguments["position_embeddings"] = self.rotary(hidden, positions, attention_type)
         return arguments
+
+
+def _give_silent_head(parts: LayerParts, size: int) -> None:
+    """transformers' attention can't do without a head."""
+    for linear in (parts.query, parts.key, parts.value):
+        linear.weight, linear.bias = nn.Parameter(linear.weight.new_zeros(size, linear.in_features)), None
+    reader = parts.attention_output
+    reader.weight = nn.Parameter(reader.weight.new_zeros(reader.out_features, size))
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,26 @@ from pytest import approx
 import harness
 from harness import Batch, Checkpoint, Device
 from harness.models.storage import load_predictor, save_predictor
-from methods import head_pruning, layer_dropping, layerdrop, magnitude_pruning
+from methods import head_pruning, layer_dropping, layerdrop, magnitude_pruning, narrowing
 
 
 def test_heads_are_ranked_across_layers_at_unit_length():
     scores = [torch.tensor([3.0, 4.0]), torch.tensor([1.0, 0.1])]
     assert [head_pruning.survivors(scores, count) for count in (3, 1)] == [[[0, 1], [0]], [[1], [0]]]
     assert head_pruning.counts_by_round(144, 100, 0.1) == [130, 116, 102, 100]
+
+
+def test_units_are_kept_in_whole_blocks_but_for_one_layer_and_a_layer_may_keep_none():
+    scores = [torch.tensor([1.0, 9, 2, 8]), torch.tensor([3.0, 0, 0, 0]), torch.tensor([5.0, 6, 4, 7]), torch.zeros(0)]
+    assert narrowing.best(scores, 5, block=2) == [[1, 3], [], [0, 1, 3], []]
+    assert narrowing.best(scores, 99) == [[0, 1, 2, 3]] * 3 + [[]]
+    assert narrowing.best(scores, -1) == [[]] * 4
+    assert [narrowing.block_of(size) for size in (3072, 512, 64, 4)] == [64, 64, 8, 1]
+
+
+def test_width_pruning_drops_blocks_to_reach_a_far_target(configure):
+    [_, row] = harness.run(configure(methods=["width-pruning"], match="flops", speedups=[15], max_eval=32)).rows
+    assert row.speedup_flops == approx(15, rel=0.01)
 
 
 def test_a_head_or_unit_that_nothing_reads_has_no_importance_and_is_cut_without_effect(models, tmp_path):

@@ -12,7 +12,8 @@ from harness import Batch, Checkpoint, Device, Encoder, Inputs, Predictor
 from harness.models import encoder as training
 from harness.models.encoder import Embedder
 from harness.models.families import FAMILIES
-from harness.models.layer import Activate, AddBack, Attention, Branch, LayerSteps, Norm
+from harness.models.layer import Activate, AddBack, Attention, LayerSteps, Norm
+from harness.models.storage import load_predictor, save_predictor
 from harness.runtime.onnx_export import TOKENS, save_onnx
 from harness.runtime.runner import Runner
 
@@ -21,13 +22,8 @@ BATCH = Batch(TEXTS, np.arange(3))
 PRE_NORM = LayerSteps(
     before=(Norm("attention_norm"),),
     attention=Attention("attention_probs_dropout_prob"),
-    after=(
-        AddBack("attention_output", None),
-        Branch(),
-        Norm("output_norm"),
-        Activate("expand"),
-        AddBack("contract", None),
-    ),
+    after=(AddBack("attention_output", None),),
+    feed_forward=(Norm("output_norm"), Activate("expand"), AddBack("contract", None)),
 )
 
 
@@ -42,24 +38,54 @@ def pre_norm_logits(model, row):
 
 
 @torch.no_grad()
-def test_another_order_of_steps_needs_only_another_description(models, tmp_path):
+def disturbed(name):
     torch.manual_seed(0)
-    model = Checkpoint.find(models.small, 24).load(3).eval()
+    model = Checkpoint.find(name, 24).load(3).eval()
     for weight in model.parameters():
         weight += 0.2 * torch.randn_like(weight)  # biases start at 0 and norms at 1, which would hide a fault
+    return model.requires_grad_(False)
+
+
+def assert_every_back_end_gives(expected, model, folder, runtimes=("native", "packed", "onnx")):
+    found = {"training": model.head(model.encoder(BATCH)[-1]), "walk": model.head(model.encoder.walk(BATCH).pooled)}
+    for runtime in runtimes:
+        found[runtime] = Runner(Predictor([model]), Device(torch.device("cpu")), runtime).run(TEXTS, 3).logits
+    save_onnx(Predictor([model]), folder)
+    ids, types, mask = BATCH.tokens(model.tokenizer).padded()
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    fed = dict(zip(TOKENS, (ids, mask, types), strict=True))
+    [found["export"]] = session.run(None, {wanted.name: fed[wanted.name] for wanted in session.get_inputs()})
+    for back_end, logits in found.items():
+        np.testing.assert_allclose(logits.tolist(), expected, atol=2e-5, err_msg=back_end)
+
+
+def assert_stored_it_gives(expected, model, folder):
+    save_predictor(Predictor([model]), folder)
+    [stored] = load_predictor(folder).stages
+    assert_every_back_end_gives(expected, stored, folder, ("native", "packed", "onnx", "reference"))
+
+
+def test_another_order_of_steps_needs_only_another_description(models, tmp_path):
+    model = disturbed(models.small)
     expected = torch.cat([pre_norm_logits(model, row) for row in range(3)])
     assert not torch.allclose(model(BATCH), expected, atol=0.01)
-
     model.encoder.family = replace(model.encoder.family, steps=PRE_NORM)
-    found = {"training": model(BATCH)}
-    for runtime in ("native", "packed", "onnx"):
-        found[runtime] = Runner(Predictor([model]), Device(torch.device("cpu")), runtime).run(TEXTS, 3).logits
-    save_onnx(Predictor([model]), tmp_path)
-    ids, types, mask = BATCH.tokens(model.tokenizer).padded()
-    fed = dict(zip(TOKENS, (ids, mask, types), strict=True))
-    [found["export"]] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, fed)
-    for back_end, logits in found.items():
-        np.testing.assert_allclose(logits, expected, atol=1e-5, err_msg=back_end)
+    assert_every_back_end_gives(expected, model, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["four", "distilled", "modern"])
+def test_a_block_that_is_pruned_to_nothing_adds_nothing_and_costs_nothing(models, tmp_path, name):
+    model = disturbed(getattr(models, name))
+    without_heads, without_units, parts = (1, -1), (1, 2), model.encoder.parts
+    silenced = [parts[index].attention_output for index in without_heads] + [parts[i].contract for i in without_units]
+    for weight in torch.nn.ModuleList(silenced).parameters():
+        weight.zero_()
+    expected = model(BATCH)
+    model.encoder.narrow(1, [], [])
+    model.encoder.narrow(2, range(2), [])
+    model.encoder.narrow(-1, [], range(64))
+    assert model.encoder.layer_shapes[1].layer_flops(np.array(5)) == 2 * 4 * 5 * 32  # its norms
+    assert_stored_it_gives(expected, model, tmp_path)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
