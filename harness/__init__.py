@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from harness.models.attention import attend as attend
     from harness.models.blend import Blend as Blend
     from harness.models.checkpoint import Checkpoint as Checkpoint
+    from harness.models.codebooks import nearest_centroids as nearest_centroids
+    from harness.models.codebooks import share_values as share_values
     from harness.models.encoder import Encoder as Encoder
     from harness.models.encoder import Walk as Walk
     from harness.models.flops import Shape as Shape
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
     from harness.models.heads import new_linear as new_linear
     from harness.models.int8 import quantise as quantise
     from harness.models.int8 import rounded as rounded
+    from harness.models.low_rank import factorise as factorise
     from harness.models.ngrams import Ngrams as Ngrams
     from harness.models.opaque import CompleteModel as CompleteModel
     from harness.models.predictor import Classifier as Classifier
@@ -56,6 +59,8 @@ if TYPE_CHECKING:
     from harness.models.predictor import Predictor as Predictor
     from harness.models.predictor import Stage as Stage
     from harness.models.sides import Sides as Sides
+    from harness.models.sieved import SievedClassifier as SievedClassifier
+    from harness.models.sieved import token_ranks as token_ranks
     from harness.models.tokens import Batch as Batch
     from harness.models.tokens import Tokenizer as Tokenizer
     from harness.models.tokens import TrainingBatch as TrainingBatch

@@ -13,6 +13,7 @@ from harness.deploy.settings import ServingSettings
 from harness.device import Device, has_bf16
 from harness.errors import damaged_export, not_finite
 from harness.models.checkpoint import Checkpoint, folder_revision
+from harness.models.encoder import Encoder
 from harness.models.predictor import Predictor
 from harness.models.refusals import check_finite
 from harness.models.storage import UnknownHead, load_predictor
@@ -114,8 +115,9 @@ def _where(asked: ServingSettings, manifest: Manifest | None, predictor: Predict
 
 
 def _fastest_for(predictor: Predictor, device: Device) -> Runtime:
-    if not predictor.encoders:
+    encoders = [module for module in predictor.modules() if isinstance(module, Encoder)]
+    if not encoders:
         return "packed"  # every runtime runs it alike
-    activations = {encoder.activation_name for encoder in predictor.encoders}
+    activations = {encoder.activation_name for encoder in encoders}
     weight_bytes = sum(weight.nbytes for weight in predictor.parameters())
-    return fastest(able(device, activations, weight_bytes), device, predictor.encoders[-1].shape)
+    return fastest(able(device, activations, weight_bytes), device, encoders[-1].shape)

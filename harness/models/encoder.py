@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from harness.models.attention import Layout, attend
+from harness.models.cutting import keep_entries, keep_inputs, keep_outputs
 from harness.models.dropout import dropout
 from harness.models.families import FAMILIES
 from harness.models.flops import Shape
 from harness.models.layer import Activate, AddBack, Attention, Layer, LayerParts, Norm, Operations, Sight
+from harness.models.low_rank import reducer_of
 from harness.models.pooling import Pooling, Readout
 from harness.models.rotary import rotated
 from harness.models.tokens import Batch, Tokenizer, Tokens, shared_tokenizer
@@ -100,13 +102,18 @@ class Encoder(nn.Module):
         """Each layer's own sizes, which pruning sets apart from `shape`."""
         shape = replace(self.shape, head_size=self.head_size)
         return [
-            replace(shape, heads=parts.query.out_features // self.head_size, feed_forward=parts.expand.out_features)
+            replace(
+                shape,
+                heads=parts.query.out_features // self.head_size,
+                feed_forward=parts.expand.out_features,
+                ranks=_ranks(parts),
+            )
             for parts in self.parts
         ]
 
     @property
     def narrowed(self) -> bool:
-        return any(layer.token_flops() != self.shape.token_flops() for layer in self.layer_shapes)
+        return any(layer.ranks or layer.token_flops() != self.shape.token_flops() for layer in self.layer_shapes)
 
     @property
     def linears(self) -> list[nn.Linear]:
@@ -141,17 +148,33 @@ class Encoder(nn.Module):
         parts, size = self.parts[index], self.head_size
         columns = [head * size + offset for head in heads for offset in range(size)]
         for linear in (parts.query, parts.key, parts.value):
-            _keep_outputs(linear, columns)
-        _keep_inputs(parts.attention_output, columns)
-        _keep_outputs(parts.expand, list(units))
+            keep_outputs(linear, columns)
+        keep_inputs(parts.attention_output, columns)
+        keep_outputs(parts.expand, list(units))
         if parts.gate:
-            _keep_outputs(parts.gate, list(units))
-        _keep_inputs(parts.contract, list(units))
+            keep_outputs(parts.gate, list(units))
+        keep_inputs(parts.contract, list(units))
+
+    def keep_dimensions(self, kept: list[int]) -> None:
+        """Cut its width down to those dimensions: a whole number of heads' worth, and no fewer than a layer's heads."""
+        if self.shape.projected_from or len(kept) % self.head_size:
+            raise ValueError(f"The width must stay the embeddings' own, and a multiple of {self.head_size}.")
+        for module in self.model.modules():
+            if isinstance(module, nn.Embedding | nn.LayerNorm):
+                keep_entries(module, kept)
+        for into_attention, [out_of_attention], into_units, [out_of_units] in (one.matrices for one in self.parts):
+            for linear in (*into_attention, *into_units):
+                keep_inputs(linear, kept)
+            for linear in (out_of_attention, out_of_units):
+                keep_outputs(linear, kept)
+        self.model.config.update({"hidden_size": len(kept), "num_attention_heads": len(kept) // self.head_size})
+        if self.family.projection:
+            self.model.config.embedding_size = len(kept)
 
     def forward(self, batch: Batch, layers: Sequence[nn.Module] | None = None, *, last_only: bool = False) -> Tensor:
         """[L, B, D] the pooled state after each layer, or [1, B, D] the last. `layers` stand in for its own."""
         *lower, top = map(self._bound, self.layers if layers is None else layers)
-        hidden, layout = self._embed(batch)
+        hidden, layout = self.embed(batch)
         readout, states = self.readout, []
         for layer in lower:
             hidden = layer(hidden, layout)
@@ -166,7 +189,7 @@ class Encoder(nn.Module):
     def walk(self, batch: Batch, layers: Sequence[nn.Module] | None = None) -> Walk:
         """Like a call, for a loss that reads more than the pooled state."""
         modules = list(self.layers if layers is None else layers)
-        hidden, layout = self._embed(batch)
+        hidden, layout = self.embed(batch)
         windows = tuple(self.sight(module).window for module in modules)
         walk, norm = Walk(layout, [hidden], [], windows, self.pooling), self.readout.norm
         for layer in map(self._bound, modules):
@@ -177,28 +200,29 @@ class Encoder(nn.Module):
             walk.projections.append(tuple(by_head))
         return walk
 
-    def _embed(self, batch: Batch) -> tuple[Tensor, Layout]:
+    def embed(self, batch: Batch) -> tuple[Tensor, Layout]:
+        """The first layer's input [T, D]. With the next two, a method can go through the layers block by block."""
         tokens = batch.tokens(self.tokenizer)
         layout = Layout(tokens.lengths, self.model.device)
         return Embedder(self).packed(tokens, layout), layout
+
+    def attention_block(self, index: int, hidden: Tensor, layout: Layout) -> Tensor:
+        """[T, D] to [T, D], through the first half of the layer at that index."""
+        layer = self._bound(self.layers[index])
+        return layer.finish_attention(hidden, layer.project(hidden, layout), layout)
+
+    def feed_forward_block(self, index: int, hidden: Tensor) -> Tensor:
+        """Through its second half."""
+        return self._bound(self.layers[index]).feed_forward(hidden)
 
     def _bound(self, layer: nn.Module) -> Layer[Tensor]:
         """Made anew for each pass, as a method may swap layers and modules at any time."""
         return Layer(self.family.steps, ModuleOperations(self, layer))
 
 
-def _keep_outputs(linear: nn.Linear, kept: list[int]) -> None:
-    linear.weight = nn.Parameter(linear.weight.data[kept])
-    if linear.bias is not None:
-        linear.bias = nn.Parameter(linear.bias.data[kept])
-    linear.out_features = len(kept)
-
-
-def _keep_inputs(linear: nn.Linear, kept: list[int]) -> None:
-    linear.weight = nn.Parameter(linear.weight.data[:, kept])
-    linear.in_features = len(kept)
-    if linear.bias is not None and not kept:
-        linear.bias = nn.Parameter(torch.zeros_like(linear.bias))
+def _ranks(parts: LayerParts) -> tuple[int, ...]:
+    ranks = tuple(linear.in_features if reducer_of(linear) else 0 for linear, *_ in parts.matrices)
+    return ranks if any(ranks) else ()
 
 
 class ModuleOperations(Operations[Tensor]):

@@ -31,15 +31,35 @@ class Shape:
     """Whether each feed-forward unit has a gate, and so three vectors of weights."""
     windows: tuple[int | None, ...] = ()
     """By layer, how many tokens on each side a token sees, where that is not all."""
+    ranks: tuple[int, ...] = ()
+    """Where a layer is factorised, the rank of each of its `matrices`, or 0 for one that is whole."""
 
     @property
     def unit_vectors(self) -> int:
         """The vectors of weights that each feed-forward unit has."""
         return 3 if self.gated else 2
 
+    @property
+    def inner_width(self) -> int:
+        """Of the heads side by side."""
+        return self.heads * self.head_size if self.head_size else self.width
+
+    @property
+    def matrices(self) -> list[tuple[int, int]]:
+        """The inputs and outputs of a layer's four products: into attention and out, into the units and out."""
+        width, inner, units = self.width, self.inner_width, self.feed_forward
+        return [(width, 3 * inner), (inner, width), (width, (self.unit_vectors - 1) * units), (units, width)]
+
+    @cached_property
+    def _weights(self) -> list[int]:
+        """Of each of those."""
+        sizes = zip(self.matrices, self.ranks or (0, 0, 0, 0), strict=True)
+        return [rank * (inputs + outputs) or inputs * outputs for (inputs, outputs), rank in sizes]
+
     def stored(self) -> dict[str, Any]:
-        """As keys and records have it. What only some families have is left out for the others."""
-        return {name: value for name, value in asdict(self).items() if value or name not in ("gated", "windows")}
+        """As keys and records have it. What only some models have is left out for the others."""
+        optional = ("gated", "windows", "ranks")
+        return {name: value for name, value in asdict(self).items() if value or name not in optional}
 
     @staticmethod
     def restored(fields: Mapping[str, Any]) -> "Shape":
@@ -62,16 +82,15 @@ class Shape:
 
     def attention_flops(self, lengths: np.ndarray, index: int = 0) -> np.ndarray:
         """Of that layer's first block."""
-        inner = self.heads * self.head_size if self.head_size else self.width
         pairs = attending_pairs(lengths, self.windows[index] if self.windows else None)
-        projections = 4 * lengths * self.width * inner
-        attention = 2 * pairs * inner + 2 * pairs * self.heads
+        projections = lengths * sum(self._weights[:2])
+        attention = 2 * pairs * self.inner_width + 2 * pairs * self.heads
         norm = 2 * lengths * self.width
         return 2 * (projections + attention + norm)
 
     def feed_forward_flops(self, lengths: np.ndarray) -> np.ndarray:
         """Of a layer's second block."""
-        products = self.unit_vectors * lengths * self.width * self.feed_forward
+        products = lengths * sum(self._weights[2:])
         norm = 2 * lengths * self.width
         return 2 * (products + norm)
 

@@ -16,10 +16,15 @@ def integers(values: Tensor, limit: Tensor) -> Tensor:
     return (values * (LEVELS / limit.clamp(min=TINY))).round().clamp(-LEVELS, LEVELS)
 
 
+def on_grid(values: Tensor, limit: Tensor) -> Tensor:
+    """q / s"""
+    return integers(values, limit) * (limit / LEVELS)
+
+
 def rounded(values: Tensor, limit: Tensor) -> Tensor:
     """q / s. Gradients pass straight through."""
     with torch.no_grad():
-        error = (integers(values.float(), limit) * (limit / LEVELS)).to(values.dtype) - values
+        error = on_grid(values.float(), limit).to(values.dtype) - values
     return values + error
 
 
@@ -31,7 +36,7 @@ def quantise(module: nn.Linear | nn.Embedding, weight_limit: Tensor, input_limit
         input_limit: Of a linear layer's inputs. By default, each token's own largest value at each call.
     """
     limit = weight_limit.detach().float().expand(len(module.weight), 1).contiguous()
-    module.weight.data = integers(module.weight.data, limit) * (limit / LEVELS)
+    module.weight.data = on_grid(module.weight.data, limit)
     module.register_buffer("weight_limit", limit)
     if isinstance(module, nn.Linear):
         module.register_buffer("input_limit", None if input_limit is None else input_limit.detach().float().clone())

@@ -28,6 +28,12 @@ class LayerParts(NamedTuple):
     output_norm: Any
     gate: Any = None
 
+    @property
+    def matrices(self) -> list[list[Any]]:
+        """Its four products, each as the linear layers that read one input."""
+        units = [self.expand, self.gate] if self.gate else [self.expand]
+        return [[self.query, self.key, self.value], [self.attention_output], units, [self.contract]]
+
 
 @dataclass(frozen=True)
 class Sight:

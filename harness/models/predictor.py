@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from harness.device import Device
 from harness.models.blend import Blend
+from harness.models.cutting import keep_entries, keep_inputs, keep_outputs
 from harness.models.encoder import Encoder
 from harness.models.heads import CustomHead, Head
 from harness.models.int8 import is_int8
@@ -44,6 +45,10 @@ class BaseStage(nn.Module, ABC):
     @abstractmethod
     def flops(self, inputs: Inputs) -> np.ndarray:
         """[examples] what it alone costs."""
+
+    def flops_spent(self, inputs: Inputs, signals: np.ndarray | None) -> np.ndarray:
+        """[examples] the same, in a run that gave those signals [examples, signals]."""
+        return self.flops(inputs)
 
     @property
     def continues(self) -> bool:
@@ -120,6 +125,15 @@ class Classifier(Stage):
     def rescale(self, offset: float, factor: float) -> None:
         """Give `offset + factor * z` in place of z."""
         self.head.rescale(offset, factor)
+
+    def keep_dimensions(self, kept: list[int]) -> None:
+        """Cut its encoder's width down to those dimensions, and its head's alike."""
+        self.encoder.keep_dimensions(kept)
+        keep_inputs(self.head.pooler, kept)
+        keep_outputs(self.head.pooler, kept)
+        if self.head.norm:
+            keep_entries(self.head.norm, kept)
+        keep_inputs(self.head.linear, kept)
 
 
 class CustomStage(BaseStage):
@@ -229,7 +243,7 @@ class Predictor(nn.Module):
 
     @property
     def narrowed(self) -> bool:
-        """Whether any layer has lost heads or feed-forward units."""
+        """Whether any layer has lost heads, feed-forward units or rank."""
         return any(encoder.narrowed for encoder in self.encoders)
 
     @property

@@ -1,17 +1,15 @@
 """A predictor on disk: its structure and tokenizers as JSON, its weights as safetensors."""
 
-from copy import deepcopy
 from itertools import count
 from pathlib import Path
-from typing import Any
-
-from torch import nn
 
 from harness.models.blend import Blend
 from harness.models.encoder import Encoder
+from harness.models.entries import empty_encoder, empty_head, encoder_entry
 from harness.models.heads import CustomHead, Head
 from harness.models.opaque import OpaqueClassifier
 from harness.models.predictor import CustomStage, Predictor, Stage
+from harness.models.sieved import SievedClassifier
 from harness.models.structure import (
     STRUCTURE_FILE,
     STRUCTURE_VERSION,
@@ -19,7 +17,6 @@ from harness.models.structure import (
     BlendEntry,
     CustomHeadEntry,
     CustomStageEntry,
-    EncoderEntry,
     HeadEntry,
     Structure,
     TokenizerEntry,
@@ -45,7 +42,7 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
     tensors = save_weights(predictor, folder)
     Structure(
         version=STRUCTURE_VERSION,
-        encoders=[_encoder_entry(encoder) for encoder in encoders],
+        encoders=[encoder_entry(encoder) for encoder in encoders],
         stages=stages,
         blend=BlendEntry(**predictor.blend.stored()) if predictor.blend else None,
         shared=shared_names(predictor),
@@ -62,7 +59,7 @@ def stored_bytes(folder: Path) -> int:
 def load_predictor(folder: Path) -> Predictor:
     """A fresh copy on the CPU, in float32, with nothing frozen and dropout off."""
     structure = Structure.read(folder)
-    encoders = [_encoder(entry, _tokenizer(folder, index, entry)) for index, entry in enumerate(structure.encoders)]
+    encoders = [empty_encoder(one, _tokenizer(folder, index, one)) for index, one in enumerate(structure.encoders)]
     further_tokenizers = count(len(encoders))
     stages: list[Stage | CustomStage] = []
     for entry in structure.stages:
@@ -73,16 +70,6 @@ def load_predictor(folder: Path) -> Predictor:
     predictor = Predictor(stages, Blend.restored(structure.blend.model_dump()) if structure.blend else None)
     load_weights(predictor, folder, structure)
     return predictor.eval()
-
-
-def _encoder_entry(encoder: Encoder) -> EncoderEntry:
-    return EncoderEntry(
-        config=encoder.model.config.to_dict() | {"_name_or_path": ""},
-        max_length=encoder.tokenizer.max_length,
-        types=encoder.tokenizer.types,
-        layers=[(layer.heads, layer.feed_forward) for layer in encoder.layer_shapes],
-        pooling=encoder.pooling,
-    )
 
 
 def _stage_entry(stage: Stage | CustomStage, encoders: list[Encoder]) -> AnyStageEntry:
@@ -120,22 +107,11 @@ def _tokenizer(folder: Path, index: int, entry: TokenizerEntry) -> Tokenizer:
     return shared_tokenizer(description, entry.max_length, types=entry.types)
 
 
-def _encoder(entry: EncoderEntry, tokenizer: Tokenizer) -> Encoder:
-    from harness.models import configurations
-
-    encoder = Encoder(configurations.new_model(entry.config), tokenizer, entry.pooling)
-    for index, (heads, units) in enumerate(entry.layers):
-        if (heads, units) != (encoder.shape.heads, encoder.shape.feed_forward):
-            encoder.narrow(index, range(heads), range(units))
-    return encoder
-
-
 def _custom_stage(entry: CustomStageEntry, tokenizer: Tokenizer) -> CustomStage:
-    if entry.kind == OpaqueClassifier.kind:
-        return OpaqueClassifier(tokenizer, entry.outputs, **entry.settings)
-    if entry.kind not in CustomStage.KINDS:
+    kinds = CustomStage.KINDS | {own.kind: own for own in (OpaqueClassifier, SievedClassifier)}
+    if entry.kind not in kinds:
         raise UnknownHead(f"No method that is loaded defines the stage {entry.kind!r}.")
-    return CustomStage.KINDS[entry.kind](tokenizer, entry.outputs, **entry.settings)
+    return kinds[entry.kind](tokenizer, entry.outputs, **entry.settings)
 
 
 def _stage(entry: HeadEntry | CustomHeadEntry, encoder: Encoder) -> Stage:
@@ -144,9 +120,7 @@ def _stage(entry: HeadEntry | CustomHeadEntry, encoder: Encoder) -> Stage:
 
 def _head(entry: HeadEntry | CustomHeadEntry, encoder: Encoder) -> Head | CustomHead:
     if isinstance(entry, HeadEntry):
-        width = encoder.shape.width
-        norm: Any = deepcopy(encoder.readout.norm) if entry.norm else None
-        return Head(nn.Linear(width, width), entry.outputs, entry.activation, norm)
+        return empty_head(encoder, entry.outputs, entry.activation, entry.norm)
     if entry.kind not in CustomHead.KINDS:
         raise UnknownHead(f"No method that is loaded defines the head {entry.kind!r}.")
     return CustomHead.KINDS[entry.kind](**entry.sizes)

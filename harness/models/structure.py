@@ -12,7 +12,7 @@ STRUCTURE_FILE = "predictor.json"
 STRUCTURE_VERSION = 2
 """Raise it with any change of this format or of the tensors' names. Every earlier version must still open.
 
-Version 1 has no `version`, no `tensors`, no `pooling`, no `norm`, no `blend` and no custom stages.
+Version 1 has no `version`, no `tensors`, no `pooling`, no `ranks`, no `norm`, no `blend` and no custom stages.
 """
 
 
@@ -35,6 +35,8 @@ class EncoderEntry(TokenizerEntry):
     layers: list[tuple[NonNegativeInt, NonNegativeInt]]
     """Each layer's heads and feed-forward units."""
     pooling: Literal["first", "mean"] = "first"
+    ranks: dict[int, tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]] = {}
+    """By index, those of each layer that is factorised."""
 
 
 class StageEntry(Entry):

@@ -7,6 +7,7 @@ from typing import Any
 from transformers import AutoModelForSequenceClassification
 from transformers.initialization import no_init_weights
 
+from harness.models.codebooks import has_codebook
 from harness.models.heads import Head
 from harness.models.opaque import OpaqueClassifier
 from harness.models.predictor import Classifier, Predictor
@@ -38,8 +39,8 @@ def is_whole(predictor: Predictor) -> bool:
     usual_form = (family.head_activation(encoder.model.config), bool(family.head_norm))
     usual_head = type(head) is Head and (head.activation_name, bool(head.norm)) == usual_form
     whole = stage.stop == len(encoder.layers) and family.fits_transformers(encoder.model)
-    sparse = any(is_sparse(linear.weight) for linear in encoder.linears)
-    return usual_head and whole and not (predictor.narrowed or predictor.int8 or sparse)
+    packed = any(is_sparse(linear.weight) or has_codebook(linear) for linear in encoder.linears)
+    return usual_head and whole and not (predictor.narrowed or predictor.int8 or packed)
 
 
 def plain_model(predictor: Predictor, labels: tuple[str, ...] = (), several_labels: bool = False) -> Any:

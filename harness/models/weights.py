@@ -4,6 +4,8 @@ A weight's tensor has its name. Further tensors, named `name:part`, belong to th
 
 - in int8, it holds the integers. `limit` is each row's, and `input_limit` that of a linear layer's inputs, if fixed.
 - sparse, it holds the entries that are not 0. `places` has a bit for each entry, and `shape` is the matrix's.
+- with a codebook, it holds the bits of each entry's index into `centroids`. `outliers` replace the entries at
+  `outlier_places`, and `shape` is the matrix's. The result is then rounded to int8, if there is a `limit`.
 
 A custom stage's buffers are stored too, as they are.
 """
@@ -17,6 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from harness.models import codebooks
 from harness.models.int8 import LEVELS, is_int8, quantise, weight_integers
 from harness.models.predictor import CustomStage, Predictor
 from harness.models.structure import STRUCTURE_FILE, Structure, damaged
@@ -68,7 +71,10 @@ def _smallest_form(model: nn.Module, name: str) -> dict[str, Tensor]:
         input_limit = getattr(module, "input_limit", None)
         if input_limit is not None:
             tensors[f"{name}:input_limit"] = input_limit
-    if is_sparse(weight):
+    if attribute == "weight" and codebooks.has_codebook(module):
+        tensors[name], parts = codebooks.encoded(module)
+        tensors |= {f"{name}:{part}": tensor for part, tensor in parts.items()}
+    elif is_sparse(weight):
         kept = weight != 0
         tensors[name] = tensors[name][kept]
         tensors[f"{name}:places"] = torch.from_numpy(np.packbits(kept.numpy(), axis=1))
@@ -105,6 +111,8 @@ def _fill_parameters(model: nn.Module, file: "WeightsFile", shared: Mapping[str,
                 weights[stored_as] = nn.Parameter(file.take_weight(stored_as))
             file.check_shape(name, weights[stored_as], empty)
             setattr(module, attribute, weights[stored_as])
+    for name, centroids in file.centroids.items():
+        model.get_submodule(name.removesuffix(".weight")).register_buffer("centroids", centroids)
     for name, limit in file.limits.items():
         module = model.get_submodule(name.removesuffix(".weight"))
         input_limit = file.take_if_there(f"{name}:input_limit") if isinstance(module, nn.Linear) else None
@@ -123,6 +131,8 @@ class WeightsFile:
         self._count = len(self._left)
         self.limits: dict[str, Tensor] = {}
         """Of the weights in int8 that have been taken."""
+        self.centroids: dict[str, Tensor] = {}
+        """Likewise, of those with a codebook."""
 
     def take(self, name: str) -> Tensor:
         if name not in self._left:
@@ -135,6 +145,8 @@ class WeightsFile:
     def take_weight(self, name: str) -> Tensor:
         """Dense, and in floating point."""
         weight = self.take(name)
+        if weight.dtype == torch.uint8:
+            return self._take_codebook(name, weight)
         if f"{name}:places" in self._left or f"{name}:shape" in self._left:
             places, (_, columns) = self.take(f"{name}:places"), self.take(f"{name}:shape").tolist()
             kept = torch.from_numpy(np.unpackbits(places.numpy(), axis=1, count=columns)).bool()
@@ -145,6 +157,13 @@ class WeightsFile:
             self.limits[name] = self.take(f"{name}:limit")
             weight = weight * (self.limits[name] / LEVELS)
         return weight
+
+    def _take_codebook(self, name: str, indices: Tensor) -> Tensor:
+        parts = {part: self.take(f"{name}:{part}") for part in codebooks.PARTS}
+        self.centroids[name] = parts["centroids"]
+        if f"{name}:limit" in self._left:
+            self.limits[name] = self.take(f"{name}:limit")
+        return codebooks.decoded(indices, **parts)
 
     def check_shape(self, name: str, stored: Tensor, expected: Tensor) -> None:
         if stored.shape != expected.shape:

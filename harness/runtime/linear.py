@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from harness.device import Device, has_bf16, has_int8, has_onednn
 from harness.models.int8 import LEVELS, TINY, is_int8, rounded_inputs, weight_integers
+from harness.models.low_rank import reducer_of
 
 FUSED_ACTIVATIONS = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", ""), "tanh": ("tanh", "")}
 """oneDNN's operation and algorithm, by transformers' name."""
@@ -108,7 +109,31 @@ def _biases(layers: tuple[nn.Linear, ...]) -> Tensor:
     return torch.cat([layer.bias.detach() for layer in layers])
 
 
-def product(device: Device, *layers: nn.Linear) -> Linear | Int8Linear:
+class Factorised:
+    """As `Linear`, for layers of low rank."""
+
+    def __init__(self, first: Linear | Int8Linear, second: Linear | Int8Linear) -> None:
+        self.first, self.second = first, second
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        return self.second(self.first(hidden))
+
+    def activated(self, hidden: Tensor, name: str, activation: nn.Module) -> Tensor:
+        return self.second.activated(self.first(hidden), name, activation)
+
+    def added_to(self, residual: Tensor, hidden: Tensor) -> Tensor:
+        return self.second.added_to(residual, self.first(hidden))
+
+    def multiplied_by(self, factor: Tensor, hidden: Tensor) -> Tensor:
+        return self.second.multiplied_by(factor, self.first(hidden))
+
+
+def product(device: Device, *layers: nn.Linear) -> Linear | Int8Linear | Factorised:
+    own, reducer = _own_product(device, *layers), reducer_of(layers[0])
+    return Factorised(_own_product(device, reducer), own) if reducer else own
+
+
+def _own_product(device: Device, *layers: nn.Linear) -> Linear | Int8Linear:
     if not is_int8(layers[0]):
         return Linear(device, *layers)
     return Int8Linear(device, *layers) if has_onednn() else RoundedLinear(device, *layers)

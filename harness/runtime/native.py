@@ -3,7 +3,6 @@
 Shapes: T tokens in all, B examples, width D.
 """
 
-import ctypes
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +22,6 @@ from harness.runtime.native_library import library
 from harness.runtime.native_program import HIDDEN, SAID, NativeOperations, Program, Value, Writer
 
 CPU = torch.device("cpu")
-NOT_IN_TABLES = "A token, its type or its position is not in the model's embeddings."
 
 
 @dataclass(frozen=True)
@@ -72,12 +70,12 @@ def stage_program(writer: Writer, stage: Stage, gives_hidden: bool, in_torch: bo
 
 
 class NativeStage:
-    """A stage's program, with up to as many threads as torch has."""
+    """A stage's program."""
 
     def __init__(self, writer: Writer, stage: Stage, continued: bool, head: Head | CustomHead | None) -> None:
         """A `head` runs in torch. Without one, the stage's own is part of the program."""
         encoder = stage.encoder
-        self.library, self.head, self.norm = writer.library, head, deepcopy(encoder.readout.norm).cpu()
+        self.head, self.norm = head, deepcopy(encoder.readout.norm).cpu()
         self.gives_hidden = continued or (isinstance(head, CustomHead) and head.reads == "tokens")
         self.program = stage_program(writer, stage, self.gives_hidden, in_torch=head is not None)
         self.width = encoder.shape.width
@@ -94,17 +92,11 @@ class NativeStage:
         if hidden is None and self.gives_hidden:
             hidden = np.empty((layout.tokens, self.width), np.float32)
         said = [np.empty((layout.examples, width), np.float32) for width in self.said_widths]
-        arrays = addresses(layout.lengths, *state.indices, hidden, *said)
-        if not self.library.run(self.program.address, layout.examples, torch.get_num_threads(), arrays):
-            raise IndexError(NOT_IN_TABLES)
+        self.program.run(layout.lengths, *state.indices, hidden, *said)
         if not self.head:
             return torch.from_numpy(said[0]), NativeState(layout, hidden=hidden)
         state = NativeState(layout, hidden=hidden, pooled=(*state.pooled, *map(torch.from_numpy, said)))
         return answer(self.head, state.pooled, lambda: self.norm(torch.tensor(hidden)), layout), state
-
-
-def addresses(*arrays: np.ndarray | None) -> ctypes.Array:
-    return (ctypes.c_void_p * len(arrays))(*(None if array is None else array.ctypes.data for array in arrays))
 
 
 def load(predictor: Predictor, device: Device) -> list[NativeStage]:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from harness.models.encoder import Encoder
 from harness.models.heads import Head
 from harness.models.layer import Activate, AddBack, Attention, Norm, Operations
+from harness.models.low_rank import reducer_of
 from harness.models.pooling import Readout
 from harness.models.rotary import rotation
 from harness.runtime.native_weights import Matrix, padded
@@ -20,6 +22,7 @@ ACTIVATIONS = ("", "gelu", "gelu_new", "relu", "tanh", "silu")
 """By transformers' names, in the kernels' order."""
 IDS, TYPES, POSITIONS, HIDDEN, SAID = range(5)
 """The arrays that a program is run on. More of what it says may follow."""
+NOT_IN_TABLES = "A token, its type or its position is not in the model's embeddings."
 
 
 class Value(ctypes.Structure):
@@ -41,11 +44,21 @@ class Program:
     """Steps in native code, and the weights that they point at."""
 
     def __init__(self, library: ctypes.CDLL, steps: list[tuple[Any, ...]]) -> None:
+        self.library = library
         self.steps, self.address = steps, ctypes.c_void_p(library.new_program())
         weakref.finalize(self, library.delete_program, self.address)
         _give_slots(steps)
         for kind, *arguments in steps:
             getattr(library, f"add_{kind}")(self.address, *map(_for_c, arguments))
+
+    def run(self, lengths: np.ndarray, *arrays: np.ndarray | None) -> None:
+        """With up to as many threads as torch has. The arrays are those from `IDS` on."""
+        if not self.library.run(self.address, len(lengths), torch.get_num_threads(), addresses(lengths, *arrays)):
+            raise IndexError(NOT_IN_TABLES)
+
+
+def addresses(*arrays: np.ndarray | None) -> ctypes.Array:
+    return (ctypes.c_void_p * len(arrays))(*(None if array is None else array.ctypes.data for array in arrays))
 
 
 def _give_slots(steps: list[tuple[Any, ...]]) -> None:
@@ -96,6 +109,8 @@ class Writer:
         """activation(the layers' outputs side by side) * factor + residual"""
         if activation not in ACTIVATIONS:
             raise NotImplementedError(f"The native runtime has no activation {activation!r}. Use --runtime packed.")
+        if reducer := reducer_of(layers[0]):
+            value = self.product(value, reducer)
         matrix = self._matrix(layers, dtype or self.dtype)
         output = Value(matrix.outputs, value.by_token)
         return self.step("product", output, value, factor, residual, matrix, ACTIVATIONS.index(activation))
@@ -152,6 +167,11 @@ def _rotation_tables(base: float, size: int, longest: int) -> tuple[Tensor, Tens
 class NativeOperations(Operations[Value]):
     """The three projections are one product, and each other product is fused with what follows it."""
 
+    received = NOTHING
+    """Where to note the attention that each token receives from each head, if anywhere."""
+    own_query = False
+    """Whether that includes its own."""
+
     def __init__(self, writer: Writer, encoder: Encoder, layer: nn.Module) -> None:
         self.writer, self.encoder = writer, encoder
         self.parts, self.sight = encoder.family.parts_of(layer), encoder.sight(layer)
@@ -171,7 +191,8 @@ class NativeOperations(Operations[Value]):
 
         def operation(projected: Value, layout: None, first_only: bool) -> Value:
             output = Value(projected.width // 3, by_token=not first_only)
-            return self.writer.step("attention", output, projected, self.encoder.head_size, window)
+            size = self.encoder.head_size
+            return self.writer.step("attention", output, projected, size, window, self.received, self.own_query)
 
         return operation
 

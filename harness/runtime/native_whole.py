@@ -14,7 +14,8 @@ from harness.models.encoder import Encoder
 from harness.models.predictor import Predictor
 from harness.models.tokens import Tokens
 from harness.runtime.exits import COMPARISONS, ExitRule, Measure, Policy
-from harness.runtime.native import NOT_IN_TABLES, NativeStage, addresses
+from harness.runtime.native import NativeStage
+from harness.runtime.native_program import NOT_IN_TABLES, addresses
 
 MEASURES = (None, *get_args(Measure))
 
@@ -82,7 +83,8 @@ class Whole:
         hidden = np.empty((len(tokens.ids), self.width), np.float32)
         logits = np.full((count, 1, self.outputs), np.nan, np.float32)
         arrays = addresses(tokens.lengths, *indices, hidden, logits)
-        stage = first.library.run_until_exit(self.programs, count, self.outputs, rule, torch.get_num_threads(), arrays)
+        threads = torch.get_num_threads()
+        stage = first.program.library.run_until_exit(self.programs, count, self.outputs, rule, threads, arrays)
         if stage < 0:
             raise IndexError(NOT_IN_TABLES)
         return logits.astype(float), stage

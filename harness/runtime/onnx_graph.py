@@ -17,6 +17,7 @@ from harness.models.encoder import Encoder
 from harness.models.heads import Head
 from harness.models.int8 import LEVELS, TINY, is_int8, weight_integers
 from harness.models.layer import Activate, AddBack, Norm, Operations, Sight
+from harness.models.low_rank import reducer_of
 from harness.models.pooling import Readout
 from harness.models.predictor import CustomStage, Stage
 from harness.models.rotary import frequencies
@@ -154,6 +155,8 @@ class Graph:
 
     def products(self, value: str, *layers: nn.Linear) -> str:
         """The layers' outputs side by side, without their biases."""
+        if reducer := reducer_of(layers[0]):
+            value = self.products(value, reducer)
         if is_int8(layers[0]):
             return self._int8_products(value, layers)
         return self.product(value, torch.cat([layer.weight for layer in layers]).T)
@@ -300,7 +303,7 @@ class GraphOperations(Operations[str]):
     """The steps that treat all tokens alike, and so are the same in any layout. The layout is in the graph's inputs.
 
     A lone query can take on the keys' weights, and its result the values', which spares all other tokens both
-    products. That is called folding here. It needs weights in floating point, and keys that are not rotated.
+    products. That is called folding here. It needs whole weights in floating point, and keys that are not rotated.
     """
 
     def __init__(self, graph: Graph, encoder: Encoder, layer: nn.Module) -> None:
@@ -311,7 +314,7 @@ class GraphOperations(Operations[str]):
 
     @property
     def can_fold(self) -> bool:
-        return not is_int8(self.parts.key) and not self.sight.rotary_base
+        return not (is_int8(self.parts.key) or reducer_of(self.parts.key) or self.sight.rotary_base)
 
     def folded_queries(self, firsts: str) -> str:
         """[examples, 1, heads, width] to be met by the states themselves, in place of keys."""

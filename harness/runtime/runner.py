@@ -15,6 +15,7 @@ from harness.errors import NotCapturable, describe
 from harness.models.attention import fused_attention
 from harness.models.opaque import OpaqueClassifier
 from harness.models.predictor import CustomStage, Predictor
+from harness.models.sieved import SievedClassifier
 from harness.models.tokens import Batch, Tokens
 from harness.progress import track
 from harness.runtime.batches import token_batches
@@ -22,6 +23,7 @@ from harness.runtime.capture import REPLAYING
 from harness.runtime.choice import Peer, Runtime
 from harness.runtime.exits import Evidence, Policy
 from harness.runtime.native_whole import Whole, can_run_whole
+from harness.runtime.sieved import NativeSieved, PackedSieved
 from harness.tasks.task import Inputs
 from reports.records import GpuPath
 
@@ -48,7 +50,7 @@ class LoadedStage(Protocol):
 
 
 class LoadedCustomStage:
-    """A custom stage, which is the same on every runtime."""
+    """A custom stage, which runs its own `forward`."""
 
     def __init__(self, stage: CustomStage, device: Device) -> None:
         self.module, self.where = stage.for_inference(device), device.where
@@ -66,13 +68,19 @@ class LoadedCustomStage:
         return output.float()
 
 
-def load_stages(predictor: Predictor, device: Device, runtime: Runtime | Peer) -> list[LoadedStage | LoadedCustomStage]:
+WholeStage = LoadedCustomStage | NativeSieved | PackedSieved
+"""One that goes from the texts to its answers in one call."""
+
+
+def load_stages(predictor: Predictor, device: Device, runtime: Runtime | Peer) -> list[LoadedStage | WholeStage]:
     """The runtime is handed a predictor of the encoders' stages alone."""
-    loaded: list[LoadedStage | LoadedCustomStage] = []
+    loaded: list[LoadedStage | WholeStage] = []
     if predictor.encoder_stages:
         loaded += import_module(f"harness.runtime.{runtime}").load(Predictor(predictor.encoder_stages), device)
     for index, stage in enumerate(predictor.stages):
-        if isinstance(stage, CustomStage):
+        if isinstance(stage, SievedClassifier) and runtime != "reference":
+            loaded.insert(index, (NativeSieved if runtime == "native" else PackedSieved)(stage, device))
+        elif isinstance(stage, CustomStage):
             loaded.insert(index, LoadedCustomStage(stage, device))
     return loaded
 
@@ -187,7 +195,7 @@ class Runner:
         return self._exit_loop(self.stages, inputs, rows, policy)
 
     def _exit_loop(
-        self, stages: Sequence[LoadedStage | LoadedCustomStage], inputs: Inputs, rows: np.ndarray, policy: Policy | None
+        self, stages: Sequence[LoadedStage | WholeStage], inputs: Inputs, rows: np.ndarray, policy: Policy | None
     ) -> Answers:
         last = len(stages) - 1
         said = np.full((len(stages), len(rows), self.outputs + self.signals), np.nan)
@@ -199,7 +207,7 @@ class Runner:
         active = np.arange(len(rows))  # the places in the batch of the examples that have not left
         state = None  # their hidden states, where the next stage goes on from them
         for index, stage in enumerate(stages):
-            if isinstance(stage, LoadedCustomStage):
+            if isinstance(stage, WholeStage):
                 output = stage.answer(Batch(inputs, rows[active]), logits[:index, active])
             else:
                 if state is None:

@@ -49,10 +49,11 @@ class Trace:
         if not np.isfinite(answers.stage_logits).all():
             raise not_finite(runner.precision)
         stages = predictor.stages
+        signals = [None] * len(stages) if answers.stage_signals is None else answers.stage_signals
         return cls(
             logits=answers.stage_logits,
             layers=np.cumsum([np.full(len(inputs), stage.layer_count) for stage in stages], axis=0),
-            flops=np.cumsum([stage.flops(inputs) for stage in stages], axis=0),
+            flops=np.cumsum([one.flops_spent(inputs, said) for one, said in zip(stages, signals, strict=True)], axis=0),
             lengths=stages[0].tokenizer.encode(inputs).lengths,
             hashes=inputs.hashes,
             signals=answers.stage_signals,

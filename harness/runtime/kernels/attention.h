@@ -25,6 +25,9 @@ struct Head {
     int stride;                            // from a token's to the next one's
     int size, length;
     int window;  // a token sees so many others on each side
+    float* received;  // or null; for each key, its weights are added to it
+    int received_stride;
+    bool own_query;  // whether those include the weight that a token gives itself
 
     // For up to LANES queries, from that of the token `first`. `scratch` holds size + length vectors.
     void attend(int first, int count, float* outputs, int output_stride, Floats* scratch) const {
@@ -50,5 +53,10 @@ struct Head {
         for (int entry = 0; entry < size; entry++) by_entry[entry] *= inverse;
         for (int lane = 0; lane < count; lane++)
             for (int entry = 0; entry < size; entry++) outputs[lane * output_stride + entry] = by_entry[entry][lane];
+
+        for (int key = 0; received && key < seen; key++) {
+            const Integers counted = (lane_numbers() < count) & (lane_numbers() != (own_query ? -1 : start + key - first));
+            received[int64_t(start + key) * received_stride] += total(counted ? weights[key] * inverse : Floats{})[0];
+        }
     }
 };

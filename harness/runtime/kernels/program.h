@@ -22,7 +22,8 @@ struct Value {
 struct Group {
     void* const* arrays;  // the caller's
     int64_t first_example, first_token;
-    std::vector<int> starts;  // each example's first token, and then the number of tokens
+    const int64_t* whole_lengths;     // before any token is dropped
+    mutable std::vector<int> starts;  // each example's first token, and then the number of tokens
     std::vector<float*> slots;
     float* scratch;
     mutable std::atomic<bool> within_tables = true;
@@ -84,14 +85,14 @@ class Program {
         for (int example = 0; example < examples; example++) left += lengths[example];
         for (int example = 0; example < examples;) {
             const int64_t groups = 1 + (left - 1) / (GROUP_TOKENS * threads);
-            Group group{arrays, example, done, {0}};
+            Group group{arrays, example, done, lengths + example, {0}};
             do group.starts.push_back(group.tokens() + lengths[example++]);
             while (example < examples && group.tokens() + lengths[example] / 2 <= left / groups);
+            left -= group.tokens();
+            done += group.tokens();
             give_memory(group);
             run(group, threads);
             if (!group.within_tables) return false;
-            left -= group.tokens();
-            done += group.tokens();
         }
         return true;
     }

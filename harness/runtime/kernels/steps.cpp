@@ -4,6 +4,7 @@
 #include "exits.h"
 #include "product.h"
 #include "program.h"
+#include "sieve.h"
 
 // Each thread takes its share of them.
 template <class Work>
@@ -17,6 +18,13 @@ void add_product_in(Program* program, Matrix matrix, Value input, Value output, 
     program->add(output, [=](const Group& group) {
         Product<Format> product(matrix, group[input], group[output], group.scratch);
         product.run(activation, group[factor][0], group[residual][0]);
+    });
+}
+
+void add_zeros(Program* program, Value output) {
+    program->add(output, [=](const Group& group) {
+        const Rows rows = group[output];
+        for_each_row(rows, [&](int row) { std::fill_n(rows[row], rows.vectors(), Floats{}); });
     });
 }
 
@@ -131,7 +139,9 @@ void add_rotation(Program* program, Value heads, int count, int size, const floa
 }
 
 // From queries, keys and values side by side. For an output by example, the first tokens alone ask.
-void add_attention(Program* program, Value output, Value projected, int size, int window) {
+// `received` is none, or gets the attention that each token receives from each head.
+void add_attention(Program* program, Value output, Value projected, int size, int window, Value received, int own_query) {
+    if (received.slot >= 0) add_zeros(program, received);
     program->add(output, [=](const Group& group) {
         thread_local Scratch memory;
         const Rows from = group[projected], to = group[output];
@@ -141,7 +151,13 @@ void add_attention(Program* program, Value output, Value projected, int size, in
             const int column = item / group.examples() * size, example = item % group.examples();
             const int length = group.length(example), asking = output.by_token ? length : 1;
             const float* queries = from.numbers(group.starts[example]) + column;
-            const Head head{queries, queries + to.width, queries + 2 * to.width, from.stride(), size, length, window < 0 ? length : window};
+            Head head{queries, queries + to.width, queries + 2 * to.width, from.stride(), size, length};
+            head.window = window < 0 ? length : window;
+            if (received.slot >= 0) {
+                head.received = group[received].numbers(group.starts[example]) + column / size;
+                head.received_stride = group[received].stride();
+                head.own_query = own_query;
+            }
             Floats* scratch = reinterpret_cast<Floats*>(memory.floats((size + length) * LANES));
             for (int first = 0; first < asking; first += LANES) {
                 const int row = output.by_token ? group.starts[example] + first : example;
@@ -149,6 +165,27 @@ void add_attention(Program* program, Value output, Value projected, int size, in
             }
         }
         for_each_row(to, [&](int row) { to.clear_padding(row); });
+    });
+}
+
+// Drops tokens from the group for good, and writes how many each example keeps to that array.
+void add_sieve(Program* program, Value output, Value input, Value received, int count, float threshold, int array) {
+    program->add(output, [=](const Group& group) {
+#pragma omp single nowait
+        {
+            const Rows from = group[input], to = group[output];
+            std::vector<int> starts{0};
+            for (int example = 0; example < group.examples(); example++) {
+                const int first = group.starts[example], whole_length = group.whole_lengths[example];
+                const Rows of_example{group[received].numbers(first), group.length(example), received.width};
+                const std::vector<int> kept = Sieve{count, threshold}.kept(of_example, whole_length);
+                for (size_t place = 0; place < kept.size(); place++)
+                    std::copy_n(from[first + kept[place]], from.vectors(), to[starts.back() + place]);
+                starts.push_back(starts.back() + kept.size());
+                static_cast<float*>(group.arrays[array])[group.first_example + example] = kept.size();
+            }
+            group.starts = starts;
+        }
     });
 }
 

@@ -12,7 +12,7 @@ from harness.clock.stand_ins import random_classifier, random_texts
 from harness.device import has_int8
 from harness.runtime import native, native_library
 from harness.runtime.exits import Policy
-from harness.runtime.native_program import ACTIVATIONS, HIDDEN, SAID, Value, Writer
+from harness.runtime.native_program import ACTIVATIONS, HIDDEN, SAID, Value, Writer, addresses
 from harness.runtime.runner import Runner
 from methods.cascadebert import Confident
 from methods.pabee import MixedPatience
@@ -32,7 +32,7 @@ def on_rows(kernels, values, width, write, dtype=torch.float32, threads=1):
     writer = Writer(kernels, dtype)
     writer.step("write", write(writer, writer.step("read", Value(values.shape[1], by_token=True), HIDDEN)), SAID)
     program, lengths, said = writer.finish(), np.array([len(values)]), np.empty((len(values), width), np.float32)
-    assert kernels.run(program.address, 1, threads, native.addresses(lengths, None, None, None, values.numpy(), said))
+    assert kernels.run(program.address, 1, threads, addresses(lengths, None, None, None, values.numpy(), said))
     return torch.from_numpy(said)
 
 
