@@ -117,6 +117,14 @@ class Recipe(Options):
         """With those that `min_updates` adds."""
         return max(self.epochs, math.ceil(self.min_updates / math.ceil(rows / self.batch_size)))
 
+    def updates_on(self, rows: int) -> int:
+        """The most that a training on so many rows makes."""
+        return self.epochs_on(rows) * math.ceil(rows / self.batch_size)
+
+    def to_its_end(self) -> Self:
+        """For a phase that follows a schedule: it is never judged or stopped early, and keeps its last weights."""
+        return self.model_copy(update={"patience": None, "keep": "last"})
+
     def recipe(self) -> dict[str, Any]:
         """The recipe's values alone, to hand to another job."""
         return self.model_dump(include=set(Recipe.model_fields))

@@ -5,13 +5,14 @@ for each token, so that an example's answer doesn't depend on its batch. The wor
 Attention, norms and heads stay in floating point.
 """
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Self
 
 from pydantic import PositiveFloat
 from torch import nn
 
-from harness import Context, Declined, ExitRule, Method, Needs, Predictor, SearchSpace, Setup, quantise
+from harness import Context, Declined, Encoder, ExitRule, Method, Needs, Predictor, SearchSpace, Setup, quantise
 
 SHORTFALL = "int8 saves bytes, and what time the processor allows, but no layers or FLOPs"
 
@@ -21,21 +22,28 @@ def require_cpu(setup: Setup) -> None:
         raise Declined("the int8 kernels run on a CPU")
 
 
-class Int8(Method):
-    """Another method's model, by default the baseline, in int8."""
+def to_int8(module: nn.Linear | nn.Embedding) -> None:
+    quantise(module, module.weight.abs().amax(1, keepdim=True))
 
-    name = "int8"
-    title = "Dynamic int8"
-    version = 1
+
+class Quantisation(Method):
+    """A method that gives another's trained model fewer bits."""
+
     family = "quantisation"
-    several_labels = True
-    shortfall = SHORTFALL
     rule_options = frozenset({"at"})
 
     of: str = "baseline"
     """The method to quantise."""
     at: PositiveFloat | None = None
     """The target that a static one is made for. By default the row's, with int8's gain counted in on the clock."""
+
+    @property
+    def runs_in_int8(self) -> bool:
+        return True
+
+    @abstractmethod
+    def quantise(self, encoder: Encoder) -> None:
+        """In place."""
 
     def inner(self, setup: Setup, target: float | None = None) -> Method:
         """The method to quantise, as it is trained for the target."""
@@ -45,11 +53,12 @@ class Int8(Method):
         if method.evaluates_itself:
             raise Declined(f"{self.of} evaluates itself, so its stages alone don't give its answers")
         if clock:
-            setup = replace(setup, clock=lambda shape: clock(replace(shape, int8=True)))
+            setup = replace(setup, clock=lambda shape: clock(replace(shape, int8=self.runs_in_int8)))
         return method.for_target(setup, self.at or target or 2)
 
     def for_target(self, setup: Setup, target: float) -> Self:
-        require_cpu(setup)
+        if self.runs_in_int8:
+            require_cpu(setup)
         if self.of == "baseline":
             setup.baseline.require_layers()
         if self.at or self.inner(setup, target).dynamic(setup):
@@ -72,9 +81,7 @@ class Int8(Method):
         if not predictor.encoders or any(stage.layer_count for stage in predictor.custom_stages):
             raise Declined(f"{self.of} is run whole, or has layers that are, where the int8 kernels can't reach")
         for encoder in predictor.encoders:
-            modules: list[nn.Linear | nn.Embedding] = [*encoder.linears, encoder.word_table]
-            for module in modules:
-                quantise(module, module.weight.abs().amax(1, keepdim=True))
+            self.quantise(encoder)
         return predictor
 
     def dynamic(self, setup: Setup) -> bool:
@@ -82,3 +89,18 @@ class Int8(Method):
 
     def exit_rule(self, setup: Setup) -> ExitRule | None:
         return self.inner(setup).exit_rule(setup)
+
+
+class Int8(Quantisation):
+    """Another method's model, by default the baseline, in int8."""
+
+    name = "int8"
+    title = "Dynamic int8"
+    version = 1
+    several_labels = True
+    shortfall = SHORTFALL
+
+    def quantise(self, encoder: Encoder) -> None:
+        for linear in encoder.linears:
+            to_int8(linear)
+        to_int8(encoder.word_table)

@@ -273,10 +273,12 @@ class Planner:
         checkpoint = self.checkpoints.for_task(data)
         baseline = checkpoint(config.baseline or config.backbone, fine_tuned=bool(config.baseline))
         backbone = baseline if config.backbone == baseline.name else checkpoint(config.backbone)
+        matched = data.holdout if config.calibrate == "holdout" else data.scored[data.task.splits[0]]
         setup = Setup(
             task=data.task,
             train_rows=len(data.train),
             unlabelled_rows=len(data.unlabelled or ()),
+            mean_length=float(baseline.tokenizer.encode(matched.inputs).lengths.mean()),
             backbone=backbone,
             baseline=baseline,
             checkpoint=checkpoint,
@@ -287,8 +289,7 @@ class Planner:
         )
         if not config.on_the_clock:
             return setup
-        timed = data.holdout if config.calibrate == "holdout" else data.scored[data.task.splits[0]]
-        return replace(setup, clock=Stopwatch(baseline, backbone, timed.inputs, self.device, config).of_shape)
+        return replace(setup, clock=Stopwatch(baseline, backbone, matched.inputs, self.device, config).of_shape)
 
     def models(self, config: Config) -> list[Checkpoint]:
         """The pre-trained ones that its jobs start from, the baseline's first. Nothing is timed to find them."""

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -39,7 +39,8 @@ class Loop:
     """A training on `rows` of `split`, shuffled by torch's global generator, and its state between updates.
 
     `lengths` are the tokens of each row of `split`. By them an update of long texts is taken in parts, whose gradients
-    add up; with `whole_updates` the loss is handed all the parts at once.
+    add up; with `whole_updates` the loss is handed all the parts at once. The weights in `rates` keep to a rate of
+    their own.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Loop:
         rows: np.ndarray,
         lengths: np.ndarray,
         whole_updates: bool = False,
+        rates: Mapping[nn.Parameter, float] | None = None,
         device: Device,
     ) -> None:
         self.model = model.to(device.where)
@@ -60,7 +62,11 @@ class Loop:
         self.rows = torch.tensor(rows)
         self.lengths, self.whole_updates = lengths, whole_updates
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
-        self.optimizer = torch.optim.AdamW(_groups(model, self.weights, recipe), betas=BETAS, eps=EPSILON, fused=True)
+        steady = {weight: rate for weight, rate in (rates or {}).items() if weight.requires_grad}
+        self.clipped = [weight for weight in self.weights if weight not in steady]
+        groups = _groups(model, self.clipped, recipe)
+        groups += [{"params": [weight], "peak": rate, "decay": 0.0, "steady": True} for weight, rate in steady.items()]
+        self.optimizer = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
         self.tables = Tables(self.optimizer)
         self.scaler = torch.amp.GradScaler(device.where.type, enabled=device.precision == "fp16")
         self.buffers = {weight: torch.empty_like(weight) for weight in self.weights if weight.is_cpu}
@@ -106,7 +112,7 @@ class Loop:
         if any(reached):
             _schedule(self.optimizer, self.recipe, step, self.stopping.rate_factor(step))
             self.scaler.unscale_(self.optimizer)
-            _clip(self.weights, self.optimizer)
+            _clip(self.clipped, self.optimizer)
             self.tables.step()
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -235,6 +241,6 @@ def _schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, step: int, facto
     first, second = (1.0 if recipe.bias_correction else 1 - beta ** (step + 1) for beta in BETAS)
     undo = first / math.sqrt(second)
     for group in optimizer.param_groups:
-        group["lr"] = group["peak"] * factor * undo
+        group["lr"] = group["peak"] * (1 if group.get("steady") else factor) * undo
         group["eps"] = EPSILON / math.sqrt(second)
         group["weight_decay"] = group["decay"] / undo

@@ -65,6 +65,8 @@ class Setup:
     """Where the baseline is a classifier that is taken as it stands: its output for each of the task's."""
     unlabelled_rows: int = 0
     """How many a job gets if it asks for them."""
+    mean_length: float = float(USUAL_LENGTH)
+    """In the baseline's tokens, of the texts on which targets are to be met: the scored ones, or the holdout's."""
     device: str = "cpu"
     """`cpu` or `cuda`."""
     match: Match = "layers"
@@ -155,6 +157,7 @@ class Context:
         rows: np.ndarray | None = None,
         predict: Callable[[Batch], Tensor] | None = None,
         whole_updates: bool = False,
+        rates: Mapping[nn.Parameter, float] | None = None,
     ) -> None:
         """Train the weights of `model` that require a gradient.
 
@@ -168,6 +171,7 @@ class Context:
             predict: Gives the logits by which the best epoch is judged, by default `model(batch)`.
             whole_updates: An update of long texts reaches the loss in parts. With this it comes whole, for a loss
                 that compares examples or runs no encoder. `batch.in_parts(model)` then keeps the memory level.
+            rates: For gates, thresholds and the like: each one's steady rate. They don't decay or count in clipping.
         """
 
         task = self.setup.task
@@ -192,6 +196,7 @@ class Context:
             rows=rows,
             lengths=self._lengths(split.inputs),
             whole_updates=whole_updates,
+            rates=rates,
             device=self.device,
         )
         loop.fit(judge, self.title, self.snapshots)

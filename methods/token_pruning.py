@@ -1,0 +1,104 @@
+"""What the methods that drop tokens share: a soft phase that learns how many to drop, and a hard one that drops them.
+
+In the papers a weight lambda sets the speed-up only indirectly. To meet a target, lambda here rises while the model
+costs more than a ramp allows, and falls while it costs less. What was learnt is then scaled to close the gap.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from harness import Context, Inputs, Method, Needs, Recipe, Setup, TrainingBatch
+from methods.head_pruning import Share
+
+RAMP = 0.6
+"""The share of the soft phase over which the FLOPs are to fall to their target."""
+GAIN = 25
+"""Lambda grows by a factor of e for each 1 / GAIN of the baseline's FLOPs by which the model is above the ramp."""
+MATCHED_ROWS = 384
+WIDEST_SCALE, HALVINGS, NEAR = 64, 12, 0.003
+
+
+class TokenPruning(Method):
+    """A method that drops tokens from the baseline's layers. The recipe is that of both phases."""
+
+    version = 1
+    family = "pruning"
+    starts_from = "baseline"
+    shortfall = "it keeps every layer, and its first attention reads every token"
+
+    share: Share | None = None
+    """Of the baseline's FLOPs, to keep. By default, what the target allows."""
+    length: PositiveFloat | None = None
+    """The mean tokens in a text at which that share holds. By default, of the texts on which knobs are set."""
+    soft_epochs: PositiveInt = 3
+    """Of the phase that learns what to drop. `epochs` are those of the phase after it."""
+    penalty: PositiveFloat
+    """The paper's lambda, while the FLOPs are on their ramp."""
+
+    def for_target(self, setup: Setup, target: float) -> Self:
+        setup.baseline.require_layers()
+        length = self.length or round(setup.mean_length, 1)
+        return self.model_copy(update={"share": self.share or 1 / target, "length": length})
+
+    def needs(self, setup: Setup) -> Needs:
+        return {"baseline": setup.method("baseline")}
+
+    def work(self, setup: Setup) -> float:
+        return 3 * (self.soft_epochs + self.epochs * (self.share or 1)) * setup.baseline.shape.token_flops()
+
+    @property
+    def soft_recipe(self) -> Recipe:
+        return self.model_copy(update={"epochs": self.soft_epochs}).to_its_end()
+
+    def penalty_at(self, share: float, batch: TrainingBatch) -> float:
+        """Lambda, for a model that now has that share of the baseline's FLOPs."""
+        progress = min(batch.step / (RAMP * batch.steps), 1)
+        allowed = 1 - progress * (1 - (self.share or 1))
+        return self.penalty * math.exp(GAIN * (share - allowed))
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """Training texts on which a model's share of the baseline's FLOPs is measured."""
+
+    inputs: Inputs
+    lengths: np.ndarray
+    baseline_flops: float
+
+    @classmethod
+    def of(cls, context: Context, mean_length: float | None) -> "Yardstick":
+        """What dropping saves depends on the length, which may not be the same in training as in service."""
+        baseline = context.setup.baseline
+        lengths = baseline.tokenizer.encode(context.train.inputs).lengths
+        rows = rows_of_mean_length(lengths, mean_length or lengths.mean(), min(MATCHED_ROWS, len(lengths)))
+        flops = baseline.shape.classifier_flops(lengths[rows], context.setup.task.outputs)
+        return cls(context.train.take(rows).inputs, lengths[rows], float(flops.sum()))
+
+
+def rows_of_mean_length(lengths: np.ndarray, mean: float, count: int) -> np.ndarray:
+    """So many, of about that mean if any are. A row's chance grows or falls exponentially with its length."""
+    order = lengths.argsort(kind="stable")
+    standard = (lengths[order] - lengths.max()) / (lengths.std() or 1)
+
+    def rows_at(tilt: float) -> np.ndarray:
+        weights = np.exp(tilt * standard - (tilt * standard).max()).cumsum()
+        return order[np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])]
+
+    return min(map(rows_at, np.linspace(-2, 2, 401)), key=lambda rows: abs(lengths[rows].mean() - mean))
+
+
+def scale_for(share_at: Callable[[float], float], share: float) -> float:
+    """The scale at which a rising function is nearest to `share`."""
+    low, high, gaps = 1 / WIDEST_SCALE, float(WIDEST_SCALE), {}
+    for _ in range(HALVINGS):
+        scale = math.sqrt(low * high)
+        gaps[scale] = share_at(scale) / share - 1
+        if abs(gaps[scale]) < NEAR:
+            break
+        low, high = (scale, high) if gaps[scale] < 0 else (low, scale)
+    return min(gaps, key=lambda scale: abs(gaps[scale]))
