@@ -24,7 +24,14 @@ class BertSmall(StaticMethod):
     checkpoints: dict[PositiveInt, str] = Field(
         default={depth: f"google/bert_uncased_L-{depth}_H-768_A-12" for depth in (2, 4, 6, 8, 10)}
     )
-    """The pre-trained model of each depth."""
+    """The pre-trained model of each depth. For a depth that has none, the next deeper one loses its top layers."""
+
+    @property
+    def note(self) -> str:
+        if self.depth is None or self.depth in self.checkpoints:
+            return ""
+        [deeper] = self.checkpoints
+        return f"No {self.depth}-layer model was set, so that one is the first layers of the {deeper}-layer model."
 
     def feasible_depths(self, setup: Setup) -> Sequence[int]:
         return self.depths(setup.baseline.shape.depth)  # of any baseline, as nothing is cut from it
@@ -33,19 +40,23 @@ class BertSmall(StaticMethod):
         if setup.baseline.opaque:
             setup = replace(setup, clock=None)  # it can't be timed at another depth
         depth = super().for_target(setup, target).layers
-        if depth not in self.checkpoints:
-            raise Declined(f"no complete {depth}-layer model is set in bert-small.checkpoints")
-        name = self.checkpoints[depth]
+        listed = min((deeper for deeper in self.checkpoints if deeper >= depth), default=None)
+        if listed is None:
+            raise Declined(f"no complete model of {depth} layers or more is set in bert-small.checkpoints")
+        name = self.checkpoints[listed]
         actual = setup.checkpoint(name).shape.depth
-        if actual != depth:
-            raise InputError(f"bert-small.checkpoints lists {name!r} under {depth} layers. List it under {actual}.")
+        if actual != listed:
+            raise InputError(f"bert-small.checkpoints lists {name!r} under {listed} layers. List it under {actual}.")
+        if listed > depth:
+            setup.checkpoint(name).require_layers()
         # The other depths' checkpoints are dropped, as they have no part in this model's key.
-        return self.model_copy(update={"depth": depth, "checkpoints": {depth: name}})
+        return self.model_copy(update={"depth": depth, "checkpoints": {listed: name}})
 
     def needs(self, setup: Setup) -> Needs:
-        return {"model": setup.checkpoint(self.checkpoints[self.layers])}
+        [name] = self.checkpoints.values()
+        return {"model": setup.checkpoint(name)}
 
     def train(self, context: Context) -> Predictor:
-        model = context.pretrained("model")
+        model = context.pretrained("model", depth=None if self.depth in self.checkpoints else self.depth)
         context.fit(model, self)
         return Predictor([model])

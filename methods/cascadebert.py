@@ -3,6 +3,7 @@
 The first model also learns to be less confident on hard examples (section 3.2). The last is the shared baseline.
 Departures from the authors' code: the models are trained apart, the later ones with the baseline's recipe, and each is
 built from its own configuration. The margin loss has the code's sign, as eq. 5-6 print the opposite of their prose.
+The paper tunes that loss's weight on the development set, and here the holdout chooses it.
 """
 
 from typing import Annotated, Self
@@ -13,11 +14,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from harness import (
+    CompleteModel,
     Context,
     Declined,
     Evidence,
     ExitRule,
     FineTune,
+    Formerly,
     Job,
     Knob,
     Measure,
@@ -92,6 +95,27 @@ def margin_loss(logits: Tensor, hard: Tensor, margin: float, kind: TaskKind) -> 
     return (margin - (of_easy - partners)).clamp(min=0).mean()
 
 
+def mean_error(confidences: np.ndarray, small_is_wrong: np.ndarray, large_is_wrong: np.ndarray) -> float:
+    """Of a cascade of two, over every number of examples that it could pass on."""
+    gains = (small_is_wrong.astype(int) - large_is_wrong)[confidences.argsort(kind="stable")]
+    errors = small_is_wrong.sum() - np.cumsum([0, *gains])
+    return float(errors.mean() / len(confidences))
+
+
+def best_before(large: CompleteModel, candidates: list[CompleteModel], context: Context) -> CompleteModel:
+    """The small model that makes the best cascade with it, on the holdout."""
+    if len(candidates) == 1:
+        return candidates[0]
+    kind, holdout = context.setup.task.kind, context.holdout
+    *smalls, last = (context.logits(Predictor([model]), holdout.inputs).numpy() for model in (*candidates, large))
+
+    def wrong(logits: np.ndarray) -> np.ndarray:
+        return kind.differ(kind.predictions(logits), holdout.labels)
+
+    errors = [mean_error(kind.confidence(small), wrong(small), wrong(last)) for small in smalls]
+    return candidates[int(np.argmin(errors))]
+
+
 class Confident(ExitRule):
     """Exit when the top probability is above tau."""
 
@@ -124,10 +148,21 @@ class CascadeBert(Method):
     """The paper's epsilon."""
     margin_weight: NonNegativeFloat = 0.5
     """The paper's lambda. At 0 no difficulty labels are made."""
+    margin_trials: Annotated[tuple[NonNegativeFloat, ...], Formerly((1.0,)), Field(min_length=1)] = (1.0, 0.2, 0.0)
+    """The first model is trained with each of these multiples of `margin_weight`, and the holdout chooses one."""
     folds: Annotated[int, Field(ge=2)] = 8
     """K, the folds of the training rows."""
     repeats: PositiveInt = 5
     """S, the trainings on each fold."""
+
+    @property
+    def weights_to_try(self) -> list[float]:
+        return list(dict.fromkeys(multiple * self.margin_weight for multiple in self.margin_trials))
+
+    @property
+    def note(self) -> str:
+        weights = ", ".join(f"{weight:g}" for weight in self.weights_to_try)
+        return f"The holdout chose the margin loss's weight among {weights}." * (len(self.weights_to_try) > 1)
 
     def for_target(self, setup: Setup, target: float) -> Self:
         if self.margin_weight and setup.train_rows < self.folds:
@@ -154,14 +189,15 @@ class CascadeBert(Method):
         return {"small": setup.checkpoint(self.small_model), **self.fold_jobs(), **middle, "baseline": baseline}
 
     def work(self, setup: Setup) -> float:
-        return 3 * self.epochs * setup.checkpoint(self.small_model).shape.token_flops()
+        return 3 * self.epochs * len(self.weights_to_try) * setup.checkpoint(self.small_model).shape.token_flops()
 
     def loss(self, logits: Tensor, labels: Tensor, hard: Tensor) -> Tensor:
         """The first model's share of the paper's loss. The other models have their cross-entropy alone."""
         margin = margin_loss(logits, hard, self.margin, kind_of(logits, labels))
         return task_loss(logits, labels) + self.margin_weight * margin
 
-    def train(self, context: Context) -> Predictor:
+    def first_model(self, context: Context) -> CompleteModel:
+        torch.manual_seed(context.seed)  # so that trials differ in their weight alone
         small = context.pretrained("small")
         mistakes = [context.tensors(fold)["wrong"] for fold in self.fold_jobs()]
         hard = hard_rows(mistakes) if mistakes else torch.zeros(len(context.train), dtype=torch.bool)
@@ -170,8 +206,13 @@ class CascadeBert(Method):
             return self.loss(batch.in_parts(small), batch.labels, hard[batch.rows].to(batch.labels.device))
 
         context.fit(small, self, loss, whole_updates=True)  # the margin pairs examples
+        return small
+
+    def train(self, context: Context) -> Predictor:
+        trials = [self.model_copy(update={"margin_weight": weight}) for weight in self.weights_to_try]
+        firsts, baseline = [trial.first_model(context) for trial in trials], context.classifier("baseline")
         middle = [context.classifier(f"middle {name}") for name in self.middle_models]
-        return Predictor([small, *middle, context.classifier("baseline")])
+        return Predictor([best_before(baseline, firsts, context), *middle, baseline])
 
     def exit_rule(self, setup: Setup) -> ExitRule:
         return Confident()

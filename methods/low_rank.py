@@ -33,13 +33,14 @@ def factors(weight: Tensor, moments: Tensor, rank: int) -> tuple[Tensor, Tensor]
 def ranks_for(sizes: Sequence[tuple[int, int]], share: float, block: int) -> list[int]:
     """For matrices of those sizes to keep that share of their weights, or 0 for one that is cheaper whole.
 
-    All but the last are whole blocks, and each makes up for the rounding of those before it.
+    All but the last and the very thin are whole blocks, and each makes up for the rounding of those before it.
     """
     ranks, owed = [], 0.0
     for number, (inputs, outputs) in enumerate(sizes, 1):
         owed += share * inputs * outputs
-        step = 1 if number == len(sizes) or share * inputs * outputs < block * (inputs + outputs) else block
-        rank = max(round(owed / (inputs + outputs) / step) * step, 1)
+        too_thin = share * inputs * outputs < block * (inputs + outputs)
+        step = 1 if too_thin or number == len(sizes) else block
+        rank = max(round(owed / (inputs + outputs) / step), 1) * step
         ranks.append(rank if rank * (inputs + outputs) < inputs * outputs else 0)
         owed -= ranks[-1] * (inputs + outputs) or inputs * outputs
     return ranks

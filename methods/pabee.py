@@ -1,7 +1,7 @@
 """PABEE (Zhou et al. 2020): a classifier after every layer, and an exit once enough of them in a row agree.
 
 Departure from the authors' code: each example has its own counter, so batches give the same answers as single examples.
-The option `mix` is our extension, and not the paper's. With several labels, two layers must agree on every one.
+Mixing two patiences is our extension, and not the paper's. With several labels, two layers must agree on every one.
 """
 
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ class MixedPatience(Patience):
 
     def __init__(self, depth: int, tolerance: float) -> None:
         super().__init__(depth, tolerance)
-        self.knob = replace(self.knob, discrete=False)
+        self.knob = replace(self.knob, discrete=False, mixes=True)
 
     def measure(self, seen: Evidence) -> np.ndarray:
         return super().measure(seen) + seen.hashes
@@ -88,7 +88,7 @@ class Pabee(EarlyExitMethod):
     """A pre-trained model to use in place of the backbone."""
     tolerance: NonNegativeFloat = 0.1
     """In regression, two layers agree when their outputs differ by less than this."""
-    mix: bool = False
+    mix: bool = True
     """Mix two neighbouring patiences, so as to meet a target exactly."""
 
     @property

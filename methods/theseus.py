@@ -1,8 +1,8 @@
 """BERT-of-Theseus (Xu et al. 2020): single layers learn to stand in for modules of the fine-tuned predecessor.
 
 As in the authors' code, the successor starts from the fine-tuned predecessor's first layers, and embeddings and head
-stay frozen to the end. Departures: frozen weights have no part in the clipping norm, the best epoch is judged on the
-holdout, and by default replacing ends half-way through the run, so that the rate reaches 1 on small tasks too.
+stay frozen unless there are `successor_epochs`. Departures: frozen weights have no part in the clipping norm, the best
+epoch is judged on the holdout, and by default replacing ends half-way, so that the rate reaches 1 on small tasks too.
 """
 
 from collections.abc import Sequence
@@ -10,13 +10,14 @@ from copy import deepcopy
 from typing import Annotated, Literal, Self, TypeVar
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from harness import (
     Classifier,
     Context,
     Declined,
+    Formerly,
     Needs,
     Predictor,
     SearchSpace,
@@ -57,6 +58,8 @@ class Theseus(StaticMethod):
     """The rate at the first update: the paper's b, or its constant p."""
     replacing_steps: Annotated[float, Field(ge=0)] | None = None
     """The update at which the rate reaches 1. By default, half of the run's."""
+    successor_epochs: Annotated[NonNegativeInt, Formerly(0)] = 0
+    """Of the paper's second phase, in which all of the successor is trained. The authors' code has none."""
 
     def depths(self, backbone_depth: int) -> Sequence[int]:
         return [depth for depth in range(1, backbone_depth) if backbone_depth % depth == 0]
@@ -71,6 +74,9 @@ class Theseus(StaticMethod):
 
     def needs(self, setup: Setup) -> Needs:
         return {"predecessor": setup.method("baseline")}
+
+    def work(self, setup: Setup) -> float:
+        return super().work(setup) * (1 + self.successor_epochs / self.epochs)
 
     def rate(self, step: int, steps: int) -> float:
         """The chance that a module is replaced. Once it is 1, the rest of the run is successor fine-tuning."""
@@ -95,4 +101,6 @@ class Theseus(StaticMethod):
             return task_loss(successor.head(successor.encoder(batch, layers)[-1]), batch.labels)
 
         context.fit(nn.ModuleList([successor, predecessors]), self, loss, predict=successor)
+        if self.successor_epochs:
+            context.fit(successor.requires_grad_(True), self.model_copy(update={"epochs": self.successor_epochs}))
         return Predictor([successor])

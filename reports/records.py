@@ -216,6 +216,8 @@ class Curve(Record):
     collapsed: list[bool]
     speedup_layers: list[LayerSpeedup]
     speedup_flops: list[float]
+    mixed_between: bool = False
+    """Whether its rows mix two of these settings, so as to meet their targets."""
 
 
 class Conditions(Record):

@@ -8,6 +8,7 @@ from reports.grid import PAPER_COLUMNS, Column, Grid, Line, grid_of, mean, mean_
 from reports.markup import ABSENT, Cell, Group, Table, figure, shown, times
 from reports.merge import Merged
 from reports.metrics import LOWEST, Metric
+from reports.mixtures import mixture_tables
 from reports.notes import (
     AVERAGE_NOTE,
     MISSED_MARK,
@@ -43,7 +44,8 @@ class Standing:
 def run_tables(merged: Merged) -> list[Table]:
     if all(run.command == "eval" for run in merged.runs):
         return [eval_table(merged)]
-    return [score_table(merged), interval_table(merged), cost_table(merged), *noise_tables(merged)]
+    usual = [score_table(merged), interval_table(merged), cost_table(merged)]
+    return [*usual, *mixture_tables(merged), *noise_tables(merged)]
 
 
 def eval_table(merged: Merged) -> Table:

@@ -70,7 +70,7 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
     folder = Path(out or analysis_folder(config))
     config = config.in_one_process("analyze").model_copy(update={"out": config.run_folder})
     config = config.model_copy(update={"methods": tuple(dict.fromkeys([*config.methods, "cascadebert"]))})
-    work = plan(config)
+    work = _with_whole_margin(plan(config))
     config = work.config
     if (folder / "results.json").exists():
         raise InputError(f"{folder} holds a run. Give another --out.")
@@ -117,6 +117,19 @@ def analyze(config: Config, depths: Sequence[int] = (), *, out: Path | str | Non
     _check_nothing_lost(folder, analysis)
     write_analysis(folder, analysis)
     return analysis
+
+
+def _with_whole_margin(work: Plan) -> Plan:
+    """The holdout might choose to do without the margin loss, which would leave nothing to ablate."""
+
+    def fixed(entry: Entry) -> Entry:
+        if entry.method.name != "cascadebert":
+            return entry
+        return entry_of(entry.experiment, entry.method.model_copy(update={"margin_trials": (1.0,)}), entry.target)
+
+    return replace(
+        work, entries={experiment: list(map(fixed, entries)) for experiment, entries in work.entries.items()}
+    )
 
 
 def _without_margin(cascade: Entry) -> Entry:

@@ -61,10 +61,17 @@ class Knob:
     high: float
     discrete: bool = False
     """Whether only whole numbers make sense."""
+    mixes: bool = False
+    """Whether a fraction mixes the whole settings on either side. Curves are of those, and tables show them too."""
 
     @property
     def higher_is_faster(self) -> bool:
         return self.exit_when.startswith("<")
+
+    @property
+    def whole_settings(self) -> list[float]:
+        """Slowest first."""
+        return np.arange(self.low, self.high + 1, dtype=float).tolist()[:: 1 if self.higher_is_faster else -1]
 
 
 class ExitRule(ABC):

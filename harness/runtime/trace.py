@@ -124,13 +124,12 @@ class Trace:
         """The knob's settings that can differ on this trace, slowest first. Thresholds lie midway between values."""
         knob = rule.knob
         if knob.discrete:
-            values = np.arange(knob.low, knob.high + 1)
-        else:
-            measures = [rule.measure(seen) for seen in self.evidence.so_far()]
-            # Only a value that beats all of an example's earlier ones can decide its exit.
-            records = np.unique((np.minimum if knob.higher_is_faster else np.maximum).accumulate(measures))
-            middles = (records[1:] + records[:-1]) / 2
-            values = np.array([knob.low, *middles[(knob.low < middles) & (middles < knob.high)], knob.high])
+            return knob.whole_settings
+        measures = [rule.measure(seen) for seen in self.evidence.so_far()]
+        # Only a value that beats all of an example's earlier ones can decide its exit.
+        records = np.unique((np.minimum if knob.higher_is_faster else np.maximum).accumulate(measures))
+        middles = (records[1:] + records[:-1]) / 2
+        values = np.array([knob.low, *middles[(knob.low < middles) & (middles < knob.high)], knob.high])
         return values.astype(float).tolist()[:: 1 if knob.higher_is_faster else -1]
 
     def confirm(self, answers: Answers, policy: Policy | None, exact: bool) -> int:

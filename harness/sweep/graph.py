@@ -8,23 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors.torch import save_file
 
 from harness.device import Device
 from harness.digest import digest
-from harness.models.attention import fused_attention
 from harness.models.checkpoint import Checkpoint
 from harness.models.predictor import Predictor
 from harness.models.storage import save_predictor, stored_bytes
 from harness.store import Store
 from harness.tasks.catalog import TaskData
 from harness.tasks.task import Inputs, Split
+from harness.training.attempts import run_job
 from harness.training.loop import TRAINING_VERSION
 from harness.training.method import Context, Job, Method, Setup
 from harness.training.snapshots import Snapshots
 from harness.training.tensors import TENSORS_FILE
-from harness.training.thresholds import set_thresholds
 from harness.training.versions import code_digest
 from reports.records import Scale
 
@@ -182,13 +180,8 @@ class Node:
                 draft=folder,
                 snapshots=snapshots,
             )
-            torch.manual_seed(experiment.seed)
-            with fused_attention():
-                result = self.job.train(context)
-            if isinstance(result, Predictor) and experiment.setup.task.several_labels:
-                given = context.given() if experiment.setup.given_outputs else None
-                set_thresholds(result, context.holdout, experiment.setup.task.metric, experiment.device, given)
-            record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity}
+            result, retried = run_job(self.job, context)
+            record = {"title": self.title, "seconds": snapshots.seconds, "identity": self.identity, "retried": retried}
             record["hardware"] = " and ".join(snapshots.hardware)
             if isinstance(result, Predictor):
                 save_predictor(result, folder)

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 CURVE_POINTS = 41
 IN_FLOATS = "Its integers were multiplied in floating point"
 RUN_WHOLE = "{} runs in transformers' code on every runtime, and its FLOPs are the products that torch's counter finds."
+RETRIED = "collapsed on the holdout, and was trained once more from another seed."
 NO_LAYERS = 0
 """The width of a stage that has none."""
 FAR_SHORT = 0.85
@@ -158,9 +159,13 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
         model_checksum=store.content(node.key),
         status="ok",
     )
+    retried = [needed.job.label for needed, job in zip(node.lineage(), jobs, strict=True) if job.get("retried")]
+    if retried:
+        where = f"On {experiment.data.task.title} at seed {experiment.seed}"
+        point.update(note=f"{row.note} {where}, {' and '.join(retried)} {RETRIED}".strip())
     if outcome.exits is not None and evaluation.trace().int8:
         runtime = level_runtime(evaluation.config.runtime, opaque_baseline=experiment.setup.baseline.opaque)
-        point.update(note=f"{row.note} {_int8_note(runtime)}".strip())
+        point.update(note=f"{point.row.note} {_int8_note(runtime)}".strip())
     if row.match in speedups:
         point.judge()
     return point
@@ -189,13 +194,14 @@ def score_entry(work: Plan, entry: Entry, failures: dict[str, Exception]) -> Ite
             yield without_result(row, *verdict(error))
 
 
-def curve_of(evaluation: StoredEvaluation, labels: np.ndarray) -> dict[str, list[Any]]:
+def curve_of(evaluation: StoredEvaluation, labels: np.ndarray) -> dict[str, Any]:
     """A `Curve`'s figures: at every whole setting, or at thresholds that are evenly spaced in the matched cost."""
     trace, rule, setup = evaluation.trace(), evaluation.rule, evaluation.node.experiment.setup
     if rule is None:
         raise ValueError("A static method has no curve.")
     examples, baseline = np.arange(len(labels)), baseline_costs(setup, evaluation.inputs)
-    knobs, costs = trace.settings(rule), trace.layers if evaluation.config.match == "layers" else trace.flops
+    knobs = rule.knob.whole_settings if rule.knob.mixes else trace.settings(rule)
+    costs = trace.layers if evaluation.config.match == "layers" else trace.flops
 
     @cache
     def saving(knob: float) -> float:
@@ -210,6 +216,7 @@ def curve_of(evaluation: StoredEvaluation, labels: np.ndarray) -> dict[str, list
     scores = [metrics.score(setup.task.metric, labels, predicted) for predicted in answers]
     return {
         "knob": knobs,
+        "mixed_between": rule.knob.mixes,
         "score": scores,
         "collapsed": [metrics.collapsed(labels, said) for said in answers],
         **figures,

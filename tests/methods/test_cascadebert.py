@@ -9,7 +9,7 @@ from harness.models.storage import load_predictor
 from harness.runtime.runner import Runner
 from harness.training.method import Context
 from methods import cascadebert
-from methods.cascadebert import CascadeBert, Confident, hard_rows, margin_loss
+from methods.cascadebert import CascadeBert, Confident, hard_rows, margin_loss, mean_error
 from reports.metrics import speedup
 
 LABELS, HARD = torch.tensor([0, 1, 1]), torch.tensor([False, False, True])
@@ -130,3 +130,19 @@ def test_a_middle_model_is_fine_tuned_with_the_baselines_recipe_and_learns(confi
     runner = Runner(load_predictor(plan.store.folder(middle.key)), entry.experiment.device)
     assert middle.job.epochs == 12
     assert np.mean(runner.run(split.inputs, 32).logits.argmax(-1) == split.labels) > 0.7
+
+
+def test_a_cascades_error_is_averaged_over_every_number_passed_on():
+    small_is_wrong, large_is_wrong = np.array([True, False, False]), np.array([False, False, True])
+    assert mean_error(np.array([0.5, 0.6, 0.9]), small_is_wrong, large_is_wrong) == approx((1 + 0 + 0 + 1) / 4 / 3)
+    assert mean_error(np.array([0.9, 0.6, 0.5]), small_is_wrong, large_is_wrong) == approx((1 + 2 + 2 + 1) / 4 / 3)
+
+
+def test_the_holdout_turns_down_a_margin_loss_that_ruins_the_first_model(sweep, configure, same_weights):
+    def first_model(**options):
+        config = configure(methods=["cascadebert"], speedups=[2], max_eval=8, options={"cascadebert": options})
+        assert not harness.run(config).failed
+        plan = harness.plan(config)
+        return plan.evaluation(next(iter(plan.entries.values()))[-1], "dev").predictor().stages[0]
+
+    assert same_weights(first_model(margin_weight=1000, margin_trials=[1, 0]), first_model(margin_weight=0))

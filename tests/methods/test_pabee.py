@@ -60,9 +60,13 @@ def test_a_mixed_patience_gives_its_fraction_of_the_inputs_the_higher_one(trace_
     assert np.bincount(trace.exits(MixedPatience(6, 0.1), patience), minlength=4).tolist() == [0, 0, *counts]
 
 
-def test_mixing_meets_the_targets_trains_nothing_and_is_marked(sweep, configure, trained):
-    config = configure(methods=["pabee"], speedups=[2, 2.5], options={"pabee": {"mix": True}}, timing=True)
-    assert [row.status for row in harness.run(config).rows] == ["ok"] * 3
-    assert not trained
-    assert "accelbench's extension" in harness.report([config.run_folder])
-    assert "extension" not in harness.report([sweep.config.run_folder])
+def test_mixing_meets_the_targets_and_the_tables_show_the_pure_neighbours(sweep, configure, trained):
+    mixed, pure = (
+        configure(methods=["pabee"], speedups=[2.5], options={"pabee": {"mix": one}}) for one in (True, False)
+    )
+    [_, row], [_, nearest] = harness.run(mixed).rows, harness.run(pure).rows
+    assert (row.status, nearest.status, trained) == ("ok", "missed", [])
+    with_mixing, without = (" ".join(harness.report([one.run_folder]).split()) for one in (mixed, pure))
+    assert f"{nearest.knob:.0f}: {nearest.score:.1f} ({nearest.speedup_layers:.2f}x)" in with_mixing
+    assert "accelbench's extension" in with_mixing
+    assert "extension" not in without

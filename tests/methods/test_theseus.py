@@ -41,6 +41,15 @@ def test_only_the_successor_layers_are_trained(sweep, same_weights):
     assert not any(map(same_weights, successor.encoder.layers, baseline.encoder.layers))
 
 
+def test_a_second_phase_trains_the_embeddings_and_the_head_too(sweep, configure, same_weights):
+    config = configure(methods=["theseus"], speedups=[3], options={"theseus": {"successor_epochs": 1}}, max_eval=8)
+    assert not harness.run(config).failed
+    plan, [baseline] = harness.plan(config), sweep.predictor("baseline").stages
+    [successor] = plan.evaluation(next(iter(plan.entries.values()))[-1], "dev").predictor().stages
+    assert not same_weights(successor.encoder.model.embeddings, baseline.encoder.model.embeddings)
+    assert not same_weights(successor.head, baseline.head)
+
+
 def test_a_run_that_draws_no_successor_leaves_the_baselines_first_layers(sweep, configure, same_weights):
     options = {"schedule": "constant", "replacing_rate": 1e-12, "replacing_steps": 1e6}
     config = configure(methods=["theseus"], speedups=[3], options={"theseus": options})

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from harness import Batch, Checkpoint, Device, Encoder, Inputs, Predictor
+from harness import Batch, Checkpoint, Device, Encoder, Inputs, Predictor, factorise
 from harness.models import encoder as training
 from harness.models.encoder import Embedder
 from harness.models.families import FAMILIES
@@ -85,6 +85,24 @@ def test_a_block_that_is_pruned_to_nothing_adds_nothing_and_costs_nothing(models
     model.encoder.narrow(2, range(2), [])
     model.encoder.narrow(-1, [], range(64))
     assert model.encoder.layer_shapes[1].layer_flops(np.array(5)) == 2 * 4 * 5 * 32  # its norms
+    assert_stored_it_gives(expected, model, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["four", "modern"])
+def test_a_layer_of_low_rank_is_the_product_of_its_factors(models, tmp_path, name):
+    model, factors = disturbed(getattr(models, name)), []
+    for linears in (one for parts in model.encoder.parts for one in parts.matrices[1 if parts.gate else 0 :]):
+        outputs = [linear.out_features for linear in linears]
+        first, second = torch.randn(5, linears[0].in_features) / 4, torch.randn(sum(outputs), 5) / 4
+        for linear, rows in zip(linears, (second @ first).split(outputs), strict=True):
+            linear.weight.copy_(rows)
+        factors.append((linears, first, second))
+    expected, flops = model(BATCH), model.flops(TEXTS)
+    before = sum(weight.numel() for weight in model.parameters())
+    for arguments in factors:
+        factorise(*arguments)
+    saved = before - sum(weight.numel() for weight in model.parameters())
+    assert (flops - model.flops(TEXTS) == 2 * saved * BATCH.tokens(model.tokenizer).lengths).all()
     assert_stored_it_gives(expected, model, tmp_path)
 
 
