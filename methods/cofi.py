@@ -123,7 +123,8 @@ class Cofi(Narrowing):
         return (4 * self.epochs + (1 + 3 * (self.share or 1)) * self.final_epochs) * setup.baseline.shape.token_flops()
 
     def train(self, context: Context) -> Predictor:
-        student, teacher = context.classifier("baseline"), context.teacher("baseline")
+        start, teacher = context.classifier("baseline"), context.teacher("baseline")
+        student = Classifier(start.encoder, start.head)
         shape, kind = student.encoder.shape, context.setup.task.kind
         student.encoder.model.embeddings.requires_grad_(False)
         bridge = nn.Linear(shape.width, shape.width, bias=False)

@@ -18,7 +18,7 @@ BETA, LOW, HIGH = 2 / 3, -0.1, 1.1
 LIMIT = math.log(100)
 """Of a gate's parameter a, either way."""
 SETTLED = 0.8
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 
 def drawn(a: Tensor, uniform: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ class Parts(NamedTuple, Generic[T]):
     hidden: T
     """[D] shared by all layers."""
 
-    def each(self, function: Callable[[T], T]) -> "Parts[T]":
+    def each(self, function: Callable[[T], Tensor]) -> "Parts[Tensor]":
         return Parts(*map(function, self))
 
 
@@ -125,9 +125,9 @@ def _norm_of_open_dimensions(z: Tensor, norm: nn.LayerNorm, given: tuple[Tensor]
 def fold(encoder: Encoder, z: Parts[Tensor]) -> None:
     """Multiply the gates' values into the weights."""
     for reader, on_inputs, on_outputs in readers_of(encoder, z):
-        reader.weight *= on_outputs[:, None] * on_inputs
+        reader.weight.mul_(on_outputs[:, None] * on_inputs)
         if reader.bias is not None:
-            reader.bias *= on_outputs
+            reader.bias.mul_(on_outputs)
     for norm in norms_of(encoder):
         for weight in norm.parameters():
-            weight *= z.hidden
+            weight.mul_(z.hidden)

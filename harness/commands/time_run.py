@@ -9,7 +9,7 @@ from harness.clock.output import time_and_write
 from harness.clock.settings import ClockSettings
 from harness.clock.workload import Workload
 from harness.errors import unknown
-from harness.runtime.choice import level_runtime
+from harness.runtime.choice import level_runtime, runs_on
 from harness.sweep.config import Config
 from harness.sweep.stored_run import StoredRun
 from harness.tasks.catalog import task_names
@@ -51,7 +51,7 @@ def time_run(
     stored = StoredRun(run, cache_dir, data_dir)
     asked = {name: value for name, value in settings.items() if value is not None}
     clock = ClockSettings.parse(_usual(stored) | asked, "setting")
-    if "runtime" not in asked and clock.runtime == "native" and clock.device not in ("auto", "cpu"):
+    if "runtime" not in asked and clock.runtime == "native" and not runs_on("native", clock.device):
         clock = clock.model_copy(update={"runtime": "auto"})
     workloads = list(_workloads(stored, _chosen_rows(stored.results, methods, tasks, splits, seeds)))
     int8 = {subject.title for workload in workloads for subject in workload.subjects if subject.trace.int8}

@@ -18,7 +18,8 @@ from harness.models.attention import Layout
 from harness.models.encoder import ModuleOperations
 from harness.models.entries import empty_encoder, empty_head, encoder_entry
 from harness.models.layer import Layer
-from harness.models.predictor import Classifier, CustomStage
+from harness.models.opaque import CompleteModel
+from harness.models.predictor import CustomStage
 from harness.models.structure import EncoderEntry
 from harness.models.tokens import Batch, Tokenizer
 from harness.tasks.task import Inputs
@@ -47,7 +48,7 @@ class SievedClassifier(CustomStage):
         encoder: dict[str, Any],
         head: dict[str, Any],
         own_query: bool,
-        model: Classifier | None = None,
+        model: CompleteModel | None = None,
     ) -> None:
         """Without a `model`, the weights are left for stored ones to replace."""
         super().__init__(tokenizer, outputs, encoder=encoder, head=head, own_query=own_query)
@@ -59,7 +60,7 @@ class SievedClassifier(CustomStage):
         self.register_buffer("thresholds", torch.zeros(self.layer_count))
 
     @classmethod
-    def of(cls, model: Classifier, *, own_query: bool) -> "SievedClassifier":
+    def of(cls, model: CompleteModel, *, own_query: bool) -> "SievedClassifier":
         """With that model's weights, and dropping nothing so far.
 
         Args:
@@ -82,7 +83,7 @@ class SievedClassifier(CustomStage):
         """The states [T, D] after a layer's attention block, and their scores [T], where no token has been dropped."""
         layer = self._layers()[index]
         projected = layer.project(hidden, layout)
-        scores = self._scores(index, *projected[:2], layout, layout)
+        scores = self._scores(index, projected, layout, layout)
         return layer.finish_attention(hidden, projected, layout), scores
 
     def read(self, hidden: Tensor, layout: Layout) -> Tensor:
@@ -98,7 +99,7 @@ class SievedClassifier(CustomStage):
             projected = layer.project(hidden, layout)
             hidden = layer.finish_attention(hidden, projected, layout)
             with torch.no_grad():
-                scores = self._scores(index, *queries_and_keys(projected, layout)[:2], layout, whole)
+                scores = self._scores(index, queries_and_keys(projected, layout), layout, whole)
                 stays = self._stays(index, scores, layout)
             layout = Layout(np.add.reduceat(stays, layout.starts, dtype=np.int64), layout.device)
             hidden = layer.feed_forward(hidden.index_select(0, layout.send(np.flatnonzero(stays))))
@@ -109,7 +110,8 @@ class SievedClassifier(CustomStage):
         encoder = self.encoder
         return [Layer(encoder.family.steps, ModuleOperations(encoder, layer)) for layer in encoder.layers]
 
-    def _scores(self, index: int, query: Tensor, key: Tensor, layout: Layout, whole: Layout) -> Tensor:
+    def _scores(self, index: int, projections: Sequence[Tensor], layout: Layout, whole: Layout) -> Tensor:
+        query, key, *_ = projections
         size, window = self.encoder.head_size, self.encoder.sight(self.encoder.layers[index]).window
         with torch.autocast(layout.device.type, enabled=False):
             received = attention_received(query.float(), key.float(), layout, size, window, self.own_query)

@@ -32,10 +32,9 @@ def level_runtime(runtime: Runtime, *, opaque_baseline: bool) -> Runtime:
 
 def runs_on(runtime: Runtime, name: str) -> bool:
     """Whether a runtime that was chosen earlier, or elsewhere, can be had on the device of that name."""
-    on_cpu = name in ("auto", "cpu")
-    if runtime == "native":
-        return on_cpu and not obstacle_to_library()
-    return on_cpu or runtime != "onnx"
+    if runtime == "native":  # which was a default, and so must not keep a model off a GPU
+        return Device.choose(name, "fp32").where.type == "cpu" and not obstacle_to_library()
+    return name in ("auto", "cpu") or runtime != "onnx"
 
 
 def device_for(runtime: Runtime, name: str, precision: str, *, int8: Sequence[str] = ()) -> Device:

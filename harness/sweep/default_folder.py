@@ -68,10 +68,10 @@ class Request:
         return all(value == theirs[name] for name, value in self._comparable(self.settings).items())
 
     def _has_runtime(self, earlier: str | None, folder: Path) -> bool:
-        """The same one, or the first release's default where none is chosen."""
+        """The same one, or where none is chosen, one that has been a default."""
         if self.settings["runtime"] != "auto":
             return earlier == self.settings["runtime"]
-        return earlier == "packed" and not self._is_named_for(folder, runtime=earlier)
+        return earlier in ("native", "packed") and not self._is_named_for(folder, runtime=earlier)
 
     def _is_named_for(self, folder: Path, **chosen: object) -> bool:
         return folder == replace(self, settings=self.settings | chosen)._named

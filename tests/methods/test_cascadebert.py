@@ -85,7 +85,8 @@ def test_difficulty_comes_from_held_out_rows_in_the_same_folds_for_every_repeat(
     monkeypatch.setattr(Context, "fit", spy_fit)
     monkeypatch.setattr(Context, "predict", spy_predict)
     monkeypatch.setattr(cascadebert, "margin_loss", lambda *values: given.append(values[1]) or margin_loss(*values))
-    assert not harness.run(configure(methods=["cascadebert"], options={"cascadebert": {"folds": 3}})).failed
+    options = {"cascadebert": {"folds": 3, "margin_trials": [1]}}
+    assert not harness.run(configure(methods=["cascadebert"], options=options)).failed
 
     held_out = [set(rows) for rows, _ in predicted]
     assert held_out[:3] == held_out[3:]

@@ -34,7 +34,9 @@ def test_a_gates_draw_chance_and_settled_value():
 def test_the_chance_of_being_open_is_that_of_the_draws():
     torch.manual_seed(0)
     a = torch.tensor(-1.5)
-    assert (gates.drawn(a, torch.rand(40_000)) > 0).float().mean().item() == approx(gates.chance_open(a).item(), abs=0.01)
+    assert (gates.drawn(a, torch.rand(40_000)) > 0).float().mean().item() == approx(
+        gates.chance_open(a).item(), abs=0.01
+    )
 
 
 def test_a_weight_counts_as_the_product_of_its_gates():

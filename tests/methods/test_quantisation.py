@@ -47,6 +47,7 @@ def test_q8berts_projections_share_a_limit(trained_model):
 
 def test_without_onednn_int8_trains_and_an_export_from_elsewhere_answers(configure, models, monkeypatch, tmp_path):
     settings = {"methods": ["int8", "q8bert"], "backbone": models.four, "max_eval": 16, "speedups": [2], "timing": True}
+    settings["runtime"] = "packed"
     harness.run(config := configure(**settings))
     harness.export(config.out, tmp_path / "model", "int8")
     texts = ["the film was great", "the meal was awful", "it was not bad"]

@@ -15,6 +15,7 @@ SAMPLE = Path(__file__).parents[2] / "formats/v1"
 ROWS = "text,label\n" + "".join(f"the film was {i},{label}\n" for i, label in enumerate(["negative", "positive"] * 20))
 RUN = "run --cache-dir store --methods baseline --max-train 16 --no-timing --overwrite --out out"
 EVAL = "eval exports/baseline --eval rows.csv --text text --label label --device cpu --no-timing --out out"
+ANALYZE = "analyze --cache-dir store --set cascadebert.small_model=backbone --out out"
 PREDICT = "predict exports/baseline rows.csv --text text --device cpu"
 
 
@@ -57,7 +58,7 @@ def put(name, text="mine"):
             [*RUN_FILES, "local.json", "traces", "traces/demo_dev_baseline_1x_seed0.npz", "figures/demo_dev_flops.pdf"],
         ),
         (f"{EVAL} --overwrite", RUN_FILES),
-        ("analyze --cache-dir store --out out", ["analysis.md", "settings.toml", "figures/demo_dev_dis.png"]),
+        (ANALYZE, ["analysis.md", "settings.toml", "figures/demo_dev_dis.png"]),
         ("time run --methods baseline --out out", ["timings.json", "timings.tex"]),
         ("tune --cache-dir store --methods baseline --out out/tuned.toml", ["tuned.toml"]),
         ("check run run --junit out/junit.xml", ["junit.xml"]),

@@ -46,7 +46,7 @@ def test_nothing_to_compare_exits_with_2(sweep, configure, bench):
 def test_a_runs_settings_file_repeats_it(sweep, models, bench, tmp_path):
     settings = (sweep.config.out / "settings.toml").read_text("utf-8").replace("...", str(Path(models.base).parent))
     (tmp_path / "settings.toml").write_text(settings)
-    assert harness.load_config("settings.toml").public() == sweep.config.public()
+    assert harness.load_config("settings.toml").public() == sweep.plan.config.public()
 
 
 def test_the_users_settings_and_figures_in_a_folder_stay(configure, bench, tmp_path):

@@ -35,7 +35,7 @@ def test_a_run_is_timed_again_without_training_and_stays_as_it_was(sweep, bench,
     result = bench("time", run, *QUICK, *words.split())
     assert (result.exit_code, trained) == (0, [])
     assert {file: file.read_bytes() for file in before} == before
-    [out] = run.glob("timed/cpu-packed-fp32-*")
+    [out] = run.glob("timed/cpu-native-fp32-*")
     timings = harness.read_timings(out)
     assert harness.render_timings(timings) == (out / "timings.md").read_text("utf-8")
     assert "pytest-of" not in (out / "timings.json").read_text("utf-8")
@@ -200,18 +200,18 @@ def test_synthetic_catches_a_runtime_that_mixes_up_examples(bench, monkeypatch):
     keep = packed.PackedState.keep
     monkeypatch.setattr(time_synthetic, "SHAPE", SMALL)
     monkeypatch.setattr(packed.PackedState, "keep", lambda state, examples: keep(state, examples[::-1]))
-    result = bench("time", "--synthetic", "--rows", "32", *QUICK)
+    result = bench("time", "--synthetic", "--runtime", "packed", "--rows", "32", *QUICK)
     assert (result.exit_code, result.stdout) == (3, "")
     assert "from those of reference" in result.stderr
 
 
-def test_synthetic_needs_none_of_the_other_commands_libraries(tmp_path):
+def test_synthetic_on_a_gpus_runtime_needs_none_of_the_other_commands_libraries(tmp_path):
     script = f"""
 import sys
 sys.modules.update(datasets=None, onnx=None, onnxruntime=None, matplotlib=None, optuna=None, tomli_w=None)
 from harness.commands import time_synthetic
 time_synthetic.SHAPE = {SMALL}
-print(len(time_synthetic.time_synthetic(rows=8, seconds=0, memory=False, threads=1).models))
+print(len(time_synthetic.time_synthetic(runtime="packed", rows=8, seconds=0, memory=False, threads=1).models))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout == "5\n", done.stderr

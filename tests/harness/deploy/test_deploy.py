@@ -32,7 +32,8 @@ MARGIN = re.search(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/pl
 
 @pytest.fixture(scope="module")
 def run(configure, tickets):
-    config = configure(**tickets.settings, methods=["bert-nl", "deebert", "cascadebert"], max_eval=400, timed_rows=8)
+    methods = ["bert-nl", "deebert", "cascadebert"]
+    config = configure(**tickets.settings, methods=methods, runtime="packed", max_eval=400, timed_rows=8)
     return config.out, harness.run(config)
 
 
@@ -154,6 +155,15 @@ def test_a_least_speedup_takes_the_best_that_is_that_fast(run, counted_clock):
     assert found.chosen.choosing_drop == min(c.choosing_drop for c in fast)
     assert found.chosen.drop.bound > found.chosen.drop.value
     assert not harness.recommend(run[0], min_speedup=50, methods=["bert-nl"]).met
+
+
+def test_a_model_that_is_recommended_on_native_is_served_there(configure, tickets, texts, counted_clock, tmp_path):
+    config = configure(**tickets.settings, methods=["deebert"], runtime="native", max_eval=400, timed_rows=8)
+    harness.run(config)
+    found = harness.recommend(config.out, max_drop=20, export=tmp_path / "model")
+    model = harness.load_model(tmp_path / "model")
+    assert (found.chosen.method, found.chosen.runtime, model.runtime) == ("deebert", "native", "native")
+    assert [answer.label for answer in model.predict(texts)] == labels_of(found.predictions)
 
 
 def test_a_lower_precision_is_a_candidate_that_must_be_certified(run, counted_clock, monkeypatch):

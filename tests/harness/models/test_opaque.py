@@ -198,7 +198,7 @@ def test_it_teaches_a_small_backbone_and_ends_a_cascade_on_a_level_clock(configu
     timings = harness.time_run(config.run_folder, runtime="packed", **quick)
     assert "include that runtime's own gain" in harness.render_timings(timings)
 
-    assert harness.export(config.run_folder, tmp_path / "kd", "kd").runtime == "packed"
+    assert harness.export(config.run_folder, tmp_path / "kd", "kd").runtime == "native"
     harness.export(config.run_folder, tmp_path / "relay", "relay")
     assert len(list(harness.load_model(tmp_path / "relay").predict(TEXTS))) == len(TEXTS)
     found = harness.recommend(config.run_folder, max_drop=50)

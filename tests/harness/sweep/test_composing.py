@@ -89,7 +89,7 @@ def slow_start(monkeypatch):
 
 def test_targets_on_the_clock_are_solved_and_confirmed_by_it(sweep, configure, slow_start):
     names = ["bert-nl", "nl-int8", "deebert", "int8"]
-    sizes = {"max_eval": 48, "timed_rows": 48, "speedups": [2]}
+    sizes = {"max_eval": 48, "timed_rows": 48, "speedups": [2], "runtime": "packed"}
     config = configure(compose=COMPOSE, methods=names, match="throughput", timing=True, **sizes)
     _, static, quantised, dynamic, whole = harness.run(config).rows
     assert [(row.status, row.mean_layers, row.speedup_throughput) for row in (static, quantised)] == [

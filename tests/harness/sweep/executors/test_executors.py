@@ -7,7 +7,7 @@ import pytest
 import harness
 from harness.sweep.executors import slurm as submitting
 
-TROUBLED = {"methods": ["interrupted", "dependant"], "timing": True}
+TROUBLED = {"methods": ["interrupted", "dependant"], "timing": True, "runtime": "native"}
 
 
 @pytest.fixture(scope="module")
