@@ -7,7 +7,8 @@
 
 // For each i, sums[i] = the sum over j of numbers[i * i_stride + j * j_stride] * vectors[j].
 template <int AT_ONCE = 8>
-void weighted_sums(Floats* sums, int count, const float* numbers, int i_stride, int j_stride, const Floats* vectors, int depth) {
+void weighted_sums(Floats* sums, int count, const float* numbers, int i_stride, int j_stride,
+                   const Floats* vectors, int depth) {
     for (; count >= AT_ONCE; count -= AT_ONCE, sums += AT_ONCE, numbers += AT_ONCE * i_stride) {
         Floats held[AT_ONCE] = {};
         for (int64_t j = 0; j < depth; j++) {
@@ -35,8 +36,10 @@ struct Head {
         Floats *by_entry = scratch, *weights = scratch + size;
 
         std::fill_n(by_entry, size, Floats{});
-        for (int lane = 0; lane < count; lane++)
-            for (int entry = 0; entry < size; entry++) by_entry[entry][lane] = queries[int64_t(first + lane) * stride + entry];
+        for (int lane = 0; lane < count; lane++) {
+            const float* query = queries + int64_t(first + lane) * stride;
+            for (int entry = 0; entry < size; entry++) by_entry[entry][lane] = query[entry];
+        }
         weighted_sums(weights, seen, keys + int64_t(start) * stride, stride, 1, by_entry, size);
 
         Floats highest = everywhere(-1e30f), sum{};
@@ -55,7 +58,8 @@ struct Head {
             for (int entry = 0; entry < size; entry++) outputs[lane * output_stride + entry] = by_entry[entry][lane];
 
         for (int key = 0; received && key < seen; key++) {
-            const Integers counted = (lane_numbers() < count) & (lane_numbers() != (own_query ? -1 : start + key - first));
+            const int left_out = own_query ? -1 : start + key - first;
+            const Integers counted = (lane_numbers() < count) & (lane_numbers() != left_out);
             received[int64_t(start + key) * received_stride] += total(counted ? weights[key] * inverse : Floats{})[0];
         }
     }

@@ -47,7 +47,8 @@ struct Evidence {
     // How many stages in a row have agreed with the one before.
     int patience() const {
         int counter = 0;
-        for (int stage = 1; stage < stages; stage++) counter = prediction(stage) == prediction(stage - 1) ? counter + 1 : 0;
+        for (int stage = 1; stage < stages; stage++)
+            counter = prediction(stage) == prediction(stage - 1) ? counter + 1 : 0;
         return counter;
     }
 
@@ -56,6 +57,7 @@ struct Evidence {
         const double value = rule.measure == Measure::entropy      ? entropy()
                              : rule.measure == Measure::confidence ? confidence()
                                                                    : patience();
-        return (rule.exit_below && value < rule.knob) || (rule.exit_at && value == rule.knob) || (rule.exit_above && value > rule.knob);
+        return (rule.exit_below && value < rule.knob) || (rule.exit_at && value == rule.knob) ||
+               (rule.exit_above && value > rule.knob);
     }
 };

@@ -10,7 +10,10 @@ struct Fp32 {
     static constexpr int PER_WORD = 1, SPARE_REGISTERS = 4;
 
     static Words packed(const Floats* inputs) { return Words(inputs[0]); }
-    static Sums plus_products(Sums sums, Words inputs, Words weights) { return sums + Floats(inputs) * Floats(weights); }
+
+    static Sums plus_products(Sums sums, Words inputs, Words weights) {
+        return sums + Floats(inputs) * Floats(weights);
+    }
 };
 
 struct Bf16 {

@@ -59,7 +59,8 @@ class Product {
 
     // The sums stay in registers, for which the number of rows must be a constant.
     template <int HEIGHT = TILE_ROWS>
-    __attribute__((noinline)) void multiply(int height, const Words* rows, const Words* panel, const char* ahead, int pace, Tile tile) const {
+    __attribute__((noinline))
+    void multiply(int height, const Words* rows, const Words* panel, const char* ahead, int pace, Tile tile) const {
         if constexpr (HEIGHT > 1)
             if (height < HEIGHT) return multiply<HEIGHT - 1>(height, rows, panel, ahead, pace, tile);
         Sums sums[HEIGHT][PANEL_VECTORS] = {};
@@ -109,9 +110,9 @@ class Product {
             int panel = item / tiles, tile = item % tiles;
             int first = first_row(tile), height = first_row(tile + 1) - first;
             const Words* weights = matrix.panels + int64_t(panel) * panel_vectors;
-            const Words* ahead = weights + panel_vectors + int64_t(tile) * panel_vectors / tiles;  // this tile's part of the next
+            const void* ahead = weights + panel_vectors + int64_t(tile) * panel_vectors / tiles;  // of the next panel
             Sums sums[TILE_ROWS][PANEL_VECTORS];
-            multiply(height, packed + int64_t(first) * blocks, weights, reinterpret_cast<const char*>(ahead), pace, sums);
+            multiply(height, packed + int64_t(first) * blocks, weights, static_cast<const char*>(ahead), pace, sums);
             for (int row = first; row < first + height; row++) {
                 for (int part = 0; part < PANEL_VECTORS; part++) {
                     int column = panel * PANEL_VECTORS + part;

@@ -14,7 +14,8 @@ void for_each_row(Rows rows, Work work) {
 }
 
 template <class Format>
-void add_product_in(Program* program, Matrix matrix, Value input, Value output, Activation activation, Value factor, Value residual) {
+void add_product_in(Program* program, Matrix matrix, Value input, Value output, Activation activation, Value factor,
+                    Value residual) {
     program->add(output, [=](const Group& group) {
         Product<Format> product(matrix, group[input], group[output], group.scratch);
         product.run(activation, group[factor][0], group[residual][0]);
@@ -83,7 +84,8 @@ void add_look_up(Program* program, Value output, Value earlier, const float* tab
     });
 }
 
-void add_product(Program* program, Value output, Value input, Value factor, Value residual, Matrix matrix, Activation activation) {
+void add_product(Program* program, Value output, Value input, Value factor, Value residual, Matrix matrix,
+                 Activation activation) {
     if (input.by_token) program->token_work += int64_t(input.width) * output.width;
     const auto add = matrix.bytes_per_weight == 4   ? add_product_in<Fp32>
                      : matrix.bytes_per_weight == 2 ? add_product_in<Bf16>
@@ -140,7 +142,8 @@ void add_rotation(Program* program, Value heads, int count, int size, const floa
 
 // From queries, keys and values side by side. For an output by example, the first tokens alone ask.
 // `received` is none, or gets the attention that each token receives from each head.
-void add_attention(Program* program, Value output, Value projected, int size, int window, Value received, int own_query) {
+void add_attention(Program* program, Value output, Value projected, int size, int window, Value received,
+                   int own_query) {
     if (received.slot >= 0) add_zeros(program, received);
     program->add(output, [=](const Group& group) {
         thread_local Scratch memory;

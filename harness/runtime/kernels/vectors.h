@@ -46,7 +46,8 @@ inline Integers lane_numbers() {
 // Every lane gets what `join` makes of all lanes.
 template <class Join>
 inline Floats across_lanes(Floats x, Join join) {
-    for (int distance = LANES / 2; distance; distance /= 2) x = join(x, __builtin_shuffle(x, lane_numbers() ^ distance));
+    for (int distance = LANES / 2; distance; distance /= 2)
+        x = join(x, __builtin_shuffle(x, lane_numbers() ^ distance));
     return x;
 }
 
@@ -68,7 +69,8 @@ inline Floats two_to_the(Floats x) {
     Floats shifted = x + ROUNDER;
     Floats fraction = x - (shifted - ROUNDER);
     Floats whole_power = Floats((Words(shifted) + 127) << 23);
-    return whole_power * polynomial(fraction, 1.0f, 0.693146967f, 0.240221196f, 0.0555071328f, 0.00967554669f, 0.00132764872f);
+    return whole_power *
+           polynomial(fraction, 1.0f, 0.693146967f, 0.240221196f, 0.0555071328f, 0.00967554669f, 0.00132764872f);
 }
 
 inline Floats sigmoid(Floats x) { return 1 / (1 + two_to_the(float(-M_LOG2E) * x)); }
@@ -76,8 +78,8 @@ inline Floats sigmoid(Floats x) { return 1 / (1 + two_to_the(float(-M_LOG2E) * x
 // x Phi(x) = relu(x) - |x| Phi(-|x|). The polynomial is a minimax fit of log2 Phi(-a), by which this is within 1e-7.
 inline Floats gelu(Floats x) {
     Floats a = smaller(everywhere(6), magnitude(x));
-    Floats log_tail = polynomial(
-        a, -0.999999098f, -1.15114493f, -0.458934866f, -0.0532050533f, 0.00795375011f, -0.000732312772f, 2.90413463e-5f);
+    Floats log_tail = polynomial(a, -0.999999098f, -1.15114493f, -0.458934866f, -0.0532050533f, 0.00795375011f,
+                                 -0.000732312772f, 2.90413463e-5f);
     return larger(Floats{}, x) - a * two_to_the(log_tail);
 }
 
