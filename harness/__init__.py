@@ -59,8 +59,8 @@ if TYPE_CHECKING:
     from harness.models.predictor import Predictor as Predictor
     from harness.models.predictor import Stage as Stage
     from harness.models.sides import Sides as Sides
+    from harness.models.sieve import token_ranks as token_ranks
     from harness.models.sieved import SievedClassifier as SievedClassifier
-    from harness.models.sieved import token_ranks as token_ranks
     from harness.models.tokens import Batch as Batch
     from harness.models.tokens import Tokenizer as Tokenizer
     from harness.models.tokens import TrainingBatch as TrainingBatch

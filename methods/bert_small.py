@@ -28,9 +28,9 @@ class BertSmall(StaticMethod):
 
     @property
     def note(self) -> str:
-        if self.depth is None or self.depth in self.checkpoints:
+        deeper = min(self.checkpoints, default=0)  # the only one, once a target has settled it
+        if self.depth is None or deeper <= self.depth:
             return ""
-        [deeper] = self.checkpoints
         return f"No {self.depth}-layer model was set, so that one is the first layers of the {deeper}-layer model."
 
     def feasible_depths(self, setup: Setup) -> Sequence[int]:

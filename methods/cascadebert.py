@@ -196,11 +196,9 @@ class CascadeBert(Method):
         margin = margin_loss(logits, hard, self.margin, kind_of(logits, labels))
         return task_loss(logits, labels) + self.margin_weight * margin
 
-    def first_model(self, context: Context) -> CompleteModel:
+    def first_model(self, context: Context, hard: Tensor) -> CompleteModel:
         torch.manual_seed(context.seed)  # so that trials differ in their weight alone
         small = context.pretrained("small")
-        mistakes = [context.tensors(fold)["wrong"] for fold in self.fold_jobs()]
-        hard = hard_rows(mistakes) if mistakes else torch.zeros(len(context.train), dtype=torch.bool)
 
         def loss(batch: TrainingBatch) -> Tensor:
             return self.loss(batch.in_parts(small), batch.labels, hard[batch.rows].to(batch.labels.device))
@@ -209,8 +207,10 @@ class CascadeBert(Method):
         return small
 
     def train(self, context: Context) -> Predictor:
+        mistakes = [context.tensors(fold)["wrong"] for fold in self.fold_jobs()]
+        hard = hard_rows(mistakes) if mistakes else torch.zeros(len(context.train), dtype=torch.bool)
         trials = [self.model_copy(update={"margin_weight": weight}) for weight in self.weights_to_try]
-        firsts, baseline = [trial.first_model(context) for trial in trials], context.classifier("baseline")
+        firsts, baseline = [trial.first_model(context, hard) for trial in trials], context.classifier("baseline")
         middle = [context.classifier(f"middle {name}") for name in self.middle_models]
         return Predictor([best_before(baseline, firsts, context), *middle, baseline])
 

@@ -2,7 +2,7 @@
 
 `gates.py` has the gates. Departures from the authors' code: the student starts as the baseline, so it needs no ungated
 epoch; a run too short for their ramp and rate gets a shorter ramp and a higher rate; and the cut suits the kernels and
-meets the target in FLOPs, with a width of whole heads, and with as many units as fill the budget.
+meets the target in FLOPs, with a width of whole heads, the pooler's too, and as many units as fill the budget.
 """
 
 import math
@@ -33,6 +33,7 @@ from methods.narrowing import Budget, Narrowing, best, block_of
 FOLLOWED_LAYERS = 4
 GATE_TRAVEL = 20
 """How far a gate's parameter must be able to move during the ramp. From one limit to the other is 9.2."""
+HIGHEST_GATE_RATE = 0.5
 SHIFTS = np.linspace(-4 * gates.LIMIT, 4 * gates.LIMIT, 1001)
 Lesson = Callable[[TrainingBatch, Sequence[bool]], Tensor]
 """The loss from the teacher, given which of the student's layers survive."""
@@ -104,7 +105,7 @@ class Cofi(Narrowing):
 
     epochs: PositiveInt = 20
     ramp_epochs: PositiveFloat = 2.0
-    """Over which the sparsity that is asked for rises from 0. It takes at most half of the run."""
+    """Of the `epochs`, over which the sparsity that is asked for rises from 0; but at most half."""
     gate_learning_rate: PositiveFloat = 0.01
     """The least, for the gates and the multipliers."""
     final_epochs: PositiveInt = 20
@@ -153,19 +154,24 @@ class Cofi(Narrowing):
     ) -> Parts[Tensor]:
         shape, recipe, rows = student.encoder.shape, self.to_its_end(), len(context.train)
         a, multipliers = gates.first_parameters(shape), nn.Parameter(torch.zeros(2))
-        ramp = min(self.ramp_epochs * math.ceil(rows / self.batch_size), recipe.updates_on(rows) / 2)
+        ramp = recipe.updates_on(rows) * min(self.ramp_epochs / self.epochs, 0.5)
+        uniforms: list[Tensor] = []
 
         def loss(batch: TrainingBatch) -> Tensor:
-            for parameters in a:
-                parameters.data.clamp_(-gates.LIMIT, gates.LIMIT)
-            z = a.each(lambda parameters: gates.drawn(parameters, torch.rand_like(parameters)))
-            with gates.gated(student.encoder, z):
+            if batch.part == 0:  # one draw for each update
+                uniforms[:] = [torch.rand_like(parameters) for parameters in a]
+                for parameters in a:
+                    parameters.data.clamp_(-gates.LIMIT, gates.LIMIT)
+            z = Parts(*map(gates.drawn, a, uniforms))
+            with gates.gated(student, z):
                 taught = distillation(batch, (z.feed_forward > 0).tolist())
             sparsity = 1 - gates.expected_share(a, shape)
             asked = min(batch.step / ramp, 1) * (1 - (self.share or 1))
             return taught + lagrangian(sparsity - asked, multipliers)
 
-        rates = dict.fromkeys([*a, multipliers], max(self.gate_learning_rate, GATE_TRAVEL / ramp))
+        rates = dict.fromkeys(
+            [*a, multipliers], max(self.gate_learning_rate, min(GATE_TRAVEL / ramp, HIGHEST_GATE_RATE))
+        )
         context.fit(nn.ModuleList([trained, nn.ParameterList(rates)]), recipe, loss, rates=rates)
         return a.each(lambda parameters: parameters.detach().clamp(-gates.LIMIT, gates.LIMIT))
 
@@ -177,7 +183,7 @@ class Cofi(Narrowing):
         chosen = within(a, budget, most_heads)
         heads = open_heads(chosen, most_heads)
         units = best(open_units(chosen), budget.units_beside(sum(map(len, heads))), block_of(shape.feed_forward))
-        gates.fold(encoder, a.each(gates.settled))
+        gates.fold(student, a.each(gates.settled))
         for index in range(shape.depth):
             encoder.narrow(index, heads[index], units[index])
         if len(dimensions) < shape.width:

@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from harness import Encoder, Shape
+from harness import Classifier, Shape
 
 BETA, LOW, HIGH = 2 / 3, -0.1, 1.1
 LIMIT = math.log(100)
@@ -80,14 +80,16 @@ def expected_share(a: Parts[Tensor], shape: Shape) -> Tensor:
     return chances.hidden.mean() * vectors / all_vectors
 
 
-def norms_of(encoder: Encoder) -> list[nn.LayerNorm]:
+def norms_of(model: Classifier) -> list[nn.LayerNorm]:
     """Those as wide as its layers."""
-    norms = (module for module in encoder.modules() if isinstance(module, nn.LayerNorm))
-    return [norm for norm in norms if norm.normalized_shape == (encoder.shape.width,)]
+    norms = (module for module in model.modules() if isinstance(module, nn.LayerNorm))
+    return [norm for norm in norms if norm.normalized_shape == (model.encoder.shape.width,)]
 
 
-def readers_of(encoder: Encoder, z: Parts[Tensor]) -> Iterator[tuple[nn.Linear, Tensor, Tensor]]:
-    """Each block's last linear layer, with the gates on its inputs and those on its outputs."""
+def readers_of(model: Classifier, z: Parts[Tensor]) -> Iterator[tuple[nn.Linear, Tensor, Tensor]]:
+    """The last linear layer of each block and of the head, with the gates on its inputs and those on its outputs."""
+    encoder = model.encoder
+    yield model.head.linear, z.hidden, z.hidden.new_ones(1)  # as the pooler is cut to the same width
     for index, parts in enumerate(encoder.parts):
         heads = z.heads[index].repeat_interleave(encoder.head_size)
         yield parts.attention_output, heads, z.attention[index] * z.hidden
@@ -95,12 +97,12 @@ def readers_of(encoder: Encoder, z: Parts[Tensor]) -> Iterator[tuple[nn.Linear, 
 
 
 @contextmanager
-def gated(encoder: Encoder, z: Parts[Tensor]) -> Iterator[None]:
+def gated(model: Classifier, z: Parts[Tensor]) -> Iterator[None]:
     with ExitStack() as hooks:
-        for reader, on_inputs, on_outputs in readers_of(encoder, z):
+        for reader, on_inputs, on_outputs in readers_of(model, z):
             hooks.enter_context(reader.register_forward_pre_hook(partial(_gate_inputs, on_inputs)))
             hooks.enter_context(reader.register_forward_hook(partial(_gate_outputs, on_outputs)))
-        for norm in norms_of(encoder):
+        for norm in norms_of(model):
             hooks.enter_context(norm.register_forward_hook(partial(_norm_of_open_dimensions, z.hidden)))
         yield
 
@@ -122,12 +124,12 @@ def _norm_of_open_dimensions(z: Tensor, norm: nn.LayerNorm, given: tuple[Tensor]
 
 
 @torch.no_grad()
-def fold(encoder: Encoder, z: Parts[Tensor]) -> None:
+def fold(model: Classifier, z: Parts[Tensor]) -> None:
     """Multiply the gates' values into the weights."""
-    for reader, on_inputs, on_outputs in readers_of(encoder, z):
+    for reader, on_inputs, on_outputs in readers_of(model, z):
         reader.weight.mul_(on_outputs[:, None] * on_inputs)
         if reader.bias is not None:
             reader.bias.mul_(on_outputs)
-    for norm in norms_of(encoder):
+    for norm in norms_of(model):
         for weight in norm.parameters():
             weight.mul_(z.hidden)

@@ -1,8 +1,9 @@
 """LTP (Kim et al. 2022): each layer drops the tokens that receive less attention than its learnt threshold.
 
 Departures from the authors' code: scores are divided by a text's true length, so that no answer depends on its batch;
-tokens really leave, and the first never does; the thresholds' rate follows from the length of the run and of the texts;
-and the target is met as `token_pruning.py` says, once more after the hard phase, as that moves the attention.
+tokens really leave, and the first never does; the thresholds' rate follows from the length of the run and of the texts,
+and long texts' small scores lower their start and T too; and the target is met as `token_pruning.py` says, once more
+after the hard phase, as that moves the attention.
 """
 
 import numpy as np
@@ -14,6 +15,8 @@ from harness import Batch, Context, Layout, Predictor, SearchSpace, SievedClassi
 from methods.token_pruning import TokenPruning, Yardstick, scale_for
 
 TOP_THRESHOLD = 0.01
+SHORT_TEXT = 50
+"""In tokens. Up to that mean length, the thresholds' start and T are the authors'."""
 
 
 def first_thresholds(depth: int) -> Tensor:
@@ -25,10 +28,39 @@ def soft_mask(scores: Tensor, threshold: Tensor, temperature: float, layout: Lay
     return ((scores - threshold) / temperature).sigmoid().index_fill(0, layout.first, 1)
 
 
-def kept_by(masks: Tensor, layout: Layout) -> np.ndarray:
+def kept_by(masks: Tensor, lengths: np.ndarray) -> np.ndarray:
     """[examples, layers] how many tokens would be left, if the masks [layers, tokens] were hard."""
     left = (masks > 0.5).cumprod(0).cpu().numpy()
-    return np.add.reduceat(left, layout.starts, axis=1).T
+    return np.add.reduceat(left, lengths.cumsum() - lengths, axis=1).T
+
+
+def soft_pass(model: SievedClassifier, thresholds: Tensor, temperature: float, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The logits, and the masks [layers, tokens] by which each layer's output was multiplied."""
+    hidden, layout = model.encoder.embed(batch)
+    masks = []
+    for index, threshold in enumerate(thresholds):
+        hidden, scores = model.scored_attention(index, hidden, layout)
+        masks.append(soft_mask(scores, threshold, temperature, layout))
+        hidden = model.encoder.feed_forward_block(index, hidden) * masks[-1][:, None]
+    stacked = torch.stack(masks)
+    return model.read(hidden, layout, presence=stacked.prod(0)), stacked
+
+
+class Meter(nn.Module):
+    """The last update's share of the baseline's FLOPs. Each part of an update has texts of other lengths."""
+
+    sums: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("sums", torch.ones(2, dtype=torch.float64))
+        self.share = 1.0
+
+    def add(self, flops: float, baseline_flops: float, batch: TrainingBatch) -> None:
+        if batch.part == 0:
+            self.share = (self.sums[0] / self.sums[1]).item()
+            self.sums.zero_()
+        self.sums += self.sums.new_tensor([flops, baseline_flops])
 
 
 class Ltp(TokenPruning):
@@ -51,26 +83,20 @@ class Ltp(TokenPruning):
     def search_space(self) -> SearchSpace:
         return super().search_space() | {"temperature": Span(1e-4, 2e-3, log=True)}
 
-    def soft_pass(self, model: SievedClassifier, thresholds: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Layout]:
-        """The logits, and the masks [layers, tokens] by which each layer's output was multiplied."""
-        (hidden, layout), masks = model.encoder.embed(batch), []
-        for index, threshold in enumerate(thresholds):
-            hidden, scores = model.scored_attention(index, hidden, layout)
-            masks.append(soft_mask(scores, threshold, self.temperature, layout))
-            hidden = model.encoder.feed_forward_block(index, hidden) * masks[-1][:, None]
-        return model.read(hidden, layout), torch.stack(masks), layout
-
     def train(self, context: Context) -> Predictor:
         model = SievedClassifier.of(context.classifier("baseline"), own_query=True)
         yardstick, shape = Yardstick.of(context, self.length), context.setup.baseline.shape
-        thresholds = nn.Parameter(first_thresholds(shape.depth))
+        mean_length = model.tokenizer.encode(context.train.inputs).lengths.mean()
+        smaller = min(SHORT_TEXT / mean_length, 1)
+        thresholds, meter = nn.Parameter(smaller * first_thresholds(shape.depth)), Meter()
 
         def soft_loss(batch: TrainingBatch) -> Tensor:
-            logits, masks, layout = self.soft_pass(model, thresholds, batch)
-            flops = model.flops_of(layout.lengths, kept_by(masks, layout)).sum()
-            share = flops / shape.classifier_flops(layout.lengths, model.outputs).sum()
+            logits, masks = soft_pass(model, thresholds, smaller * self.temperature, batch)
+            lengths = batch.tokens(model.tokenizer).lengths
+            flops = model.flops_of(lengths, kept_by(masks, lengths))
+            meter.add(flops.sum(), shape.classifier_flops(lengths, model.outputs).sum(), batch)
             regulariser = masks.mean(1).sum() * batch.token_weight(model.tokenizer)
-            return task_loss(logits, batch.labels) + self.penalty_at(share, batch) * regulariser
+            return task_loss(logits, batch.labels) + self.penalty_at(meter.share, batch) * regulariser
 
         def meet_target() -> None:
             learnt = model.thresholds
@@ -81,9 +107,8 @@ class Ltp(TokenPruning):
 
             model.thresholds = learnt / scale_for(share_at, self.share or 1)
 
-        mean_score = 1 / model.tokenizer.encode(context.train.inputs).lengths.mean()
-        rate = self.travel * mean_score / self.soft_recipe.updates_on(len(context.train))
-        trained = nn.ModuleList([model, nn.ParameterList([thresholds])])
+        rate = self.rate_for(self.travel / mean_length, context)
+        trained = nn.ModuleList([model, meter, nn.ParameterList([thresholds])])
         context.fit(trained, self.soft_recipe, soft_loss, rates={thresholds: rate})
 
         model.thresholds = thresholds.detach().clamp(min=0)

@@ -38,11 +38,13 @@ def counts_of(retention: Tensor, scale: float = 1) -> Tensor:
 def soft_logits(model: SievedClassifier, retention: Tensor, batch: Batch) -> Tensor:
     """Soft-extract: no token leaves, and the k-th best is multiplied by r[k]."""
     hidden, layout = model.encoder.embed(batch)
+    presence = torch.ones(layout.tokens, device=layout.device)
     for index, of_layer in enumerate(retention):
         hidden, scores = model.scored_attention(index, hidden, layout)
-        hidden = hidden * of_layer[token_ranks(scores, layout), None]
-        hidden = model.encoder.feed_forward_block(index, hidden)
-    return model.read(hidden, layout)
+        factors = of_layer[token_ranks(scores, layout)]
+        hidden = model.encoder.feed_forward_block(index, hidden * factors[:, None])
+        presence = presence * factors
+    return model.read(hidden, layout, presence)
 
 
 class PowerBert(TokenPruning):
@@ -77,9 +79,8 @@ class PowerBert(TokenPruning):
             logits = soft_logits(model, retention, batch)
             return task_loss(logits, batch.labels) + self.penalty_at(share_at(1), batch) * mass_loss(retention)
 
-        rate = self.travel / self.soft_recipe.updates_on(len(context.train))
         trained = nn.ModuleList([model, nn.ParameterList([retention])])
-        context.fit(trained, self.soft_recipe, soft_loss, rates={retention: rate})
+        context.fit(trained, self.soft_recipe, soft_loss, rates={retention: self.rate_for(self.travel, context)})
 
         retention.data.clamp_(0, 1)
         model.counts = counts_of(retention, scale_for(share_at, self.share or 1))

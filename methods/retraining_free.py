@@ -40,7 +40,7 @@ def mask_gradients(model: CompleteModel, context: Context, batches: list[np.ndar
         heads.grad, units.grad = torch.zeros_like(heads), torch.zeros_like(units)
         for part in context.passes(train.inputs, [rows], BATCH_SIZE):
             loss = task_loss(model(Batch(train.inputs, part)), torch.tensor(train.labels[part]).to(where))
-            (loss * len(part) / len(rows)).backward()
+            (loss * len(part) / BATCH_SIZE).backward()
         return heads.grad.cpu(), units.grad.cpu()
 
     with ExitStack() as hooks:

@@ -12,14 +12,14 @@ from typing import Self
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from harness import Context, Inputs, Method, Needs, Recipe, Setup, TrainingBatch
+from harness import Context, Declined, Inputs, Method, Needs, Recipe, Setup, TrainingBatch
 from methods.head_pruning import Share
 
 RAMP = 0.6
 """The share of the soft phase over which the FLOPs are to fall to their target."""
 GAIN = 25
 """Lambda grows by a factor of e for each 1 / GAIN of the baseline's FLOPs by which the model is above the ramp."""
-MATCHED_ROWS = 384
+MATCHED_ROWS, LONGEST = 384, 2048
 WIDEST_SCALE, HALVINGS, NEAR = 64, 12, 0.003
 
 
@@ -55,6 +55,10 @@ class TokenPruning(Method):
     def soft_recipe(self) -> Recipe:
         return self.model_copy(update={"epochs": self.soft_epochs}).to_its_end()
 
+    def rate_for(self, travel: float, context: Context) -> float:
+        """By which a parameter can move so far in the soft phase, but in no fewer than 16 updates."""
+        return travel / max(self.soft_recipe.updates_on(len(context.train)), 16)
+
     def penalty_at(self, share: float, batch: TrainingBatch) -> float:
         """Lambda, for a model that now has that share of the baseline's FLOPs."""
         progress = min(batch.step / (RAMP * batch.steps), 1)
@@ -75,6 +79,8 @@ class Yardstick:
         """What dropping saves depends on the length, which may not be the same in training as in service."""
         baseline = context.setup.baseline
         lengths = baseline.tokenizer.encode(context.train.inputs).lengths
+        if lengths.max() > LONGEST:
+            raise Declined(f"the attention weights of over {LONGEST:,} tokens take too much memory: give --max-length")
         rows = rows_of_mean_length(lengths, mean_length or lengths.mean(), min(MATCHED_ROWS, len(lengths)))
         flops = baseline.shape.classifier_flops(lengths[rows], context.setup.task.outputs)
         return cls(context.train.take(rows).inputs, lengths[rows], float(flops.sum()))

@@ -7,7 +7,7 @@ from reports.markup import ABSENT, Group, Table, times
 from reports.merge import Merged
 from reports.records import Curve, Row
 
-NOTE = "Each cell is a setting: its score (its speed-up). The whole settings are the method as its authors have it."
+NOTE = "Each cell is a setting: its score (its counted speed-up). The whole settings are the authors' method."
 
 
 def mixture_tables(merged: Merged) -> list[Table]:

@@ -1,4 +1,7 @@
-"""Linear layers of low rank: a thin `reducer` comes before the layer's own, thin, weight."""
+"""Linear layers of low rank: a thin `reducer` comes before the layer's own, thin, weight.
+
+The tuned runtimes run a shared reducer once. In training, and on the reference runtime, each layer runs it itself.
+"""
 
 from collections.abc import Sequence
 

@@ -37,7 +37,7 @@ def kernel_rows(tokens: int) -> int:
     return rounded_up(tokens, step=min(max(doubling // 32, 4), 32))
 
 
-def _filled(values: Tensor, rows: int) -> Tensor:
+def filled(values: Tensor, rows: int) -> Tensor:
     """With rows of zeros after the values, on a CPU."""
     missing = rows - values.shape[0]
     return nn.functional.pad(values, (0, 0, 0, missing)) if missing > 0 and values.is_cpu else values
@@ -57,7 +57,7 @@ class PackedOperations(Operations[Tensor]):
         size = self.encoder.head_size
 
         def operation(hidden: Tensor, firsts: Tensor | None, layout: Layout) -> Tensor:
-            projected = fused(_filled(hidden, kernel_rows(hidden.shape[0])))
+            projected = fused(filled(hidden, kernel_rows(hidden.shape[0])))
             if base:
                 rotate(projected[: layout.tokens, :queries_and_keys], layout.rotation(base, size, projected.dtype))
             return projected
@@ -73,7 +73,7 @@ class PackedOperations(Operations[Tensor]):
                 query, rows = query.index_select(0, layout.first), power_of_two(layout.examples)
             else:
                 rows = kernel_rows(layout.tokens)
-            return _filled(attend(query, key, value, layout, heads, window=window), rows)
+            return filled(attend(query, key, value, layout, heads, window=window), rows)
 
         return operation
 
@@ -94,7 +94,7 @@ class PackedOperations(Operations[Tensor]):
 
     def add_back(self, step: AddBack) -> Callable[[Tensor, Tensor], Tensor]:
         linear = product(self.device, getattr(self.parts, step.part))
-        return lambda residual, value: linear.added_to(_filled(residual, value.shape[0]), value)
+        return lambda residual, value: linear.added_to(filled(residual, value.shape[0]), value)
 
 
 class PackedHead:
@@ -108,8 +108,8 @@ class PackedHead:
     def __call__(self, state: Tensor) -> Tensor:
         """[B, D] to [B, outputs]."""
         examples = state.shape[0]
-        filled = _filled(state.float(), power_of_two(examples))
-        pooled = self.pooler.activated(filled, self.activation_name, self.activation)
+        padded = filled(state.float(), power_of_two(examples))
+        pooled = self.pooler.activated(padded, self.activation_name, self.activation)
         if self.norm:
             pooled = self.norm(pooled)
         return nn.functional.linear(pooled[:examples], self.weight, self.bias)

@@ -14,6 +14,7 @@ from harness.device import Device
 from harness.digest import digest
 from harness.models.checkpoint import Checkpoint
 from harness.models.predictor import Predictor
+from harness.models.sieved import SievedClassifier
 from harness.models.storage import save_predictor, stored_bytes
 from harness.store import Store
 from harness.tasks.catalog import TaskData
@@ -188,6 +189,7 @@ class Node:
                 record["parameters"] = sum(weight.numel() for weight in result.parameters())
                 record["widths"] = result.widths
                 record["narrowed"] = result.narrowed
+                record["drops_tokens"] = any(isinstance(stage, SievedClassifier) for stage in result.stages)
                 record["bytes"] = stored_bytes(folder)
             else:
                 save_file({name: one.contiguous() for name, one in result.items()}, folder / TENSORS_FILE)

@@ -16,6 +16,7 @@ from harness.errors import verdict
 from harness.runtime.choice import Runtime, level_runtime
 from harness.sweep.config import Config
 from harness.sweep.evaluation import StoredEvaluation, baseline_costs
+from harness.sweep.graph import Node
 from harness.sweep.plan import Entry, Plan
 from harness.tasks.task import Split
 from harness.training.evaluation import Outcome
@@ -31,7 +32,6 @@ log = logging.getLogger(__name__)
 CURVE_POINTS = 41
 IN_FLOATS = "Its integers were multiplied in floating point"
 RUN_WHOLE = "{} runs in transformers' code on every runtime, and its FLOPs are the products that torch's counter finds."
-RETRIED = "collapsed on the holdout, and was trained once more from another seed."
 NO_LAYERS = 0
 """The width of a stage that has none."""
 FAR_SHORT = 0.85
@@ -159,16 +159,25 @@ def score_point(row: Row, method: Method, evaluation: StoredEvaluation, split: S
         model_checksum=store.content(node.key),
         status="ok",
     )
-    retried = [needed.job.label for needed, job in zip(node.lineage(), jobs, strict=True) if job.get("retried")]
-    if retried:
-        where = f"On {experiment.data.task.title} at seed {experiment.seed}"
-        point.update(note=f"{row.note} {where}, {' and '.join(retried)} {RETRIED}".strip())
+    runtime = level_runtime(evaluation.config.runtime, opaque_baseline=experiment.setup.baseline.opaque)
+    notes = [row.note, _retry_note(node, jobs)]
     if outcome.exits is not None and evaluation.trace().int8:
-        runtime = level_runtime(evaluation.config.runtime, opaque_baseline=experiment.setup.baseline.opaque)
-        point.update(note=f"{point.row.note} {_int8_note(runtime)}".strip())
+        notes.append(_int8_note(runtime))
+    if stored.get("drops_tokens") and runtime == "onnx":
+        notes.append("It has no ONNX form, and so ran on the packed runtime, unlike the baseline.")
+    point.update(note=" ".join(filter(None, notes)))
     if row.match in speedups:
         point.judge()
     return point
+
+
+def _retry_note(node: Node, entries: list[dict[str, Any]]) -> str:
+    """`entries` are the store's, of its lineage."""
+    retried = [needed.job.label for needed, entry in zip(node.lineage(), entries, strict=True) if entry.get("retried")]
+    if not retried:
+        return ""
+    where = f"On {node.experiment.data.task.title} at seed {node.experiment.seed}"
+    return f"{where}, {' and '.join(retried)} collapsed on the holdout, and was trained once more from another seed."
 
 
 def _int8_note(runtime: Runtime) -> str:

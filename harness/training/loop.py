@@ -63,6 +63,7 @@ class Loop:
         self.lengths, self.whole_updates = lengths, whole_updates
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         steady = {weight: rate for weight, rate in (rates or {}).items() if weight.requires_grad}
+        self.steady = list(steady)
         self.clipped = [weight for weight in self.weights if weight not in steady]
         groups = _groups(model, self.clipped, recipe)
         groups += [{"params": [weight], "peak": rate, "decay": 0.0, "steady": True} for weight, rate in steady.items()]
@@ -112,7 +113,7 @@ class Loop:
         if any(reached):
             _schedule(self.optimizer, self.recipe, step, self.stopping.rate_factor(step))
             self.scaler.unscale_(self.optimizer)
-            _clip(self.clipped, self.optimizer)
+            _clip(self.clipped, self.steady, self.optimizer)
             self.tables.step()
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -194,7 +195,7 @@ class Loop:
         return True
 
 
-def _clip(weights: list[nn.Parameter], optimizer: Any) -> None:
+def _clip(weights: list[nn.Parameter], exempt: list[nn.Parameter], optimizer: Any) -> None:
     if not weights[0].is_cpu:
         nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
         return
@@ -203,6 +204,9 @@ def _clip(weights: list[nn.Parameter], optimizer: Any) -> None:
     vectors = ((gradient.values() if gradient.is_sparse else gradient).flatten() for gradient in gradients)
     norm = torch.stack([vector.dot(vector) for vector in vectors]).sum().sqrt()
     optimizer.grad_scale = (norm / MAX_GRADIENT_NORM).clamp(min=1).float()
+    for weight in exempt:
+        if weight.grad is not None:
+            weight.grad *= optimizer.grad_scale
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def test_every_method_is_trained_timed_exported_and_served(tiny, cuda, bench, re
     assert unscored == dict.fromkeys(["int8", "q8bert"], "the int8 kernels run on a CPU")
     scored = [row for row in rows if row.score is not None]
     assert len(scored) == len(harness.registered_methods()) - 2
-    eager = {"ngram", "static", "ladder"}  # only encoders are captured
+    eager = {"ngram", "static", "ladder", "power-bert", "ltp"}  # only encoders of fixed shapes are captured
     paths = {row.method: "eager" if row.method in eager else "graphs" for row in scored}
     assert {row.method: row.gpu_path for row in scored} == paths
     assert "timed as CUDA graphs" in (config.out / "table.md").read_text("utf-8")

@@ -146,4 +146,4 @@ def test_the_holdout_turns_down_a_margin_loss_that_ruins_the_first_model(sweep, 
         plan = harness.plan(config)
         return plan.evaluation(next(iter(plan.entries.values()))[-1], "dev").predictor().stages[0]
 
-    assert same_weights(first_model(margin_weight=1000, margin_trials=[1, 0]), first_model(margin_weight=0))
+    assert same_weights(first_model(margin_weight=1000, margin_trials=[1, 0]), first_model(margin_trials=[0]))

@@ -75,16 +75,15 @@ def test_the_model_that_is_cut_and_stored_is_the_gated_one(models, tmp_path, nam
         [*range(0, 32, 2)],
     )
     z.heads[:, 0] = z.units[:, :40] = z.attention[1] = z.feed_forward[2] = z.hidden[1::2] = 0
-    with gates.gated(model.encoder, z):
-        expected = model.encoder(BATCH)[-1]
-    gates.fold(model.encoder, z)
+    with gates.gated(model, z):
+        expected = model(BATCH)
+    gates.fold(model, z)
     for index in range(model.layer_count):
         model.encoder.narrow(index, [1] * (index != 1), range(40, 64) if index != 2 else [])
     model.keep_dimensions(dimensions)
     save_predictor(Predictor([model]), tmp_path)
     [stored] = load_predictor(tmp_path).stages
-    torch.testing.assert_close(stored.encoder(BATCH)[-1], expected[:, dimensions], atol=1e-4, rtol=0)
-    assert stored.head(expected[:, dimensions]).shape == (5, 2)
+    torch.testing.assert_close(stored.head(stored.encoder(BATCH)[-1]), expected, atol=1e-4, rtol=0)
 
 
 def test_it_meets_near_and_far_targets_in_flops(configure):

@@ -18,6 +18,7 @@ from methods.q8bert import RoundedInput
 METHODS = (
     *("baseline", "cascadebert", "deebert", "distilbert", "fastbert", "kd", "layer-dropping", "layerdrop"),
     *("magnitude-pruning", "minilm", "right-tool", "theseus", "tinybert", "width-pruning"),
+    *("low-rank", "ltp", "power-bert"),
 )
 LONGEST = 260
 
@@ -53,10 +54,10 @@ def trained(config, parting):
     found, work = SimpleNamespace(gradients=defaultdict(list), tokens=0), harness.plan(config)
     clip, lay_out, by_job = loop._clip, harness.Layout.__init__, {}
 
-    def spy_clip(weights, optimizer):
-        gradients = (weight.grad.to_dense().flatten() for weight in weights if weight.grad is not None)
+    def spy_clip(weights, exempt, optimizer):
+        gradients = (weight.grad.to_dense().flatten() for weight in weights + exempt if weight.grad is not None)
         updates.append(torch.cat(list(gradients)))
-        clip(weights, optimizer)
+        clip(weights, exempt, optimizer)
 
     def spy_layout(layout, lengths, device):
         found.tokens = max(found.tokens, torch.is_grad_enabled() * len(lengths) * lengths.max())

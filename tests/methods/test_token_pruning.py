@@ -9,7 +9,7 @@ from pytest import approx
 
 import harness
 from harness import Batch, Checkpoint, Device, Layout, Predictor, SievedClassifier, token_ranks
-from harness.models.sieved import attention_received
+from harness.models.sieve import attention_received
 from harness.runtime.runner import Runner
 from methods import ltp, power_bert, token_pruning
 
@@ -77,19 +77,27 @@ def test_every_runtime_drops_the_same_tokens(models, name, own_query, count, thr
         np.testing.assert_allclose(answers.logits, expected[:, :2], atol=1e-5)
 
 
-def test_flops_are_those_of_the_tokens_that_ran(models):
+@pytest.mark.parametrize(("pooling", "at_the_top", "charged"), [("mean", 2, 2), ("first", 1, 3)])
+def test_flops_are_those_of_the_tokens_that_ran(models, pooling, at_the_top, charged):
     model, _ = sieved(models.small)
     model.counts, rows = torch.tensor([3, 2]), []
     for parts in model.encoder.parts:
-        for linear in (parts.query, parts.expand):
+        for linear in (parts.key, parts.expand):
             linear.register_forward_hook(lambda _, given, output: rows.append(len(output)))
-    one = harness.Inputs([("the film was very good",)])
-    [flops] = model.flops(one)
-    assert rows == [7, 3, 3, 2]
+    model.encoder.pooling = pooling
+    [flops] = model.flops(harness.Inputs([("the film was very good",)]))
+    assert rows == [7, 3, 3, at_the_top]
     d, f, heads = 16, 32, 2
     attention = sum(4 * n * d * d + 2 * n * n * d + 2 * heads * n * n + 2 * n * d for n in (7, 3))
-    feed_forward = sum(2 * n * d * f + 2 * n * d for n in (3, 2))
+    feed_forward = sum(2 * n * d * f + 2 * n * d for n in (3, charged))
     assert flops == 2 * (2 * 7 * d + attention + feed_forward + d * d + d * 2)
+
+
+def test_a_soft_mean_is_over_the_tokens_that_are_present(models):
+    model, _ = sieved(models.modern)
+    hidden = torch.randn(3, 32)
+    with_one_absent = model.read(hidden, layout_of(3), presence=torch.tensor([1.0, 0, 1]))
+    torch.testing.assert_close(with_one_absent, model.read(hidden[[0, 2]], layout_of(2), torch.ones(2)))
 
 
 def test_power_berts_mass_and_counts():
@@ -104,7 +112,7 @@ def test_ltps_thresholds_and_masks():
     mask = ltp.soft_mask(torch.tensor([0, 0.012, 0.009]), torch.tensor(0.01), 1e-3, layout_of(3))
     assert mask.tolist() == approx([1, 0.880797, 0.268941], abs=1e-5)
     masks = torch.tensor([[1, 0.9, 0.1, 1], [1, 0.2, 0.9, 1]])
-    assert ltp.kept_by(masks, layout_of(3, 1)).tolist() == [[2, 1], [1, 1]]
+    assert ltp.kept_by(masks, np.array([3, 1])).tolist() == [[2, 1], [1, 1]]
 
 
 def test_the_penalty_follows_the_gap_to_the_ramp():

@@ -1,4 +1,4 @@
-// Which of an example's tokens a layer keeps: see models/sieved.py.
+// Which of an example's tokens a layer keeps: see models/sieve.py.
 #pragma once
 
 #include <numeric>

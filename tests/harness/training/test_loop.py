@@ -15,12 +15,11 @@ from harness.training.snapshots import Snapshots
 from harness.training.stopping import Stopping, rate_factor
 
 
-def train(model, loss, judge=None, rows=range(10), lengths=(128,) * 10, **recipe):
+def train(model, loss, judge=None, rows=range(10), lengths=(128,) * 10, rates=None, **recipe):
     split = Split(Inputs([("",)] * 10), np.arange(10), np.arange(10))
     device = Device(torch.device("cpu"))
-    loop = Loop(
-        model, loss, Recipe(**recipe), split=split, rows=np.array(rows), lengths=np.array(lengths), device=device
-    )
+    data = {"split": split, "rows": np.array(rows), "lengths": np.array(lengths)}
+    loop = Loop(model, loss, Recipe(**recipe), **data, rates=rates, device=device)
     with tempfile.TemporaryDirectory() as folder:
         loop.fit(judge, "test", Snapshots(Store(Path(folder)), 300, device))
 
@@ -29,6 +28,17 @@ def test_the_rate_rises_then_falls_in_lines():
     assert [rate_factor(step, 4, 0) for step in range(4)] == [1, 0.75, 0.5, 0.25]
     assert [rate_factor(step, 5, 0.2) for step in range(5)] == [0.5, 1, 0.75, 0.5, 0.25]
     assert rate_factor(0, 1, 0.1) > 0
+
+
+def test_a_weight_with_a_rate_of_its_own_is_not_scheduled_decayed_or_clipped():
+    model = nn.ParameterList([torch.ones(1, 1), torch.ones(1, 1)])
+    usual, gate = model
+
+    def loss(batch):
+        return (10**batch.step * usual + gate).sum()
+
+    train(model, loss, rates={gate: 0.1}, batch_size=2, epochs=1, warmup=0.5, weight_decay=1)
+    assert gate.item() == pytest.approx(1 - 5 * 0.1)
 
 
 def test_regression_takes_the_squared_error():
