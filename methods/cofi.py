@@ -6,7 +6,7 @@ meets the target in FLOPs, with a width of whole heads, the pooler's too, and as
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -86,12 +86,16 @@ def within(a: Parts[Tensor], budget: Budget, most_heads: int) -> Parts[Tensor]:
     def shifted(shift: float) -> Parts[Tensor]:
         return a.each(lambda parameters: parameters + shift)
 
-    def cost(shift: float) -> float:
-        heads = sum(map(len, open_heads(shifted(shift), most_heads)))
-        units = sum(gates.chance_open(layer).sum().item() for layer in open_units(shifted(shift)))
-        return heads * budget.head + units * budget.unit
+    def of_heads(shift: float) -> float:
+        return budget.head * sum(map(len, open_heads(shifted(shift), most_heads)))
 
-    return shifted(SHIFTS[min(bisect_left(SHIFTS, budget.total, key=cost), len(SHIFTS) - 1)])
+    def of_both(shift: float) -> float:
+        units = sum(gates.chance_open(layer).sum().item() for layer in open_units(shifted(shift)))
+        return of_heads(shift) + budget.unit * units
+
+    reaching = bisect_left(SHIFTS, budget.total, key=of_both)
+    last_with_room = bisect_right(SHIFTS, budget.total, key=of_heads) - 1  # heads open in lumps
+    return shifted(SHIFTS[max(min(reaching, last_with_room), 0)])
 
 
 class Cofi(Narrowing):
