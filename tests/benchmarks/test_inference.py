@@ -22,6 +22,8 @@ from harness.runtime.runner import Runner
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MODELS = {"BERT-base": ("google-bert/bert-base-uncased", "mnli"), "MiniLM-L6": (MINILM, "sst2")}
 ROWS, TURNS, ROUNDS = 128, 4, 3
+LEAST_SECONDS = 60
+"""A small model gets more rounds, or one slow spell would decide."""
 PEER_SIZES = [32] if torch.cuda.is_available() else [8, 16, 32]
 TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "int8": 0.5}
 """Of logits, from ours in the same precision."""
@@ -97,10 +99,11 @@ def compare(figure):
         interleaving = AtRest(arms, models.device, title)
         interleaving.run_round(warm_up=True)
         interleaving.turns = TURNS
-        for _ in range(ROUNDS):
+        end = time.monotonic() + LEAST_SECONDS
+        while arms[0].rounds < ROUNDS or time.monotonic() < end:
             interleaving.run_round()
+            assert [arm.error for arm in arms] == [None] * len(arms)
 
-        assert [arm.error for arm in arms] == [None] * len(arms)
         logits = [np.concatenate(arm.answers)[np.concatenate(arm.batches).argsort()] for arm in arms]
         for others in logits[1:]:
             np.testing.assert_allclose(others, logits[0], atol=TOLERANCES[models.precision])
