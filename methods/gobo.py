@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from harness import Encoder, Setup, nearest_centroids, share_values
-from methods.int8 import Quantisation, to_int8
+from methods.int8 import Int8, to_int8
 
 LEAST_LOG_DENSITY = -4
 MOST_ROUNDS = 100
@@ -49,7 +49,7 @@ def compress(module: nn.Linear | nn.Embedding, bits: int) -> None:
     share_values(module, centroids_of(weight[~outliers], 2**bits), outliers)
 
 
-class Gobo(Quantisation):
+class Gobo(Int8):
     """Another method's model, by default the baseline, with three bits a weight on the disk."""
 
     name = "gobo"

@@ -5,7 +5,6 @@ for each token, so that an example's answer doesn't depend on its batch. The wor
 Attention, norms and heads stay in floating point.
 """
 
-from abc import abstractmethod
 from dataclasses import replace
 from typing import Self
 
@@ -26,10 +25,15 @@ def to_int8(module: nn.Linear | nn.Embedding) -> None:
     quantise(module, module.weight.abs().amax(1, keepdim=True))
 
 
-class Quantisation(Method):
-    """A method that gives another's trained model fewer bits."""
+class Int8(Method):
+    """Another method's model, by default the baseline, in int8."""
 
+    name = "int8"
+    title = "Dynamic int8"
+    version = 1
     family = "quantisation"
+    several_labels = True
+    shortfall = SHORTFALL
     rule_options = frozenset({"at"})
 
     of: str = "baseline"
@@ -41,9 +45,10 @@ class Quantisation(Method):
     def runs_in_int8(self) -> bool:
         return True
 
-    @abstractmethod
     def quantise(self, encoder: Encoder) -> None:
-        """In place."""
+        for linear in encoder.linears:
+            to_int8(linear)
+        to_int8(encoder.word_table)
 
     def inner(self, setup: Setup, target: float | None = None) -> Method:
         """The method to quantise, as it is trained for the target."""
@@ -89,18 +94,3 @@ class Quantisation(Method):
 
     def exit_rule(self, setup: Setup) -> ExitRule | None:
         return self.inner(setup).exit_rule(setup)
-
-
-class Int8(Quantisation):
-    """Another method's model, by default the baseline, in int8."""
-
-    name = "int8"
-    title = "Dynamic int8"
-    version = 1
-    several_labels = True
-    shortfall = SHORTFALL
-
-    def quantise(self, encoder: Encoder) -> None:
-        for linear in encoder.linears:
-            to_int8(linear)
-        to_int8(encoder.word_table)

@@ -14,8 +14,9 @@ from harness.training.thresholds import set_thresholds
 from reports.metrics import collapsed
 
 log = logging.getLogger(__name__)
-FEWEST_ROWS, MOST_ROWS = 50, 200
-"""Of the holdout. Fewer can't show that one answer takes 98%, and more would only take time."""
+CHECKED_ROWS = 200
+FEWEST_ROWS = 50
+"""Fewer training rows explain a collapse better than luck does, and fewer of the holdout can't show one."""
 
 
 def run_job(job: Job, context: Context) -> tuple[Predictor | Tensors, bool]:
@@ -44,9 +45,9 @@ def _attempt(job: Job, context: Context) -> Predictor | Tensors:
 def _has_collapsed(predictor: Predictor, context: Context) -> bool:
     """Whether any of its complete models has. An early exit near the input may well know nothing."""
     holdout, kind = context.holdout, context.setup.task.kind
-    if len(holdout) < FEWEST_ROWS:
+    if min(len(context.train), len(holdout)) < FEWEST_ROWS:
         return False
-    rows = np.sort(np.random.RandomState(0).permutation(len(holdout))[:MOST_ROWS])
+    rows = np.sort(np.random.RandomState(0).permutation(len(holdout))[:CHECKED_ROWS])
     answers = Runner(predictor, context.device).run(holdout.inputs, PREDICT_BATCH_SIZE, rows=rows, title=context.title)
     complete = answers.stage_logits[~np.array(predictor.continued)]
     return any(collapsed(holdout.labels[rows], kind.predictions(logits)) for logits in complete)
