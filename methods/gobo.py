@@ -12,7 +12,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness import Encoder, Setup, nearest_centroids, share_values
+from harness import Context, Encoder, Setup, nearest_centroids, share_values
 from methods.int8 import Int8, to_int8
 
 LEAST_LOG_DENSITY = -4
@@ -74,7 +74,7 @@ class Gobo(Int8):
             return self.model_copy(update={"int8": False}).for_target(setup, target)
         return super().for_target(setup, target)
 
-    def quantise(self, encoder: Encoder) -> None:
+    def quantise(self, encoder: Encoder, context: Context) -> None:
         compress(encoder.word_table, self.word_bits)
         for linear in encoder.linears:
             compress(linear, self.bits)

@@ -3,6 +3,7 @@
 A weight's tensor has its name. Further tensors, named `name:part`, belong to these forms:
 
 - in int8, it holds the integers. `limit` is each row's, and `input_limit` that of a linear layer's inputs, if fixed.
+  Those are multiplied by any `input_factors` first.
 - sparse, it holds the entries that are not 0. `places` has a bit for each entry, and `shape` is the matrix's.
 - with a codebook, it holds the bits of each entry's index into `centroids`. `outliers` replace the entries at
   `outlier_places`, and `shape` is the matrix's. The result is then rounded to int8, if there is a `limit`.
@@ -25,6 +26,7 @@ from harness.models.predictor import CustomStage, Predictor
 from harness.models.structure import STRUCTURE_FILE, Structure, damaged
 
 WEIGHTS_FILE = "weights.safetensors"
+INPUT_PARTS = ("input_limit", "input_factors")
 SPARSE_BELOW = 0.8
 """A matrix with a smaller share of entries that are not 0 is stored as sparse."""
 
@@ -68,9 +70,7 @@ def _smallest_form(model: nn.Module, name: str) -> dict[str, Tensor]:
     if attribute == "weight" and is_int8(module):
         tensors[name] = weight_integers(module).cpu()
         tensors[f"{name}:limit"] = module.get_buffer("weight_limit")
-        input_limit = getattr(module, "input_limit", None)
-        if input_limit is not None:
-            tensors[f"{name}:input_limit"] = input_limit
+        tensors |= {f"{name}:{part}": buffer for part, buffer in module.named_buffers() if part in INPUT_PARTS}
     if attribute == "weight" and codebooks.has_codebook(module):
         tensors[name], parts = codebooks.encoded(module)
         tensors |= {f"{name}:{part}": tensor for part, tensor in parts.items()}
@@ -115,8 +115,8 @@ def _fill_parameters(model: nn.Module, file: "WeightsFile", shared: Mapping[str,
         model.get_submodule(name.removesuffix(".weight")).register_buffer("centroids", centroids)
     for name, limit in file.limits.items():
         module = model.get_submodule(name.removesuffix(".weight"))
-        input_limit = file.take_if_there(f"{name}:input_limit") if isinstance(module, nn.Linear) else None
-        quantise(module, limit, input_limit)  # type: ignore[arg-type]
+        of_inputs = [file.take_if_there(f"{name}:{part}") for part in INPUT_PARTS if isinstance(module, nn.Linear)]
+        quantise(module, limit, *of_inputs)  # type: ignore[arg-type]
 
 
 class WeightsFile:

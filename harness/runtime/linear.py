@@ -58,10 +58,11 @@ class Int8Linear:
         self.zeros = torch.zeros(len(self.steps), dtype=torch.long)
         self.bias = torch.zeros(len(self.steps)) if layers[0].bias is None else _biases(layers)
         self.limit, self.levels = layers[0].get_buffer("input_limit"), LEVELS if has_int8() else LEVELS // 2
+        self.factors = layers[0].get_buffer("input_factors")
         self.middle = torch.tensor(self.levels + 1.5)  # a cast cuts the fraction off, so a half more rounds
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        values = hidden.float()
+        values = hidden.float() if self.factors is None else hidden * self.factors
         if self.limit is None:
             step = torch.maximum(values.amax(1, True), values.amin(1, True).neg_()).clamp_(min=TINY).div_(self.levels)
         else:
@@ -99,10 +100,10 @@ class RoundedLinear(Linear):
 
     def __init__(self, device: Device, *layers: nn.Linear) -> None:
         super().__init__(device, *layers)
-        self.limit = layers[0].get_buffer("input_limit")
+        self.limit, self.factors = layers[0].get_buffer("input_limit"), layers[0].get_buffer("input_factors")
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        return super().__call__(rounded_inputs(hidden, self.limit))
+        return super().__call__(rounded_inputs(hidden, self.limit, self.factors))
 
 
 def _biases(layers: tuple[nn.Linear, ...]) -> Tensor:

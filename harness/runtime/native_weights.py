@@ -33,6 +33,7 @@ class Matrix(ctypes.Structure):
         ("bias", ctypes.c_void_p),
         ("steps", ctypes.c_void_p),
         ("sums", ctypes.c_void_p),
+        ("input_factors", ctypes.c_void_p),
         ("input_limit", ctypes.c_float),
         ("bytes_per_weight", ctypes.c_int),
     )
@@ -45,7 +46,8 @@ class Matrix(ctypes.Structure):
             weight = torch.cat([weight_integers(layer) for layer in layers])
             limits = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers])
             self.tensors = {"steps": padded(limits / LEVELS), "sums": padded(weight.sum(1, dtype=torch.int32))}
-            limit = layers[0].get_buffer("input_limit")
+            limit, factors = layers[0].get_buffer("input_limit"), layers[0].get_buffer("input_factors")
+            self.tensors["input_factors"] = padded(torch.ones(weight.shape[1]) if factors is None else factors)
         else:
             weight = torch.cat([layer.weight.detach().to(dtype) for layer in layers])
         self.outputs = len(weight)

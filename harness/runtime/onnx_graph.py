@@ -162,6 +162,9 @@ class Graph:
         return self.product(value, torch.cat([layer.weight for layer in layers]).T)
 
     def _int8_products(self, value: str, layers: Sequence[nn.Linear]) -> str:
+        factors = layers[0].get_buffer("input_factors")
+        if factors is not None:
+            value = self.node("Mul", value, self.constant(factors))
         inputs, input_zero, input_step = self._quantised(value, layers[0].get_buffer("input_limit"))
         signed = torch.cat([weight_integers(layer) for layer in layers]).T
         if self.portable:

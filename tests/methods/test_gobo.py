@@ -43,7 +43,7 @@ def test_a_matrix_takes_little_over_three_bits_a_weight():
 def test_what_is_stored_comes_back_exactly_and_is_stored_alike_again(models, tmp_path_factory, bits, int8):
     model, (first, second) = Checkpoint.find(models.small).load(2), map(tmp_path_factory.mktemp, "ab")
     model.encoder.parts[0].query.weight.data[0, 0] = 9
-    Gobo(bits=bits, int8=int8).quantise(model.encoder)
+    Gobo(bits=bits, int8=int8).quantise(model.encoder, context=None)
     save_predictor(Predictor([model]), first)
     stored = load_predictor(first)
     assert stored.int8 == int8

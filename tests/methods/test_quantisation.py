@@ -1,3 +1,6 @@
+from copy import deepcopy
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +11,10 @@ from torch import nn
 import harness
 from harness import Device, quantise, rounded
 from harness.models.int8 import integers
+from harness.models.storage import load_predictor, save_predictor
 from harness.runtime import linear
+from harness.runtime.runner import Runner
+from methods.int8 import Int8, balancing_factors, to_int8
 from methods.q8bert import RoundedInput
 
 
@@ -38,6 +44,30 @@ def test_the_integer_kernel_gives_what_the_rounded_floats_do(seed, rows, fixed):
     assert kernel.weight.dtype == torch.int8
     np.testing.assert_allclose(kernel(values), expected, atol=0.02 if linear.has_int8() else 0.2)
     torch.testing.assert_close(kernel(values[:1]), kernel(values)[:1])
+
+
+def test_half_of_an_inputs_size_moves_into_the_weights():
+    assert balancing_factors(torch.tensor([4.0, 0, 0, 0])).tolist() == [0.5, 2, 2, 2]
+
+
+@pytest.mark.parametrize("runtime", ["native", "packed", "onnx", "reference"])
+def test_one_huge_input_leaves_the_others_their_precision(models, tmp_path, runtime):
+    torch.manual_seed(0)
+    rows, model = harness.load_task("demo").holdout, harness.Checkpoint.find(models.small).load(2).eval()
+    for parts in model.encoder.parts:
+        parts.expand.bias.data[0], parts.contract.weight.data[:, 0] = 200, 0
+    plain, balanced = deepcopy(model), deepcopy(model)
+    for part in plain.encoder.linears:
+        to_int8(part)
+    context = SimpleNamespace(seed=0, train=rows, passes=lambda _, batches, size: batches)
+    Int8().quantise(balanced.encoder, context)
+    save_predictor(harness.Predictor([balanced]), tmp_path)
+    exact, *rounded = (
+        Runner(one, harness.Device(torch.device("cpu")), runtime).run(rows.inputs, 32).logits
+        for one in (harness.Predictor([model]), harness.Predictor([plain]), load_predictor(tmp_path))
+    )
+    without, with_factors = (abs(logits - exact).mean() for logits in rounded)
+    assert with_factors < without / 2
 
 
 def test_q8berts_projections_share_a_limit(trained_model):

@@ -71,13 +71,28 @@ struct Int8 {
     }
 #endif
 
-    static constexpr int ZERO = LEVELS + 1;
+    // An input x becomes zero + x / step, where that is within LEVELS of the middle.
+    struct Scale {
+        float step;
+        int zero;
+    };
+    static constexpr int MIDDLE = LEVELS + 1;
 
-    static Words packed(const Floats* inputs, float step) {
+    static Scale up_to(float limit) { return {std::max(limit, 1e-12f) / LEVELS, MIDDLE}; }
+
+    // For lowest <= 0 <= highest. With 7 bits the zero moves, which wins most of the last bit back.
+    static Scale between(float lowest, float highest) {
+        if (LEVELS == 127) return up_to(std::max(-lowest, highest));
+        const float step = up_to((highest - lowest) / 2).step;
+        return {step, MIDDLE - int(std::lrint((highest + lowest) / 2 / step))};
+    }
+
+    static Words packed(const Floats* inputs, const Floats* factors, Scale scale) {
+        const Floats fewest = everywhere(MIDDLE - LEVELS - scale.zero), most = fewest + 2 * LEVELS;
         Words word{};
         for (int byte = 0; byte < PER_WORD; byte++) {
-            Floats steps = smaller(everywhere(LEVELS), larger(everywhere(-LEVELS), inputs[byte] * (1 / step)));
-            word |= (Words(INTRINSIC(cvtps_epi32)(steps)) + ZERO) << 8 * byte;
+            const Floats steps = smaller(most, larger(fewest, inputs[byte] * factors[byte] * (1 / scale.step)));
+            word |= (Words(INTRINSIC(cvtps_epi32)(steps)) + scale.zero) << 8 * byte;
         }
         return word;
     }

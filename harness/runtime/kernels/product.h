@@ -14,9 +14,11 @@ constexpr int PANEL_VECTORS = 2, PANEL_COLUMNS = PANEL_VECTORS * LANES;
 struct Matrix {
     const Words* panels;  // [panels, words in a row of inputs, PANEL_VECTORS]
     const Floats* bias;
-    const Floats* steps;   // in int8, of each output's weights
-    const Integers* sums;  // in int8, of each output's weights
-    float input_limit;     // in int8; or if it is negative, each row's largest input is its limit
+    // These four are for int8.
+    const Floats* steps;   // of each output's weights
+    const Integers* sums;  // likewise
+    const Floats* input_factors;
+    float input_limit;  // if it is negative, each row has its own
     int bytes_per_weight;
 };
 
@@ -32,17 +34,18 @@ class Product {
     const int blocks;  // vectors of words in a row of inputs
     const int tiles;   // of nearly equal numbers of rows
     Words* packed;     // for each tile, [blocks, its rows]
-    float* input_steps;
+    Int8::Scale* scales;  // of each row
 
     int first_row(int tile) const { return int64_t(tile) * inputs.count / tiles; }
 
-    float step_of(const Floats* row) const {
-        Floats limit = everywhere(matrix.input_limit);
-        if (matrix.input_limit < 0) {
-            for (int index = 0; index < inputs.vectors(); index++) limit = larger(limit, magnitude(row[index]));
-            limit = across_lanes(limit, larger);
+    Int8::Scale scale_of(const Floats* row) const {
+        if (matrix.input_limit >= 0) return Int8::up_to(matrix.input_limit);
+        Floats lowest{}, highest{};
+        for (int index = 0; index < inputs.vectors(); index++) {
+            lowest = smaller(lowest, row[index] * matrix.input_factors[index]);
+            highest = larger(highest, row[index] * matrix.input_factors[index]);
         }
-        return std::max(limit[0], 1e-12f) / Int8::LEVELS;
+        return Int8::between(across_lanes(lowest, smaller)[0], across_lanes(highest, larger)[0]);
     }
 
     void pack(int row) {
@@ -50,9 +53,9 @@ class Product {
         int first = first_row(tile), height = first_row(tile + 1) - first;
         const Floats* from = inputs[row];
         Words* to = packed + int64_t(first) * blocks + (row - first);
-        float step = input_steps[row] = INT8 ? step_of(from) : 1;
+        const Int8::Scale scale = scales[row] = INT8 ? scale_of(from) : Int8::Scale{};
         for (int block = 0, last = blocks; block < last; block++, from += Format::PER_WORD, to += height) {
-            if constexpr (INT8) *to = Int8::packed(from, step);
+            if constexpr (INT8) *to = Int8::packed(from, matrix.input_factors + block * Format::PER_WORD, scale);
             else *to = Format::packed(from);
         }
     }
@@ -82,21 +85,21 @@ class Product {
 
     Floats linear(Sums sums, int row, int column) const {
         if constexpr (INT8) {
-            Floats centred = __builtin_convertvector(sums - Int8::ZERO * matrix.sums[column], Floats);
-            return centred * matrix.steps[column] * input_steps[row] + matrix.bias[column];
+            Floats centred = __builtin_convertvector(sums - scales[row].zero * matrix.sums[column], Floats);
+            return centred * matrix.steps[column] * scales[row].step + matrix.bias[column];
         } else {
             return sums + matrix.bias[column];
         }
     }
 
    public:
-    // `scratch` is the threads' own, with room for the inputs and a number for each row.
+    // `scratch` is the threads' own, with room for the inputs and a scale for each row.
     Product(const Matrix& matrix, Rows inputs, Rows outputs, float* scratch)
         : matrix(matrix), inputs(inputs), outputs(outputs),
           blocks(inputs.vectors() / Format::PER_WORD),
           tiles((inputs.count + TILE_ROWS - 1) / TILE_ROWS),
           packed(reinterpret_cast<Words*>(scratch)),
-          input_steps(scratch + int64_t(inputs.count) * inputs.stride()) {}
+          scales(reinterpret_cast<Int8::Scale*>(scratch + int64_t(inputs.count) * inputs.stride())) {}
 
     // `factor` and `residual` are laid out as the outputs, or null.
     void run(Activation activation, const Floats* factor, const Floats* residual) {

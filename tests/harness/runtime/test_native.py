@@ -59,8 +59,13 @@ def test_a_product_in_int8_sums_whole_numbers_without_overflow(kernels, rows, in
     quantise(layer, layer.weight.abs().amax(1, keepdim=True), limit and torch.tensor(limit))
     found = on_rows(kernels, values, outputs, lambda writer, value: writer.product(value, layer))
     levels = 127 if has_int8() and kernels is native_library.library() else 63
-    step = (torch.tensor(limit) if limit else values.abs().amax(1, keepdim=True)) / levels
-    rounded = (values * (1 / step)).round().clamp(-levels, levels) * step
+    reach, middle = torch.tensor(limit) if limit else values.abs().amax(1, keepdim=True), 0
+    if levels == 63 and not limit:  # the zero moves
+        lowest, highest = values.amin(1, keepdim=True).clamp(max=0), values.amax(1, keepdim=True).clamp(min=0)
+        reach, middle = (highest - lowest) / 2, (highest + lowest) / 2
+    step = reach / levels
+    shift = (middle / step).round()
+    rounded = (values * (1 / step)).round().clamp(shift - levels, shift + levels) * step
     np.testing.assert_allclose(found, rounded @ layer.weight.T + layer.bias, atol=1e-5, rtol=1e-5)
 
 
