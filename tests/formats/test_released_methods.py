@@ -26,6 +26,9 @@ ROWS = {
 }
 INT8 = {"int8", "q8bert", "lean-pabee"}
 """Processors have different int8 kernels, so an example near a boundary may go either way."""
+UPGRADE_STEPS = {"pabee": {"mix": False}, "cascadebert": {"margin_trials": [1]}}
+IMPROVED = {"int8", "lean-pabee", "width-pruning"}
+"""As the changelog has them: the options that keep what the release did, and the methods that train again."""
 
 
 @pytest.fixture(autouse=True)
@@ -79,8 +82,9 @@ def assert_gives_scored_answers(folder, run, method):
     assert right.mean() >= (0.9 if method in INT8 else 1), (run, method)
 
 
-def repeated(run, **more):
-    return harness.run(harness.load_config("bench.toml", **{"out": run} | ANSWERS["commands"][run] | more))
+def repeated(run, overwrite=False, **more):
+    config = harness.load_config("bench.toml", **{"out": run} | ANSWERS["commands"][run] | more)
+    return harness.run(config, overwrite=overwrite)
 
 
 def test_it_holds_every_released_job_with_exits_spread_over_the_stages():
@@ -193,14 +197,15 @@ def test_a_pabee_with_no_rule_or_one_that_is_off_by_one_is_refused(monkeypatch, 
 
 
 @pytest.mark.parametrize("run", ["run", "shallow", "given"])
-def test_the_same_command_trains_nothing_and_its_run_merges_with_the_old(run, trained, monkeypatch):
+def test_the_same_command_trains_only_what_was_improved_and_its_run_merges_with_the_old(run, trained, monkeypatch):
     old = harness.read_results(shutil.copytree(run, "old"))
     [task] = old.tasks.values()
     monkeypatch.setattr(Device, "hardware", task.conditions.hardware)  # as on the machine that made it
-    new = repeated(run)
-    assert trained == []
-    assert [(row.method, row.model_key) for row in new.rows] == [(row.method, row.model_key) for row in old.rows]
-    exact = [row.method for row in old.rows if row.method not in INT8]
+    new = repeated(run, overwrite=True, options=UPGRADE_STEPS) if run == "run" else repeated(run)
+    assert sorted(trained) == sorted(IMPROVED.intersection(row.method for row in old.rows))
+    keys = [[(row.method, row.model_key) for row in one.rows if row.method not in IMPROVED] for one in (old, new)]
+    assert keys[0] == keys[1]
+    exact = [row.method for row in old.rows if row.method not in INT8 | IMPROVED]
     same = {"score", "predictions", "exit_counts", "speedup_layers", "speedup_flops", "options", "status"}
     for was, now in zip(old.rows, new.rows, strict=True):
         if was.method in exact:
