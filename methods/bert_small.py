@@ -5,11 +5,11 @@ These are the 768-wide models. The checkpoint that Google calls "BERT-Small" is 
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, PositiveInt
 
-from harness import Context, Declined, InputError, Needs, Predictor, Setup, StaticMethod
+from harness import Context, Declined, Formerly, InputError, Needs, Predictor, Setup, StaticMethod
 
 
 class BertSmall(StaticMethod):
@@ -24,12 +24,14 @@ class BertSmall(StaticMethod):
     checkpoints: dict[PositiveInt, str] = Field(
         default={depth: f"google/bert_uncased_L-{depth}_H-768_A-12" for depth in (2, 4, 6, 8, 10)}
     )
-    """The pre-trained model of each depth. For a depth that has none, the next deeper one loses its top layers."""
+    """The pre-trained model of each depth."""
+    cuts: Annotated[bool, Formerly(False)] = True
+    """Whether, for a depth that has none, the next deeper model loses its top layers. Otherwise it declines."""
 
     @property
     def note(self) -> str:
         deeper = min(self.checkpoints, default=0)  # the only one, once a target has settled it
-        if self.depth is None or deeper <= self.depth:
+        if not self.cuts or self.depth is None or deeper <= self.depth:
             return ""
         return f"No {self.depth}-layer model was set, so that one is the first layers of the {deeper}-layer model."
 
@@ -40,9 +42,10 @@ class BertSmall(StaticMethod):
         if setup.baseline.opaque:
             setup = replace(setup, clock=None)  # it can't be timed at another depth
         depth = super().for_target(setup, target).layers
-        listed = min((deeper for deeper in self.checkpoints if deeper >= depth), default=None)
-        if listed is None:
-            raise Declined(f"no complete model of {depth} layers or more is set in bert-small.checkpoints")
+        usable = [listed for listed in self.checkpoints if listed == depth or (self.cuts and listed > depth)]
+        if not usable:
+            raise Declined(f"no complete {depth}-layer model is set in bert-small.checkpoints")
+        listed = min(usable)
         name = self.checkpoints[listed]
         actual = setup.checkpoint(name).shape.depth
         if actual != listed:
@@ -50,13 +53,13 @@ class BertSmall(StaticMethod):
         if listed > depth:
             setup.checkpoint(name).require_layers()
         # The other depths' checkpoints are dropped, as they have no part in this model's key.
-        return self.model_copy(update={"depth": depth, "checkpoints": {listed: name}})
+        return self.model_copy(update={"depth": depth, "checkpoints": {listed: name}, "cuts": listed > depth})
 
     def needs(self, setup: Setup) -> Needs:
         [name] = self.checkpoints.values()
         return {"model": setup.checkpoint(name)}
 
     def train(self, context: Context) -> Predictor:
-        model = context.pretrained("model", depth=None if self.depth in self.checkpoints else self.depth)
+        model = context.pretrained("model", depth=self.depth if self.cuts else None)
         context.fit(model, self)
         return Predictor([model])

@@ -52,12 +52,12 @@ def input_sizes(encoder: Encoder, context: Context) -> dict[nn.Linear, Tensor]:
 def balancing_factors(sizes: Tensor) -> Tensor:
     """For inputs of those sizes. One that the sample seldom used may be large in other texts, so it grows little."""
     relative = sizes / sizes.mean().clamp(min=1e-12)
-    return relative.clamp(min=SMALLEST_SIZE).rsqrt()
+    return relative.clamp(min=SMALLEST_SIZE).rsqrt().half()  # which is all the precision that they need
 
 
 def to_int8(module: nn.Linear | nn.Embedding, input_factors: Tensor | None = None) -> None:
     if input_factors is not None:
-        module.weight.data = module.weight.data / input_factors
+        module.weight.data = module.weight.data / input_factors.float()
     quantise(module, module.weight.abs().amax(1, keepdim=True), input_factors=input_factors)
 
 

@@ -42,7 +42,7 @@ class TokenPruning(Method):
 
     def for_target(self, setup: Setup, target: float) -> Self:
         setup.baseline.require_layers()
-        length = self.length or round(setup.mean_length, 1)
+        length = self.length or round(setup.mean_length(), 1)
         return self.model_copy(update={"share": self.share or 1 / target, "length": length})
 
     def needs(self, setup: Setup) -> Needs:

@@ -183,7 +183,8 @@ def _by_depth(experiment: Experiment, asked: Sequence[int]) -> Iterator[PlannedP
             if name == "deebert":  # one model has an exit at every depth
                 method, stage = setup.method(name), depth - 1
             else:
-                method, stage = setup.method(name).model_copy(update={"depth": depth}), 0
+                complete = {"cuts": False} if name == "bert-small" else {}
+                method, stage = setup.method(name).model_copy(update={"depth": depth} | complete), 0
             yield PlannedProbe(family, depth, entry_of(experiment, method, full / depth), stage)
 
 

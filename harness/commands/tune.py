@@ -139,6 +139,7 @@ def _with_trials_spent(config: Config, task: str, name: str, trials: int) -> Con
 
 def _search(planner: Planner, config: Config, task: str, name: str, trials: int) -> Search | None:
     """None for a method that declines every target, or that there is no way to tune."""
+    config = config.model_copy(update={"calibrate": "holdout"})  # where its trials are to meet their targets
     several_labels = planner.task(task).task.several_labels
     space = config.method(name, task, several_labels=several_labels).search_space()
     if not space:

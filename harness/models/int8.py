@@ -46,7 +46,7 @@ def quantise(
     module.register_buffer("weight_limit", limit)
     if isinstance(module, nn.Linear):
         module.register_buffer("input_limit", None if input_limit is None else input_limit.detach().float().clone())
-        module.register_buffer("input_factors", None if input_factors is None else input_factors.float().clone())
+        module.register_buffer("input_factors", None if input_factors is None else input_factors.clone())
         module.register_forward_pre_hook(_round_inputs)
 
 

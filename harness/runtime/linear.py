@@ -62,7 +62,7 @@ class Int8Linear:
         self.middle = torch.tensor(self.levels + 1.5)  # a cast cuts the fraction off, so a half more rounds
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        values = hidden.float() if self.factors is None else hidden * self.factors
+        values = hidden.float() if self.factors is None else hidden.float() * self.factors
         if self.limit is None:
             step = torch.maximum(values.amax(1, True), values.amin(1, True).neg_()).clamp_(min=TINY).div_(self.levels)
         else:

@@ -47,7 +47,7 @@ class Matrix(ctypes.Structure):
             limits = torch.cat([layer.get_buffer("weight_limit")[:, 0] for layer in layers])
             self.tensors = {"steps": padded(limits / LEVELS), "sums": padded(weight.sum(1, dtype=torch.int32))}
             limit, factors = layers[0].get_buffer("input_limit"), layers[0].get_buffer("input_factors")
-            self.tensors["input_factors"] = padded(torch.ones(weight.shape[1]) if factors is None else factors)
+            self.tensors["input_factors"] = padded(torch.ones(weight.shape[1]) if factors is None else factors.float())
         else:
             weight = torch.cat([layer.weight.detach().to(dtype) for layer in layers])
         self.outputs = len(weight)

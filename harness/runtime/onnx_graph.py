@@ -164,7 +164,7 @@ class Graph:
     def _int8_products(self, value: str, layers: Sequence[nn.Linear]) -> str:
         factors = layers[0].get_buffer("input_factors")
         if factors is not None:
-            value = self.node("Mul", value, self.constant(factors))
+            value = self.node("Mul", value, self.constant(factors.float()))
         inputs, input_zero, input_step = self._quantised(value, layers[0].get_buffer("input_limit"))
         signed = torch.cat([weight_integers(layer) for layer in layers]).T
         if self.portable:

@@ -26,7 +26,7 @@ from harness.sweep.lengths import main_reading, other_readings
 from harness.sweep.runtimes import runtime_for
 from harness.sweep.stopwatch import Stopwatch
 from harness.tasks.catalog import TaskData, load_task, sample
-from harness.tasks.task import Split
+from harness.tasks.task import Inputs, Split
 from harness.tasks.typos import with_typos
 from harness.training.method import Job, Method, Setup
 from reports.errors import InputError
@@ -278,7 +278,7 @@ class Planner:
             task=data.task,
             train_rows=len(data.train),
             unlabelled_rows=len(data.unlabelled or ()),
-            mean_length=float(baseline.tokenizer.encode(matched.inputs).lengths.mean()),
+            mean_length=partial(_mean_length, baseline.tokenizer, matched.inputs),
             backbone=backbone,
             baseline=baseline,
             checkpoint=checkpoint,
@@ -317,6 +317,10 @@ class Planner:
         return Plan(
             config=config, device=self.device, store=store, entries=entries, methods_used=frozenset(methods_used)
         )
+
+
+def _mean_length(tokenizer: Tokenizer, inputs: Inputs) -> float:
+    return float(tokenizer.encode(inputs).lengths.mean())
 
 
 def checkpoints_of(nodes: Iterable[Node]) -> list[Checkpoint]:

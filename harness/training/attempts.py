@@ -15,7 +15,7 @@ from reports.metrics import collapsed
 
 log = logging.getLogger(__name__)
 CHECKED_ROWS = 200
-FEWEST_ROWS = 50
+FEWEST_TRAINED, FEWEST_HELD_OUT = 100, 50
 """Fewer training rows explain a collapse better than luck does, and fewer of the holdout can't show one."""
 
 
@@ -45,7 +45,7 @@ def _attempt(job: Job, context: Context) -> Predictor | Tensors:
 def _has_collapsed(predictor: Predictor, context: Context) -> bool:
     """Whether any of its complete models has. An early exit near the input may well know nothing."""
     holdout, kind = context.holdout, context.setup.task.kind
-    if min(len(context.train), len(holdout)) < FEWEST_ROWS:
+    if len(context.train) < FEWEST_TRAINED or len(holdout) < FEWEST_HELD_OUT:
         return False
     rows = np.sort(np.random.RandomState(0).permutation(len(holdout))[:CHECKED_ROWS])
     answers = Runner(predictor, context.device).run(holdout.inputs, PREDICT_BATCH_SIZE, rows=rows, title=context.title)

@@ -17,7 +17,12 @@ from reports.records import TABLE1
 
 METHODS = list(harness.registered_methods())
 ALBERTS = ("albert", "albert-pabee")
-POINTS = [(method, target) for method in TABLE1 for target in (2, 3) if (method, target) != ("baseline", 3)]
+POINTS = [
+    (method, target)
+    for method in TABLE1
+    for target in (2, 3)
+    if (method, target) not in (("baseline", 3), ("bert-small", 3))
+]
 CPU = Device(torch.device("cpu"))
 
 
@@ -44,7 +49,7 @@ def test_every_method_runs_on_modernbert_and_the_runtimes_agree(configure, model
     sizes = {"max_train": 16, "max_eval": 8, "speedups": [2]}
     config = configure(methods=["all"], backbone=models.modern, **sizes)
     rows = harness.run(config).rows
-    assert [(row.method, row.reason) for row in rows if row.score is None] == []
+    assert {row.method: row.status for row in rows if row.score is None} == {"bert-small": "declined"}
     work = harness.plan(config)
     for entry in (entry for entries in work.entries.values() for entry in entries if entry.node):
         evaluation = work.evaluation(entry, "dev")
@@ -68,7 +73,7 @@ def test_the_packed_runtime_projects_the_counted_tokens_and_no_others(sweep, mon
 
 @pytest.mark.parametrize("match", ["layers", "flops"])
 def test_every_method_lands_within_one_percent(sweep, configure, match):
-    rows = harness.run(configure(match=match)).rows
+    rows = [row for row in harness.run(configure(match=match)).rows if row.status != "declined"]
     assert len(rows) == len(POINTS)
     for row in rows:
         assert row.status == "ok", row

@@ -167,5 +167,7 @@ def test_a_dynamic_methods_curve_runs_from_its_last_stage_to_its_first(sweep):
     assert list(curves) == ["deebert", "pabee", "cascadebert"]
     assert (curves["deebert"].speedup_layers[0], curves["deebert"].speedup_layers[-1]) == (1, 12)
     assert curves["deebert"].score[0] == curves["cascadebert"].score[0] == baseline.score
+    assert (curves["pabee"].knob, curves["pabee"].mixed_between) == (list(range(11, 0, -1)), True)
     pabee = next(row for row in sweep.results.rows if row.method == "pabee")
-    assert curves["pabee"].score[curves["pabee"].knob.index(pabee.knob)] == pabee.score
+    above = curves["pabee"].knob.index(int(pabee.knob) + 1)
+    assert curves["pabee"].speedup_layers[above] <= pabee.speedup_layers <= curves["pabee"].speedup_layers[above + 1]

@@ -50,6 +50,7 @@ class StandIns:
 
     def settings(self, family: Backbone = "bert") -> dict[str, Any]:
         """Of a run on them that takes seconds."""
+        complete = {"2": self.small} if family == "modernbert" else {"6": self.distilled}
         return {
             "preset": "smoke",
             "backbone": self.modern if family == "modernbert" else self.base,
@@ -63,7 +64,7 @@ class StandIns:
             "timing_seconds": 0,
             "training": {"learning_rate": 1e-3, "epochs": 1},
             "options": {
-                "bert-small": {"checkpoints": {"2": self.small} if family == "modernbert" else {"6": self.distilled}},
+                "bert-small": {"checkpoints": complete, "cuts": False},
                 "cascadebert": {"small_model": self.small},
                 "ladder": {"cost": "flops"},  # a clock would not give the same model twice
                 "relay": {"students": [self.small]},

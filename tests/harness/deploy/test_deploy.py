@@ -33,7 +33,8 @@ MARGIN = re.search(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/pl
 @pytest.fixture(scope="module")
 def run(configure, tickets):
     methods = ["bert-nl", "deebert", "cascadebert"]
-    config = configure(**tickets.settings, methods=methods, runtime="packed", max_eval=400, timed_rows=8)
+    more = {"runtime": "packed", "options": {"cascadebert": {"margin_trials": [1]}}}
+    config = configure(**tickets.settings, methods=methods, max_eval=400, timed_rows=8, **more)
     return config.out, harness.run(config)
 
 

@@ -24,6 +24,7 @@ COMPOSE = {
 def test_a_family_stands_for_its_methods(configure):
     assert configure(methods=["Quantization", "sharing"]).methods == (
         "baseline",
+        "gobo",
         "int8",
         "q8bert",
         "albert",
