@@ -95,7 +95,8 @@ def as_served(option: Option, inputs: Inputs, config: Config, device: Device) ->
     if device.where.type != "cpu" or not graph_pays(subject):
         return as_run
     predictor = load_predictor(subject.folder)
-    if config.runtime == "native" and not predictor.custom_stages:  # only those would run in torch
+    # A graph beats `native` only by sparing custom stages their Python, and loses more than that in int8.
+    if config.runtime == "native" and (predictor.int8 or not predictor.custom_stages):
         return as_run
     try:
         check_form(predictor, subject.policy)

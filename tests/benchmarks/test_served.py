@@ -14,6 +14,7 @@ import transformers
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+import harness
 from harness import Device
 from harness.clock.interleave import Arm, Interleaving
 from harness.clock.workload import representative_rows
@@ -37,6 +38,21 @@ def plain_transformers(name):
     return label
 
 
+def as_served(run, row, folder):
+    """For one text and for all: one graph, or for int8, which that runs slowly, the run's runtime."""
+    subject, several_labels = run.subject(row), run.data(row.task).task.several_labels
+    if not subject.trace.int8:
+        graph = serve(run.predictor(row), subject.policy, several_labels=several_labels)
+        return graph.run_one, lambda texts: graph.run(texts, 32)[0].label
+    harness.export(run.folder, folder, row.method, row.target)
+    model = harness.load_model(folder, runtime=run.config.runtime)
+
+    def labels(texts, batch_size=32):
+        return np.array([model.labels.index(answer.label) for answer in model.predict(texts, batch_size=batch_size)])
+
+    return lambda text: labels([text], batch_size=1), labels
+
+
 def draw(points, reference, title, file):
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
@@ -52,23 +68,20 @@ def draw(points, reference, title, file):
 
 
 @pytest.mark.skipif("BENCH_RUN" not in os.environ, reason="BENCH_RUN names no run")
-def test_score_against_speedup(benchmark, figure):
+def test_score_against_speedup(benchmark, figure, tmp_path):
     run = StoredRun(os.environ["BENCH_RUN"], None, None)
     rows = list({(row.model_key, row.knob): row for row in run.column(None, None, None) if row.exit_counts}.values())
     data = run.data(rows[0].task)
     split, subjects = data.scored[rows[0].split], [run.subject(row) for row in rows]
-    texts, several_labels = split.inputs.texts, data.task.several_labels
-    models = [
-        serve(run.predictor(row), subject.policy, several_labels=several_labels)
-        for row, subject in zip(rows, subjects, strict=True)
-    ]
+    texts = split.inputs.texts
+    for_one, for_all = zip(*(as_served(run, row, tmp_path / str(at)) for at, row in enumerate(rows)), strict=True)
 
     def one_by_one(answer, turn):
         return [answer(texts[row]) for row in turn]
 
     timed = np.random.default_rng(0).permutation(representative_rows(subjects, TIMED_ROWS))
     turns, reference = np.array_split(timed, len(timed) // TURN), run.config.baseline or BERT
-    answers = [plain_transformers(reference), *(model.run_one for model in models)]
+    answers = [plain_transformers(reference), *for_one]
     arms = [Arm(partial(one_by_one, answer), turns) for answer in answers]
     interleaving = Interleaving(arms, Device(torch.device("cpu")), "from text to label")
     interleaving.run_round(warm_up=True)
@@ -76,9 +89,8 @@ def test_score_against_speedup(benchmark, figure):
 
     figure(f"{reference}: ms a text", 1000 * arms[0].seconds_per_example)
     points = {}
-    for row, model, arm in zip(rows, models, arms[1:], strict=True):
-        said, _ = model.run(texts, 32)
-        score, ratio = metrics.score(data.task.metric, split.labels, said.label), interleaving.speedup(arm)
+    for row, labels, arm in zip(rows, for_all, arms[1:], strict=True):
+        score, ratio = metrics.score(data.task.metric, split.labels, labels(texts)), interleaving.speedup(arm)
         assert score == pytest.approx(row.score, abs=0.5)
         detail = f"at {ratio.value:.1f}x [{ratio.low:.1f}, {ratio.high:.1f}]; {1000 * arm.seconds_per_example:.3f} ms"
         figure(f"{row.title}, {row.target:g}x row: score", score, detail)
