@@ -85,7 +85,7 @@ class Ltp(TokenPruning):
 
     def train(self, context: Context) -> Predictor:
         model = SievedClassifier.of(context.classifier("baseline"), own_query=True)
-        yardstick, shape = Yardstick.of(context, self.length), context.setup.baseline.shape
+        yardstick, shape = Yardstick.of(context, self.lengths), context.setup.baseline.shape
         mean_length = model.tokenizer.encode(context.train.inputs).lengths.mean()
         smaller = min(SHORT_TEXT / mean_length, 1)
         thresholds, meter = nn.Parameter(smaller * first_thresholds(shape.depth)), Meter()

@@ -30,9 +30,15 @@ def mass_loss(retention: Tensor) -> Tensor:
     return (numbers * retention.sum(1)).sum()
 
 
-def counts_of(retention: Tensor, scale: float = 1) -> Tensor:
+def counts_of(masses: Tensor) -> Tensor:
     """[layers] the tokens that each keeps: its mass, but at least one, and no more than the layer before."""
-    return (scale * retention.detach().sum(1)).floor().long().clamp(min=1).cummin(0).values
+    return masses.floor().long().clamp(min=1).cummin(0).values
+
+
+def scaled_counts(retention: Tensor, scale: float) -> Tensor:
+    """Lower layers round up sooner, so that those of equal mass don't all gain a token at once."""
+    masses = retention.detach().sum(1)
+    return counts_of(scale * masses + torch.linspace(1, 0, len(masses) + 1)[1:].to(masses))
 
 
 def soft_logits(model: SievedClassifier, retention: Tensor, batch: Batch) -> Tensor:
@@ -66,12 +72,12 @@ class PowerBert(TokenPruning):
 
     def train(self, context: Context) -> Predictor:
         model = SievedClassifier.of(context.classifier("baseline"), own_query=False)
-        yardstick = Yardstick.of(context, self.length)
+        yardstick = Yardstick.of(context, self.lengths)
         longest = model.tokenizer.encode(context.train.inputs).lengths.max()
         retention = nn.Parameter(torch.ones(model.layer_count, longest))
 
         def share_at(scale: float) -> float:
-            kept = np.minimum(yardstick.lengths[:, None], counts_of(retention, scale).cpu().numpy())
+            kept = np.minimum(yardstick.lengths[:, None], scaled_counts(retention, scale).cpu().numpy())
             return model.flops_of(yardstick.lengths, kept).sum() / yardstick.baseline_flops
 
         def soft_loss(batch: TrainingBatch) -> Tensor:
@@ -83,6 +89,6 @@ class PowerBert(TokenPruning):
         context.fit(trained, self.soft_recipe, soft_loss, rates={retention: self.rate_for(self.travel, context)})
 
         retention.data.clamp_(0, 1)
-        model.counts = counts_of(retention, scale_for(share_at, self.share or 1))
+        model.counts = scaled_counts(retention, scale_for(share_at, self.share or 1))
         context.fit(model, self, lambda batch: task_loss(model.logits(batch), batch.labels), predict=model.logits)
         return Predictor([model])

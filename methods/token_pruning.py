@@ -5,7 +5,7 @@ costs more than a ramp allows, and falls while it costs less. What was learnt is
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,8 +33,8 @@ class TokenPruning(Method):
 
     share: Share | None = None
     """Of the baseline's FLOPs, to keep. By default, what the target allows."""
-    length: PositiveFloat | None = None
-    """The mean tokens in a text at which that share holds. By default, of the texts on which knobs are set."""
+    lengths: tuple[PositiveInt, ...] = ()
+    """In tokens, of typical texts, on which that share holds. By default, of the texts on which knobs are set."""
     soft_epochs: PositiveInt = 3
     """Of the phase that learns what to drop. `epochs` are those of the phase after it."""
     penalty: PositiveFloat
@@ -42,8 +42,8 @@ class TokenPruning(Method):
 
     def for_target(self, setup: Setup, target: float) -> Self:
         setup.baseline.require_layers()
-        length = self.length or round(setup.mean_length(), 1)
-        return self.model_copy(update={"share": self.share or 1 / target, "length": length})
+        lengths = self.lengths or tuple(setup.target_lengths())
+        return self.model_copy(update={"share": self.share or 1 / target, "lengths": lengths})
 
     def needs(self, setup: Setup) -> Needs:
         return {"baseline": setup.method("baseline")}
@@ -75,27 +75,21 @@ class Yardstick:
     baseline_flops: float
 
     @classmethod
-    def of(cls, context: Context, mean_length: float | None) -> "Yardstick":
+    def of(cls, context: Context, wanted_lengths: Sequence[int]) -> "Yardstick":
         """What dropping saves depends on the length, which may not be the same in training as in service."""
         baseline = context.setup.baseline
         lengths = baseline.tokenizer.encode(context.train.inputs).lengths
         if lengths.max() > LONGEST:
             raise Declined(f"the attention weights of over {LONGEST:,} tokens take too much memory: give --max-length")
-        rows = rows_of_mean_length(lengths, mean_length or lengths.mean(), min(MATCHED_ROWS, len(lengths)))
+        rows = rows_like(lengths, wanted_lengths, min(MATCHED_ROWS, len(lengths)))
         flops = baseline.shape.classifier_flops(lengths[rows], context.setup.task.outputs)
         return cls(context.train.take(rows).inputs, lengths[rows], float(flops.sum()))
 
 
-def rows_of_mean_length(lengths: np.ndarray, mean: float, count: int) -> np.ndarray:
-    """So many, of about that mean if any are. A row's chance grows or falls exponentially with its length."""
-    order = lengths.argsort(kind="stable")
-    standard = (lengths[order] - lengths.max()) / (lengths.std() or 1)
-
-    def rows_at(tilt: float) -> np.ndarray:
-        weights = np.exp(tilt * standard - (tilt * standard).max()).cumsum()
-        return order[np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])]
-
-    return min(map(rows_at, np.linspace(-2, 2, 401)), key=lambda rows: abs(lengths[rows].mean() - mean))
+def rows_like(lengths: np.ndarray, wanted: Sequence[int], count: int) -> np.ndarray:
+    """About so many: for each length that is wanted, equally many of those that are nearest to it."""
+    each = max(count // len(wanted), 1)
+    return np.concatenate([np.abs(lengths - length).argsort(kind="stable")[:each] for length in wanted])
 
 
 def scale_for(share_at: Callable[[float], float], share: float) -> float:

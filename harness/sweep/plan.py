@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
+import numpy as np
 import torch
 
 from harness.device import Device
@@ -33,6 +34,7 @@ from reports.errors import InputError
 from reports.records import NO_TARGET, Reading, Scale
 
 log = logging.getLogger(__name__)
+QUANTILES = 24
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -278,7 +280,7 @@ class Planner:
             task=data.task,
             train_rows=len(data.train),
             unlabelled_rows=len(data.unlabelled or ()),
-            mean_length=partial(_mean_length, baseline.tokenizer, matched.inputs),
+            target_lengths=partial(_length_quantiles, baseline.tokenizer, matched.inputs),
             backbone=backbone,
             baseline=baseline,
             checkpoint=checkpoint,
@@ -319,8 +321,9 @@ class Planner:
         )
 
 
-def _mean_length(tokenizer: Tokenizer, inputs: Inputs) -> float:
-    return float(tokenizer.encode(inputs).lengths.mean())
+def _length_quantiles(tokenizer: Tokenizer, inputs: Inputs) -> list[int]:
+    shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
+    return np.quantile(tokenizer.encode(inputs).lengths, shares, method="nearest").tolist()
 
 
 def checkpoints_of(nodes: Iterable[Node]) -> list[Checkpoint]:

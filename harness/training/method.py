@@ -65,8 +65,8 @@ class Setup:
     """Where the baseline is a classifier that is taken as it stands: its output for each of the task's."""
     unlabelled_rows: int = 0
     """How many a job gets if it asks for them."""
-    mean_length: Callable[[], float] = USUAL_LENGTH.item
-    """In the baseline's tokens, of the texts on which targets are to be met: the scored ones, or the holdout's."""
+    target_lengths: Callable[[], list[int]] = lambda: [int(USUAL_LENGTH)]
+    """Evenly spaced quantiles of the lengths of the texts on which targets are met: the scored or the held-out ones."""
     device: str = "cpu"
     """`cpu` or `cuda`."""
     match: Match = "layers"

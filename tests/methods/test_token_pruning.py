@@ -103,8 +103,8 @@ def test_a_soft_mean_is_over_the_tokens_that_are_present(models):
 def test_power_berts_mass_and_counts():
     retention = torch.tensor([[1, 1, 0.9], [1, 1, 1], [0.5, 0.2, 0]])
     assert power_bert.mass_loss(retention).item() == approx(2.9 + 2 * 3 + 3 * 0.7)
-    assert power_bert.counts_of(retention).tolist() == [2, 2, 1]
-    assert power_bert.counts_of(retention, scale=3).tolist() == [8, 8, 2]
+    assert power_bert.counts_of(retention.sum(1)).tolist() == [2, 2, 1]
+    assert power_bert.scaled_counts(retention, scale=3).tolist() == [9, 9, 2]
 
 
 def test_ltps_thresholds_and_masks():
@@ -120,10 +120,9 @@ def test_the_penalty_follows_the_gap_to_the_ramp():
     assert [method.penalty_at(share, halfway) for share in (0.75, 0.79)] == approx([0.1, 0.1 * np.e])
 
 
-@given(st.floats(9, 40))
-def test_the_matched_rows_have_the_mean_length_that_is_asked_for(mean):
-    lengths = 3 + np.random.RandomState(0).geometric(0.1, 5000).clip(max=60)
-    assert lengths[token_pruning.rows_of_mean_length(lengths, mean, 300)].mean() == approx(mean, rel=0.03)
+def test_the_matched_rows_have_the_lengths_that_are_asked_for():
+    lengths = np.array([3, 20, 3, 9, 21, 3, 10, 50])
+    assert lengths[token_pruning.rows_like(lengths, [9, 20], 4)].tolist() == [9, 10, 20, 21]
 
 
 def test_both_come_near_a_target_in_flops_with_all_their_layers(configure):
