@@ -45,12 +45,12 @@ def as_served(run, row, folder):
         graph = serve(run.predictor(row), subject.policy, several_labels=several_labels)
         return graph.run_one, lambda texts: graph.run(texts, 32)[0].label
     harness.export(run.folder, folder, row.method, row.target)
-    model = harness.load_model(folder, runtime=run.config.runtime)
+    model = harness.load_model(folder, runtime=run.config.runtime, batch_size=1)
 
-    def labels(texts, batch_size=32):
-        return np.array([model.labels.index(answer.label) for answer in model.predict(texts, batch_size=batch_size)])
+    def labels(texts):
+        return np.array([model.labels.index(answer.label) for answer in model.predict(texts)])
 
-    return lambda text: labels([text], batch_size=1), labels
+    return lambda text: labels([text]), labels
 
 
 def draw(points, reference, title, file):
