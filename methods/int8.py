@@ -119,8 +119,10 @@ class Int8(Method):
         predictor = context.predictor("model")
         if predictor.int8:
             raise Declined(f"{self.of} is in int8 already")
-        if not predictor.encoders or any(stage.layer_count for stage in predictor.custom_stages):
+        if any(stage.layer_count for stage in predictor.custom_stages):
             raise Declined(f"{self.of} is run whole, or has layers that are, where the int8 kernels can't reach")
+        if not predictor.encoders:
+            raise Declined(f"{self.of} has no encoder to quantise")
         for encoder in predictor.encoders:
             self.quantise(encoder, context)
         return predictor

@@ -89,14 +89,18 @@ def unchanged(baseline: Option, inputs: Inputs, config: Config, device: Device) 
         yield Option(baseline.row, subject, exact=precision == "fp32")
 
 
-def as_served(option: Option, inputs: Inputs, config: Config, device: Device) -> Option:
-    """As its export will run: as one graph where a CPU gains by that, and otherwise as in the run."""
+def as_served(option: Option, inputs: Inputs, config: Config, device: Device, *, onnx: bool = False) -> Option:
+    """As its export will run: as one graph where a CPU gains by that, and otherwise as in the run.
+
+    With `onnx` the user wants the graph, so int8 gets no credit for a speed that it has only on `native`.
+    """
     subject, as_run = option.subject, replace(option, subject=replace(option.subject, runtime=config.runtime))
     if device.where.type != "cpu" or not graph_pays(subject):
         return as_run
     predictor = load_predictor(subject.folder)
     # A graph beats `native` only by sparing custom stages their Python, and loses more than that in int8.
-    if config.runtime == "native" and (predictor.int8 or not predictor.custom_stages):
+    wanted = onnx if predictor.int8 else bool(predictor.custom_stages)
+    if config.runtime == "native" and not wanted:
         return as_run
     try:
         check_form(predictor, subject.policy)

@@ -145,7 +145,7 @@ def write_export(
             save_plain(predictor, task.labels, draft, several_labels=task.several_labels)
         else:
             save_predictor(predictor, draft)
-        if onnx or _is_served_by_graph(subject, predictor):
+        if onnx or _is_served_by_graph(subject, predictor, stored.config):
             manifest = _with_graph(manifest, predictor, subject.policy, draft)
         if onnx and not (manifest.graph and len(predictor.stages) == 1):
             if not obstacle_to_export(predictor):
@@ -166,10 +166,12 @@ def write_export(
     return manifest
 
 
-def _is_served_by_graph(subject: Subject, predictor: Predictor) -> bool:
+def _is_served_by_graph(subject: Subject, predictor: Predictor, config: Config) -> bool:
     """A recommendation's is run as it was timed."""
     if subject.runtime:
         return subject.runtime == "onnx"
+    if predictor.int8 and config.runtime == "native":  # whose int8 is far faster than a portable graph's
+        return False
     has_layers = any(stage.layer_count for stage in predictor.stages)
     return (subject.policy is not None or not has_layers) and graph_pays(subject)
 

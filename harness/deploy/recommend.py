@@ -47,7 +47,7 @@ def recommend(
     """
     if max_drop is None and min_speedup is None:
         max_drop = 1.0
-    request = Request.parse({"max_drop": max_drop, "min_speedup": min_speedup, "clock": clock}, "setting")
+    request = Request.parse({"max_drop": max_drop, "min_speedup": min_speedup, "clock": clock, "onnx": onnx}, "setting")
     if onnx and not export:
         raise InputError("--onnx is a form of the export. Give --export too.")
     stored = StoredRun(run, cache_dir, data_dir)

@@ -36,6 +36,8 @@ class Request(Options):
     max_drop: Annotated[float, Field(ge=0, lt=100)] | None = None
     min_speedup: Annotated[float, Field(gt=1)] | None = None
     clock: Clock = "latency"
+    onnx: bool = Field(default=False, exclude=True)
+    """Whether it will be exported as ONNX."""
 
 
 class Selection:
@@ -130,7 +132,8 @@ class Selection:
         options = [option for option in options if not self.samples.overflows(option)]
         samples, limits = self.samples, self.request.model_dump(include={"max_drop", "min_speedup"})
         baseline_flops = samples.choosing_trace(self.baseline).flops[-1]
-        for model in (as_served(model, self.split.inputs, self.config, self.device) for model in self.models):
+        for stored in self.models:
+            model = as_served(stored, self.split.inputs, self.config, self.device, onnx=self.request.onnx)
             options += along_knob(model, samples.choosing_trace(model), baseline_flops, samples.on_choosing, **limits)
         return options
 

@@ -45,7 +45,7 @@ def as_served(run, row, folder):
         graph = serve(run.predictor(row), subject.policy, several_labels=several_labels)
         return graph.run_one, lambda texts: graph.run(texts, 32)[0].label
     harness.export(run.folder, folder, row.method, row.target)
-    model = harness.load_model(folder, runtime=run.config.runtime, batch_size=1)
+    model = harness.load_model(folder, batch_size=1)
 
     def labels(texts):
         return np.array([model.labels.index(answer.label) for answer in model.predict(texts)])

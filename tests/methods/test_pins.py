@@ -14,7 +14,7 @@ import methods
 from harness.training.versions import code_digest
 
 PINNED = json.loads(pins.FILE.read_text())
-ROUNDING = {"int8": 5e-3, "q8bert": 5e-3, "gobo": 5e-3}  # processors have different int8 kernels
+ROUNDING = {"int8": 5e-3, "int8-ladder": 5e-3, "q8bert": 5e-3, "gobo": 5e-3}  # int8 kernels differ by processor
 PRINT_DIGESTS = """
 import harness, methods
 from harness.training.versions import code_digest

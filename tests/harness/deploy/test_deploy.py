@@ -456,3 +456,15 @@ def test_a_ladder_of_a_run_in_bf16_is_certified_timed_and_served_as_its_graph(co
     ]
     assert model.served
     assert said == unpack(found.predictions, 64).tolist()
+
+
+@pytest.mark.parametrize("onnx", [False, True])
+def test_an_int8_ladder_is_timed_and_served_on_native_unless_onnx_is_asked_for(
+    configure, counted_clock, tmp_path, onnx
+):
+    config = configure(methods=["int8-ladder"], speedups=[2], runtime="native", timed_rows=8)
+    harness.run(config)
+    exported = harness.export(config.out, tmp_path / "row", "int8-ladder", onnx=onnx)
+    found = harness.recommend(config.out, max_drop=30, export=tmp_path / "best", onnx=onnx)
+    assert (found.chosen.method, found.chosen.runtime) == ("int8-ladder", "onnx" if onnx else "native")
+    assert exported.graph == bool(harness.load_model(tmp_path / "best").served) == onnx

@@ -174,7 +174,17 @@ RUN = {"max_train": 32, "max_eval": 48, "speedups": [2], "max_length": 24}
 def test_as_the_backbone_too_it_leaves_only_the_methods_that_take_it_whole(configure, foreign):
     [entries] = harness.plan(configure(baseline=foreign, backbone=foreign, methods=["all"], **RUN)).entries.values()
     planned = {entry.method.name for entry in entries if entry.node}
-    assert planned == {"baseline", "cascadebert", "relay", "albert", "albert-pabee", "ngram", "static", "ladder"}
+    assert planned == {
+        "baseline",
+        "cascadebert",
+        "relay",
+        "albert",
+        "albert-pabee",
+        "ngram",
+        "static",
+        "ladder",
+        "int8-ladder",
+    }
     reasons = {entry.method.name: entry.problem for entry in entries if entry.problem}
     assert all(isinstance(reason, harness.Declined) for reason in reasons.values())
     assert {name for name, reason in reasons.items() if "runs only whole" not in str(reason)} == {
