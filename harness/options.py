@@ -102,6 +102,8 @@ class Recipe(Options):
     checked in equal parts, each of which counts."""
     min_updates: Annotated[NonNegativeInt, Formerly(0)] = 0
     """Epochs are added until there are this many updates, and a `patience` counts only from there."""
+    full_rate_updates: Annotated[NonNegativeInt, Formerly(0)] = 0
+    """A training of more updates than this has lower rates: half at four times as many. At 0 none has."""
     warmup: Fraction = 0.0
     """The share of the updates over which the rate rises to its peak."""
     rate_falls: bool = True
@@ -120,6 +122,10 @@ class Recipe(Options):
     def updates_on(self, rows: int) -> int:
         """The most that a training on so many rows makes."""
         return self.epochs_on(rows) * math.ceil(rows / self.batch_size)
+
+    def rate_share(self, updates: int) -> float:
+        """Of the peak rates, for a training of so many updates."""
+        return min(math.sqrt(self.full_rate_updates / updates), 1) if self.full_rate_updates else 1
 
     def to_its_end(self) -> Self:
         """For a phase that follows a schedule: it is never judged or stopped early, and keeps its last weights."""

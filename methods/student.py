@@ -183,6 +183,7 @@ class Student(StaticMethod):
     learning_rate: PositiveFloat = 5e-4
     """For up to 3 layers of width 384. A larger student's is less in proportion."""
     head_learning_rate: PositiveFloat | None = 2e-3
+    full_rate_updates: NonNegativeInt = 2000
     epochs: PositiveInt = 3
     patience: PositiveInt | None = 3
     """It applies only with a holdout of 300 rows or more."""

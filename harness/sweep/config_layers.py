@@ -115,11 +115,11 @@ def _with_backbone(layer: Values, students_apart: bool) -> Values:
 
 
 def _with_rate_as_given(layer: Values) -> Values:
-    """The preset scales its own learning rate by the backbone's size, but not one that the user gives."""
+    """The preset scales its own learning rate by size and updates, but not one that the user gives."""
     tables = [layer.get("options", {}), *layer.get("task_options", {}).values()]
     recipes = [layer.get("training", {}), *(table.get("baseline", {}) for table in tables)]
     if any("learning_rate" in recipe for recipe in recipes):
-        return merged({"options": {"baseline": {"rate_by_size": False}}}, layer)
+        return merged({"options": {"baseline": {"rate_by_size": False, "full_rate_updates": 0}}}, layer)
     return layer
 
 

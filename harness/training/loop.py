@@ -111,7 +111,8 @@ class Loop:
             reached = [self._add_gradients(batch, len(batch.rows) / len(chosen)) for batch in batches]
         # A batch may reach no trained weight, as when Theseus draws no successor. The schedule still moves on.
         if any(reached):
-            _schedule(self.optimizer, self.recipe, step, self.stopping.rate_factor(step))
+            factor = self.recipe.rate_share(self.stopping.limit) * self.stopping.rate_factor(step)
+            _schedule(self.optimizer, self.recipe, step, factor)
             self.scaler.unscale_(self.optimizer)
             _clip(self.clipped, self.steady, self.optimizer)
             self.tables.step()

@@ -62,10 +62,11 @@ def test_whose_students_start_from_the_small_backbone(settings, backbone, by_lan
     assert (config.backbone, bool(config.multilingual_backbone)) == (backbone, by_language)
 
 
-def test_only_the_presets_own_rate_goes_by_size():
+def test_only_the_presets_own_rate_goes_by_size_and_length():
     layers = {}, {"training": {"learning_rate": 0.1}}, {"task_options": {"a": {"baseline": {"learning_rate": 0.1}}}}
     baselines = [load_config(train="a.csv", device="cpu", **layer).method("baseline", "a") for layer in layers]
     assert [baseline.rate_by_size for baseline in baselines] == [True, False, False]
+    assert [baseline.rate_share(8000) for baseline in baselines] == [0.5, 1, 1]
 
 
 def test_a_folder_of_the_former_default_keeps_its_preset():

@@ -41,6 +41,14 @@ def test_a_weight_with_a_rate_of_its_own_is_not_scheduled_decayed_or_clipped():
     assert gate.item() == pytest.approx(1 - 5 * 0.1)
 
 
+@pytest.mark.parametrize(("full_rate_updates", "share"), [(0, 1), (5, 0.5), (20, 1), (80, 1)])
+def test_a_long_training_has_a_lower_rate(full_rate_updates, share):
+    model = nn.ParameterList([torch.zeros(1)])
+    recipe = {"learning_rate": 0.1, "rate_falls": False, "full_rate_updates": full_rate_updates}
+    train(model, lambda _: model[0].sum(), batch_size=1, epochs=2, **recipe)
+    assert model[0].item() == pytest.approx(-20 * 0.1 * share)
+
+
 def test_regression_takes_the_squared_error():
     assert task_loss(torch.tensor([[1.0], [2.0]]), torch.tensor([2.0, 5.0], dtype=torch.float64)) == 5
 
