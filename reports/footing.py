@@ -27,7 +27,8 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
     notes += per_task(merged, {task: _opaque_note(record) for task, record in merged.tasks.items()})
     for row in merged.rows:
         if row.note:
-            notes.append(f"{row.title}: {row.note}")
+            sharing = dict.fromkeys(other.title for other in merged.rows if other.note == row.note)
+            notes.append(f"{', '.join(sharing)}: {row.note}")
         others = [name for name in row.checkpoints if not PAPER_CHECKPOINT.fullmatch(name)]
         unlike = ", which is not the paper's checkpoint" if row.method in TABLE1 else ""
         notes += [f"{row.title} uses {name}{unlike}." for name in others]

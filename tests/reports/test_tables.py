@@ -147,3 +147,10 @@ def test_names_and_reasons_stay_text(row, results):
     assert r"a\_b\&c\|\<b\>\\x{%}" in render(merged, "markdown")
     assert r"a\_b\&c\textbar{}\textless{}b\textgreater{}\textbackslash{}x\{\%\}" in render(merged, "latex")
     assert next(csv.DictReader(io.StringIO(render(merged, "csv"))))["reason"] == "'=1+1"
+
+
+def test_a_note_that_several_methods_share_stands_once(row, results):
+    notes = {"a": "Shared.", "b": "Its own.", "c": "Shared."}
+    rows = [row(name, 2, 80, title=name.upper(), note=note) for name, note in notes.items()]
+    found = footing_notes(merge({"run": results(*rows)}))
+    assert {note for note in found if note.endswith(tuple(notes.values()))} == {"A, C: Shared.", "B: Its own."}
