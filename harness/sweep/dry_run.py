@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import torch
 from rich.filesize import decimal
 
 from harness.clock.interleave import MIN_ROUNDS
@@ -28,9 +29,11 @@ NOMINAL_GPU_RATE = 1e14
 """FLOPs a second, for the estimate of a sweep on a cluster's GPUs, which can't be measured from here."""
 FIXED_SHARE = 0.01
 """Of the baseline's time, for a method of one speed, which has no target to go by."""
-MATMUL_SHARE = 0.75
-"""Roughly how much of the machine's matrix-product rate a whole job gets, with a backbone of `WIDE` or more."""
-WIDE = 768
+THREAD_ELEMENTWISE_RATE, GPU_ELEMENTWISE_RATE = 3e8, 4e11
+"""Times a model's width: the FLOPs a second that it would reach if its products took no time.
+
+A thread's is fitted to trainings of BERT-base and MiniLM. A GPU's is a guess.
+"""
 LAYER_SECONDS = 0.0007
 """For a batch's pass through a layer, whatever their sizes. For a small model, or on a GPU, it outweighs the FLOPs."""
 JOB_SECONDS = 2
@@ -75,7 +78,7 @@ class DryRun:
         if not self._gpus_elsewhere and not self._rate_file.exists():
             self.store.create()
             self._rate_file.parent.mkdir(exist_ok=True)
-            write_file(self._rate_file, str(max(self.device.matmul_rate() for _ in range(RATE_SAMPLES))))
+            write_file(self._rate_file, str(self._measure_rate()))
         return sum({key: seconds for key, _, seconds in self._work()}.values())
 
     def describe(self, problems: Iterable[tuple[str, Exception]], needed_bytes: int) -> str:
@@ -108,14 +111,22 @@ class DryRun:
         """FLOPs a second, in a large product."""
         if self._gpus_elsewhere:
             return NOMINAL_GPU_RATE
-        return float(self._rate_file.read_text("utf-8")) if self._rate_file.exists() else self.device.matmul_rate()
+        return float(self._rate_file.read_text("utf-8")) if self._rate_file.exists() else self._measure_rate()
+
+    def _measure_rate(self) -> float:
+        return max(self.device.matmul_rate() for _ in range(RATE_SAMPLES))
+
+    @property
+    def _elementwise_rate(self) -> float:
+        on_gpu = self.device.where.type == "cuda"
+        return GPU_ELEMENTWISE_RATE if on_gpu else THREAD_ELEMENTWISE_RATE * torch.get_num_threads()
 
     def _seconds(self, setup: Setup, token_flops: float, inputs: Inputs, batch_size: int) -> float:
-        """To spend so many FLOPs on each token. A narrow model has more besides its products, and smaller ones."""
+        """To spend so many FLOPs on each token. A narrow model has more work besides its products."""
         shape = setup.backbone.shape
-        rate = self._rate * MATMUL_SHARE * min(shape.width / WIDE, 1)
+        for_each_flop = 1 / self._rate + 1 / (self._elementwise_rate * shape.width)
         layer_passes = math.ceil(len(inputs) / batch_size) * token_flops / shape.token_flops(1)
-        return token_flops * self._tokens(setup, inputs) / rate + LAYER_SECONDS * layer_passes
+        return token_flops * self._tokens(setup, inputs) * for_each_flop + LAYER_SECONDS * layer_passes
 
     def _training_seconds(self, node: Node) -> float:
         """With all its epochs, which a patience may cut short."""

@@ -23,9 +23,9 @@ def test_every_method_is_trained_timed_exported_and_served(tiny, cuda, bench, re
     config = tiny(methods=["all"], device=device, precision=precision, timing=True)
     rows = harness.run(config).rows
     unscored = {row.method: row.reason for row in rows if row.score is None}
-    assert unscored == dict.fromkeys(["int8", "q8bert"], "the int8 kernels run on a CPU")
+    assert unscored == dict.fromkeys(["int8", "int8-ladder", "q8bert"], "the int8 kernels run on a CPU")
     scored = [row for row in rows if row.score is not None]
-    assert len(scored) == len(harness.registered_methods()) - 2
+    assert len(scored) == len(harness.registered_methods()) - len(unscored)
     eager = {"ngram", "static", "ladder", "power-bert", "ltp"}  # only encoders of fixed shapes are captured
     paths = {row.method: "eager" if row.method in eager else "graphs" for row in scored}
     assert {row.method: row.gpu_path for row in scored} == paths

@@ -115,7 +115,7 @@ def test_the_plan_settles_the_backbone_and_keeps_the_folder(own, models, tmp_pat
 
 
 def test_a_budgets_plan_fits_and_stays_whatever_the_clock_says_later(own, monkeypatch):
-    monkeypatch.setattr(Device, "matmul_rate", lambda _: 1e9)
+    monkeypatch.setattr(Device, "matmul_rate", lambda _: 3e7)  # so slow that training outweighs timing
     whole = harness.plan(own(budget=1000))
     assert (whole.config.budget, whole.config.budget_cuts) == (None, "")
     monkeypatch.setattr(Device, "matmul_rate", lambda _: 1)
@@ -181,3 +181,14 @@ def test_the_baseline_keeps_its_word_vectors_and_learns_through_an_identity(own,
     assert frozen == [model.encoder.model.get_input_embeddings().weight]
     assert torch.equal(model.head.pooler.weight, torch.eye(32))
     assert recipe.learning_rate == PRESET["options"]["baseline"]["learning_rate"] / 2
+
+
+def test_faster_products_shorten_an_estimate_only_by_their_own_time(own, monkeypatch):
+    def estimate(rate):
+        monkeypatch.setattr(Device, "matmul_rate", lambda _: rate)
+        return sum(step.seconds for step in harness.plan(own(timing=False)).steps())
+
+    slow, twice_as_fast, instant = map(estimate, (1e8, 2e8, np.inf))
+    assert slow - instant == pytest.approx(2 * (twice_as_fast - instant))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    assert estimate(np.inf) < instant < twice_as_fast
