@@ -25,10 +25,12 @@ def footing_notes(merged: Merged, *, dev: bool = True) -> list[str]:
     notes += per_task(merged, {task: _settings_note(record) for task, record in merged.tasks.items()})
     notes += per_task(merged, {task: _tuning_note(merged, task) for task in merged.tasks})
     notes += per_task(merged, {task: _opaque_note(record) for task, record in merged.tasks.items()})
+    titles: dict[str, dict[str, None]] = {}
+    for row in merged.rows:
+        titles.setdefault(row.note, {})[row.title] = None
     for row in merged.rows:
         if row.note:
-            sharing = dict.fromkeys(other.title for other in merged.rows if other.note == row.note)
-            notes.append(f"{', '.join(sharing)}: {row.note}")
+            notes.append(f"{', '.join(titles[row.note])}: {row.note}")
         others = [name for name in row.checkpoints if not PAPER_CHECKPOINT.fullmatch(name)]
         unlike = ", which is not the paper's checkpoint" if row.method in TABLE1 else ""
         notes += [f"{row.title} uses {name}{unlike}." for name in others]
