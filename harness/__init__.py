@@ -104,10 +104,10 @@ if TYPE_CHECKING:
     from harness.training.method import Method as Method
     from harness.training.method import Needs as Needs
     from harness.training.method import Setup as Setup
-    from harness.training.method import StaticMethod as StaticMethod
     from harness.training.method import Tensors as Tensors
-    from harness.training.method import nearest as nearest
     from harness.training.registry import registered_methods as registered_methods
+    from harness.training.static import StaticMethod as StaticMethod
+    from harness.training.static import nearest as nearest
     from reports.analyses import auroc as auroc
     from reports.analyses import calibration_error as calibration_error
     from reports.analyses import difficulty_inversion_score as difficulty_inversion_score

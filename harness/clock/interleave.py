@@ -14,7 +14,7 @@ import torch
 from harness.device import Device, undisturbed
 from harness.progress import track
 from harness.runtime.capture import Recorder
-from harness.runtime.runner import Runner, level
+from harness.runtime.runner import BatchRunner, level
 from reports.records import Ratio
 from reports.samples import speedup_interval
 from reports.timings import TOLERANCE
@@ -71,7 +71,7 @@ def timed(device: Device, run: Callable[[np.ndarray], Any], batch: np.ndarray) -
     return timed(device, run, batch)
 
 
-def on_steady_paths(measure: Callable[[], T], baselines: Sequence[Runner], runners: Sequence[Runner]) -> T:
+def on_steady_paths(measure: Callable[[], T], baselines: Sequence[BatchRunner], runners: Sequence[BatchRunner]) -> T:
     """What `measure` gives once no runner loses its CUDA graphs while it runs: no figure may mix two paths.
 
     `runners` are all that it times, the `baselines` among them. Where a baseline has no graphs, none may have.

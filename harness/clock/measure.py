@@ -20,7 +20,7 @@ from harness.clock.workload import Subject, Workload, memory_groups, representat
 from harness.errors import describe
 from harness.models.storage import load_predictor, stored_bytes
 from harness.runtime.batches import passes, token_batches
-from harness.runtime.runner import Answers, Runner
+from harness.runtime.runner import Answers, BatchRunner, Runner
 from harness.tasks.task import Inputs
 from reports import metrics, samples
 from reports.records import CONTROL
@@ -73,7 +73,7 @@ class Measurement:
     def __init__(self, workload: Workload, rows: np.ndarray, settings: ClockSettings, members: list[Member]) -> None:
         self.workload, self.rows, self.settings, self.members = workload, rows, settings, members
         self.device = settings.on
-        self.runners: dict[Member, Runner] = {}
+        self.runners: dict[Member, BatchRunner] = {}
         loaded: dict[object, Runner] = {}
         for member in members:
             subject = member.subject

@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.runtime.choice import Peer, Runtime
 from harness.runtime.exits import Policy
-from harness.runtime.runner import Runner
+from harness.runtime.runner import BatchRunner
 from harness.runtime.trace import Trace
 from harness.tasks.task import Inputs
 
@@ -34,7 +34,7 @@ class Subject:
     runtime: Runtime | Peer | None = None
     precision: str | None = None
     """Like `runtime`, where it is not the one in the clock's settings."""
-    own_runner: Callable[["Subject"], Runner] | None = None
+    own_runner: Callable[["Subject"], BatchRunner] | None = None
     """Makes what runs it, where that holds the operating point too, and so serves no other subject."""
 
     @property

@@ -6,7 +6,7 @@ from harness.clock.workload import Subject
 from harness.deploy.graph import serve
 from harness.models.storage import load_predictor
 from harness.runtime.exits import Policy
-from harness.runtime.runner import Answers, Runner
+from harness.runtime.runner import Answers, BatchRunner
 from harness.tasks.task import Inputs
 
 SMALL_FLOPS = 1e9
@@ -18,15 +18,13 @@ def graph_pays(subject: Subject) -> bool:
     return subject.traced_precision == "fp32" or subject.costs[1].mean() < SMALL_FLOPS
 
 
-class GraphRunner(Runner):
+class GraphRunner(BatchRunner):
     """It starts from the texts, and has its policy inside. It tells the logits of the answering stage alone."""
 
     def __init__(self, subject: Subject) -> None:
         predictor = load_predictor(subject.folder)
+        super().__init__(predictor)
         self.served = serve(predictor, subject.policy, several_labels=subject.trace.several_labels)
-        self.tokenizers = [stage.tokenizer for stage in predictor.stages]
-        self.outputs, self.int8, self.opaque = predictor.outputs, predictor.int8, False
-        self.graphed, self.eager_reason = (), ""
 
     def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
         logits, exits = self.served.answer([inputs.texts[row] for row in rows])

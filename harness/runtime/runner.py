@@ -1,6 +1,7 @@
 """The exit loop: run a batch through the stages, and let each example leave where the rule says."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -114,37 +115,15 @@ class Answers:
         return cls(rows[order], logits[:, order], np.concatenate([part.exits for part in parts])[order], signals)
 
 
-class Runner:
-    """A predictor, ready to run on a device. It keeps its own copy of the weights; heads stay in float32."""
+class BatchRunner(ABC):
+    """Whatever answers batches in a predictor's name. The clock takes any."""
 
-    def __init__(self, predictor: Predictor, device: Device, runtime: Runtime | Peer = "packed") -> None:
-        self.stages = load_stages(predictor, device, runtime)
+    def __init__(self, predictor: Predictor) -> None:
         self.tokenizers = [stage.tokenizer for stage in predictor.stages]
-        self.continued, self.precision = predictor.continued, device.precision
-        self.outputs, self.signals, self.int8 = predictor.outputs, predictor.signals, predictor.int8
-        self.blend = predictor.blend
+        self.outputs = predictor.outputs
         self.opaque = any(isinstance(stage, OpaqueClassifier) for stage in predictor.stages)
         self.graphed: Sequence[LoadedStage] = ()
         self.eager_reason = ""
-        if runtime == "packed" and device.where.type == "cuda":
-            self._try_graphs(predictor)
-        self.whole = None
-        if runtime == "native" and can_run_whole(predictor):
-            self.whole = Whole(cast("list[NativeStage]", self.stages), self.outputs)
-
-    def _try_graphs(self, predictor: Predictor) -> None:
-        from harness.runtime.probes import proven_graphs
-
-        if predictor.custom_stages:
-            kind = predictor.custom_stages[0].kind
-            self.go_eager(f"Its stage {kind!r} is not an encoder's, and only those are captured.")
-            return
-        try:
-            with REPLAYING:
-                self.graphed = proven_graphs(predictor, cast("list[PackedStage]", self.stages))
-        except Exception as error:  # whatever the driver, torch or a plugin's head raises, the eager path may work
-            log.debug("", exc_info=True)
-            self.go_eager(describe(error))
 
     @property
     def gpu_path(self) -> GpuPath | None:
@@ -175,6 +154,39 @@ class Runner:
         """Answer `rows` (rising; by default all). With no policy, every example runs every stage."""
         batches = self.batches(inputs, np.arange(len(inputs)) if rows is None else rows, batch_size)
         return Answers.join([self.run_batch(inputs, batch, policy) for batch in track(batches, title)])
+
+    @abstractmethod
+    def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
+        """Answer `rows` in one pass."""
+
+
+class Runner(BatchRunner):
+    """A predictor, ready to run on a device. It keeps its own copy of the weights; heads stay in float32."""
+
+    def __init__(self, predictor: Predictor, device: Device, runtime: Runtime | Peer = "packed") -> None:
+        super().__init__(predictor)
+        self.stages = load_stages(predictor, device, runtime)
+        self.continued, self.signals, self.blend = predictor.continued, predictor.signals, predictor.blend
+        self.precision = device.precision
+        if runtime == "packed" and device.where.type == "cuda":
+            self._try_graphs(predictor)
+        self.whole = None
+        if runtime == "native" and can_run_whole(predictor):
+            self.whole = Whole(cast("list[NativeStage]", self.stages), self.outputs)
+
+    def _try_graphs(self, predictor: Predictor) -> None:
+        from harness.runtime.probes import proven_graphs
+
+        if predictor.custom_stages:
+            kind = predictor.custom_stages[0].kind
+            self.go_eager(f"Its stage {kind!r} is not an encoder's, and only those are captured.")
+            return
+        try:
+            with REPLAYING:
+                self.graphed = proven_graphs(predictor, cast("list[PackedStage]", self.stages))
+        except Exception as error:  # whatever the driver, torch or a plugin's head raises, the eager path may work
+            log.debug("", exc_info=True)
+            self.go_eager(describe(error))
 
     def run_batch(self, inputs: Inputs, rows: np.ndarray, policy: Policy | None) -> Answers:
         if self.whole and len(rows) == 1 and (rule := self.whole.rule(policy, inputs.hashes[rows[0]])):
@@ -238,7 +250,7 @@ class Runner:
         return Answers(rows, logits, exits, signals)
 
 
-def level(baseline: Runner, rivals: Iterable[Runner]) -> None:
+def level(baseline: BatchRunner, rivals: Iterable[BatchRunner]) -> None:
     """Whatever the methods get, the baseline gets: over an eager one, their graphs would pass for their own gain."""
     if baseline.gpu_path == "eager":
         for rival in rivals:

@@ -20,7 +20,8 @@ from harness.sweep.graph import Node
 from harness.sweep.plan import Entry, Plan
 from harness.tasks.task import Split
 from harness.training.evaluation import Outcome
-from harness.training.method import Method, StaticMethod
+from harness.training.method import Method
+from harness.training.static import StaticMethod
 from reports import metrics
 from reports.errors import DiskFull
 from reports.privacy import without_folders

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import harness
 from harness import Device, InputError
+from harness.runtime.runner import Runner
 from harness.tasks.typos import mistyped
 
 COMPOSE = {
@@ -75,16 +76,22 @@ def test_a_bad_composition_is_refused(models, tmp_path, table, message):
 def slow_start(monkeypatch):
     """A made-up clock: an example costs 6 before its first layer, and 1 for each layer, or a half in int8."""
 
+    rates, load = {}, Runner.__init__
+
+    def load_with_rate(runner, predictor, *more):
+        rates[runner] = 0.5 if predictor.int8 else 1
+        load(runner, predictor, *more)
+
     def timed(device, work, rows):
         answers, runner = work(rows), getattr(getattr(work, "func", None), "__self__", None)
         if answers is None:
             return None, 1.0
         if hasattr(runner, "runners"):
             runner = runner.runners[work.args[0]]
-        rate = 0.5 if runner.int8 else 1
         layers = np.cumsum([stage.stop - stage.start for stage in runner.stages])[answers.exits]
-        return answers, float((6 + rate * layers).sum())
+        return answers, float((6 + rates[runner] * layers).sum())
 
+    monkeypatch.setattr(Runner, "__init__", load_with_rate)
     monkeypatch.setattr(Device, "timed", timed)
 
 
