@@ -86,7 +86,7 @@ def option_schemas(kind: type[Options]) -> dict[str, Any]:
 
 
 class Recipe(Options):
-    """How the training loop runs. The defaults are the papers' standard recipe."""
+    """How the training loop runs. The defaults are those of transformers' GLUE script, on which most authors build."""
 
     learning_rate: PositiveFloat = 2e-5
     """AdamW's peak rate. It falls linearly to 0."""
@@ -114,6 +114,11 @@ class Recipe(Options):
     """Adam's bias correction. BERT's original optimiser has none."""
     keep: Literal["last", "best"] = "last"
     """Which epoch's weights to keep. `best` is judged on the holdout."""
+
+    @classmethod
+    def keeps_default_recipe(cls) -> bool:
+        """Whether it declares no other default for any of the recipe's options, so that `standard_recipe` applies."""
+        return all(cls.model_fields[name].default == field.default for name, field in Recipe.model_fields.items())
 
     def epochs_on(self, rows: int) -> int:
         """With those that `min_updates` adds."""

@@ -80,6 +80,8 @@ class Config(Options):
     timing_seconds: NonNegativeFloat = 300
     figures: bool = True
     recipe_source: str = ""
+    standard_recipe: Values = Field(default_factory=dict)
+    """For the baseline, and each other method that keeps all of `Recipe`'s defaults. `training` wins over it."""
     training: Values = Field(default_factory=dict)
     options: dict[str, Values] = Field(default_factory=dict)
     task_options: dict[str, dict[str, Values]] = Field(default_factory=dict)
@@ -122,7 +124,8 @@ class Config(Options):
     def method(self, name: str, task: str, *, several_labels: bool = False) -> Method:
         """A method with its options for a task. A composed one starts from those of the method that it is made of."""
         kind = self.registry.named(name)
-        shared = self._recipe_for(SEVERAL_LABELS if several_labels else ONE_ANSWER) | self.training
+        standard = self.standard_recipe if kind.keeps_default_recipe() else {}
+        shared = standard | self._recipe_for(SEVERAL_LABELS if several_labels else ONE_ANSWER) | self.training
         values = {} if kind.own_recipe else shared
         for owner in (self.compose[name].method, name) if name in self.compose else (name,):
             values |= self.options.get(owner, {}) | self.task_options.get(task, {}).get(owner, {})
@@ -208,6 +211,6 @@ def merged(lower: Any, upper: Any) -> Any:
 
 def _options(values: Mapping[str, Any], task: str) -> Values:
     """Those that hold for a task, each by its `method.option`."""
-    general = {"training": values.get("training", {}), **values.get("options", {})}
-    tables = merged(general, values.get("task_options", {}).get(task, {}))
+    recipes = {name: values.get(name, {}) for name in ("standard_recipe", "training")}
+    tables = merged(recipes | values.get("options", {}), values.get("task_options", {}).get(task, {}))
     return {f"{name}.{key}": value for name, options in tables.items() for key, value in options.items()}

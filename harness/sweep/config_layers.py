@@ -117,7 +117,11 @@ def _with_backbone(layer: Values, students_apart: bool) -> Values:
 def _with_rate_as_given(layer: Values) -> Values:
     """The preset scales its own learning rate by size and updates, but not one that the user gives."""
     tables = [layer.get("options", {}), *layer.get("task_options", {}).values()]
-    recipes = [layer.get("training", {}), *(table.get("baseline", {}) for table in tables)]
+    recipes = [
+        layer.get("standard_recipe", {}),
+        layer.get("training", {}),
+        *(table.get("baseline", {}) for table in tables),
+    ]
     if any("learning_rate" in recipe for recipe in recipes):
         return merged({"options": {"baseline": {"rate_by_size": False, "full_rate_updates": 0}}}, layer)
     return layer
@@ -165,6 +169,7 @@ def _layer(values: Values, kind: str, folder: Path) -> Values:
     if isinstance(values.get("slurm"), dict):
         SlurmSettings.parse(values["slurm"], "slurm key")
     layer = Config.parse(values, kind)
+    Recipe.parse(layer.standard_recipe, "standard_recipe option")
     Recipe.parse(layer.training, "training option")
     Tolerances.parse(layer.check, "check key")
     return values
@@ -231,7 +236,8 @@ def _over(lower: Values, upper: Values) -> Values:
 
     by_task = {task: surviving(table) for task, table in lower.get("task_options", {}).items()}
     # What was tuned is so no longer, once its options or its models are overridden.
-    all_changed = training or any(upper.get(key) not in (None, lower.get(key)) for key in ("backbone", "baseline"))
+    foundations = "backbone", "baseline", "standard_recipe"
+    all_changed = training or any(upper.get(key) not in (None, lower.get(key)) for key in foundations)
     tuning = {
         task: {
             name: n for name, n in spent.items() if name not in options | upper.get("task_options", {}).get(task, {})

@@ -12,7 +12,7 @@ from reports.folder import read_local, read_results
 
 RUNS = Path("runs")
 APART = ("max_length", "runtime")
-OPTION_TABLES = ("training", "options", "task_options", "recipe_source")
+OPTION_TABLES = ("standard_recipe", "training", "options", "task_options", "recipe_source")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ class Request:
         ours, presets = self.settings["options"], self.defaults["options"]
         added_since = {name for name in presets if name not in earlier.get("options", {})}
         options = {name: table for name, table in ours.items() if name not in added_since or table != presets[name]}
-        if all(earlier.get(table) == (self.settings | {"options": options})[table] for table in OPTION_TABLES):
+        if all(earlier.get(table, {}) == (self.settings | {"options": options})[table] for table in OPTION_TABLES):
             return True
         tasks = read_results(folder).tasks
         return {name: task.changed_options for name, task in tasks.items()} == self.changed_options

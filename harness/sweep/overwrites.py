@@ -103,7 +103,7 @@ def _in_effect(work: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
     config = work.config
     bases = {entry.method for name, entry in config.compose.items() if name in work.methods_used}
     methods = work.methods_used | bases
-    kept = dict(settings)
+    kept = {"standard_recipe": {}, **settings}  # a run from before that setting had none
     kept.pop("max_length", None)  # `_check_same_lengths` compares what comes of it
     for key in ("options", "compose"):
         if key in kept:

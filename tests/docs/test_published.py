@@ -30,7 +30,7 @@ def test_the_readme_shows_the_merged_table_and_no_other_figures_than_the_publish
 def test_our_figures_beside_the_published_ones_are_those_of_the_run():
     results = harness.read_results(ROOT / "docs" / "results" / "mrpc" / "paper-preset")
     lines = (ROOT / "docs" / "results.md").read_text("utf-8").splitlines()
-    for name, row in zip(("BERT-base", "BERT-6L"), results.rows, strict=True):
+    for name, row in zip(["BERT-base"], results.rows, strict=True):
         accuracy = 100 * (unpack(row.predictions, row.n_eval) == unpack(results.tasks["mrpc"].gold["dev"], 408)).mean()
         [line] = [line for line in lines if line.startswith(f"| {name} | {row.score:.1f} | {accuracy:.1f} |")]
         assert line.split(" | ")[4] == f"{(row.score + accuracy) / 2:.1f}"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from harness import Device, InputError, device, load_config, registered_methods
+from harness import Device, InputError, Recipe, device, load_config, registered_methods
 from harness.sweep.config import PRESETS
 
 ROOT = Path(__file__).parents[3]
@@ -36,6 +36,25 @@ def test_a_general_option_wins_over_a_specific_one_of_a_lower_layer(load):
     assert rates(load(file, options={"pkd": {"learning_rate": 0.2}})) == [5e-5, 3e-4, 0.2]
 
 
+def test_on_the_paper_preset_a_method_without_a_recipe_of_its_own_gets_the_baselines(load, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from methods.bert_nl import BertNL\nclass Mine(BertNL):\n    name = title = 'mine'\n"
+    )
+    config = load("plugins = ['mine.py']", preset="paper")
+    teachers = Recipe(epochs=4, warmup=0.1, weight_decay=0.01, bias_correction=False, keep="best").recipe()
+    for name in ("baseline", "bert-nl", "bert-small", "kd", "layer-dropping", "mine"):
+        assert config.method(name, "mnli").recipe() == teachers
+    for name in ("pkd", "theseus", "deebert", "pabee", "cascadebert", "cofi", "ngram"):
+        assert config.method(name, "mnli").recipe() == config.registry.named(name)().recipe()
+
+
+def test_the_standard_recipe_gives_way_to_every_other_option(load):
+    config = load("[standard_recipe]\nepochs = 3\n[training]\nwarmup = 0.5\n[options.kd]\nepochs = 9", preset="paper")
+    methods = [config.method(name, "rte") for name in ("baseline", "kd", "pabee")]
+    assert [(method.epochs, method.warmup) for method in methods] == [(3, 0.5), (9, 0.5), (5, 0.5)]
+    assert config.changed_options("rte") == ["standard_recipe.epochs=3", "training.warmup=0.5", "kd.epochs=9"]
+
+
 def test_changed_options_are_those_that_are_not_the_presets(load):
     config = load("[training]\nwarmup = 0.1\n[task_options.rte.pkd]\nbeta = 3", options={"pabee": {"epochs": 2}})
     assert config.changed_options("mnli") == ["pabee.epochs=2"]
@@ -53,6 +72,7 @@ def test_paths_are_relative_to_the_file_and_come_from_the_environment_last(load,
     [
         ("speedup = [2]", "key 'speedup'. Did you mean 'speedups'?"),
         ("[training]\nepoch = 2", "Did you mean 'epochs'?"),
+        ("[standard_recipe]\nepoch = 2", "Did you mean 'epochs'?"),
         ("[options.pdk]\nalpha = 1", "Unknown method 'pdk'"),
         ("[options.pkd]\nalpha = 2", "Bad value 2 for pkd option 'alpha'"),
         ("[task_options.rt.pkd]\nalpha = 1", "Unknown task 'rt'"),
