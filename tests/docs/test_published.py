@@ -6,7 +6,8 @@ import harness
 from reports.vectors import unpack
 
 ROOT = Path(__file__).parents[2]
-PUBLISHED = sorted((ROOT / "docs" / "results").glob("*/"))
+RESULTS = ROOT / "docs" / "results"
+PUBLISHED = sorted(RESULTS.glob("*/"))
 
 
 def test_published_tables_are_those_of_the_published_results():
@@ -14,13 +15,12 @@ def test_published_tables_are_those_of_the_published_results():
         for form, name in (("markdown", "table.md"), ("latex", "table.tex"), ("csv", "results.csv")):
             assert harness.report([folder], format=form) == (folder / name).read_text("utf-8")
     rows = [row for folder in PUBLISHED for row in harness.read_results(folder).rows]
-    assert not any(row.status == "failed" for row in rows)
-    assert [(row.task, row.method) for row in rows if row.collapsed] == [("rte", "bert-small")]
+    assert not any(row.status == "failed" or row.collapsed for row in rows)
 
 
-def test_the_readme_shows_the_merged_table_and_no_other_figures_than_the_published():
+def test_the_readme_shows_table_1_and_no_other_figures_than_the_published():
     readme = (ROOT / "README.md").read_text("utf-8")
-    scores = harness.report(PUBLISHED, methods=["table1"], format="markdown").split("\n\n")[1]
+    scores = harness.report([RESULTS / "sst2"], methods=["table1"], format="markdown").split("\n\n")[1]
     assert "Baseline" in scores and scores in readme
     others = {line for line in readme.replace(scores, "").splitlines() if line.startswith("|") and "x)" in line}
     assert others
@@ -28,7 +28,7 @@ def test_the_readme_shows_the_merged_table_and_no_other_figures_than_the_publish
 
 
 def test_our_figures_beside_the_published_ones_are_those_of_the_run():
-    results = harness.read_results(ROOT / "docs" / "results" / "mrpc" / "paper-preset")
+    results = harness.read_results(RESULTS / "mrpc")
     lines = (ROOT / "docs" / "results.md").read_text("utf-8").splitlines()
     for name, row in zip(["BERT-base"], results.rows, strict=True):
         accuracy = 100 * (unpack(row.predictions, row.n_eval) == unpack(results.tasks["mrpc"].gold["dev"], 408)).mean()

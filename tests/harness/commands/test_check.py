@@ -50,11 +50,11 @@ def test_a_runs_settings_file_repeats_it(sweep, models, bench, tmp_path):
 
 
 def test_the_users_settings_and_figures_in_a_folder_stay(configure, bench, tmp_path):
-    published = Path(__file__).parents[3] / "docs/results/rte"
+    published = Path(__file__).parents[3] / "docs/results/sst2"
     (tmp_path / "figures").mkdir()
     for name in ("settings.toml", "figures/our_model_latency.pdf"):
         (tmp_path / name).write_text("# mine")
     assert bench("report", published, "--methods", "pkd", "--out", ".").exit_code == 0
     assert bench("run", "--config", configure.file, "--out", ".").exit_code == 2
     assert (tmp_path / "settings.toml").read_text() == (tmp_path / "figures/our_model_latency.pdf").read_text()
-    assert (tmp_path / "figures" / "rte_dev_flops.pdf").exists()
+    assert (tmp_path / "figures" / "sst2_dev_flops.pdf").exists()
