@@ -125,7 +125,7 @@ class Config(Options):
         """A method with its options for a task. A composed one starts from those of the method that it is made of."""
         kind = self.registry.named(name)
         standard = self.standard_recipe if kind.keeps_default_recipe() else {}
-        shared = standard | self._recipe_for(SEVERAL_LABELS if several_labels else ONE_ANSWER) | self.training
+        shared = self._recipe_for(SEVERAL_LABELS if several_labels else ONE_ANSWER) | standard | self.training
         values = {} if kind.own_recipe else shared
         for owner in (self.compose[name].method, name) if name in self.compose else (name,):
             values |= self.options.get(owner, {}) | self.task_options.get(task, {}).get(owner, {})

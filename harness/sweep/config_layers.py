@@ -54,6 +54,7 @@ def load_config(file: Path | str | None = None, *, for_papers: bool = False, **s
 
     _check_sources(config)
     _check_clock(config)
+    _check_standard_recipe(config)
     left_to_the_plan = config.baseline or any(task in config.data for task in config.tasks)
     if config.max_length or left_to_the_plan:
         return config
@@ -117,11 +118,7 @@ def _with_backbone(layer: Values, students_apart: bool) -> Values:
 def _with_rate_as_given(layer: Values) -> Values:
     """The preset scales its own learning rate by size and updates, but not one that the user gives."""
     tables = [layer.get("options", {}), *layer.get("task_options", {}).values()]
-    recipes = [
-        layer.get("standard_recipe", {}),
-        layer.get("training", {}),
-        *(table.get("baseline", {}) for table in tables),
-    ]
+    recipes = [layer.get("training", {}), *(table.get("baseline", {}) for table in tables)]
     if any("learning_rate" in recipe for recipe in recipes):
         return merged({"options": {"baseline": {"rate_by_size": False, "full_rate_updates": 0}}}, layer)
     return layer
@@ -258,6 +255,14 @@ def _check_clock(config: Config) -> None:
         raise InputError(
             f"--match {config.match} times models as it plans, which needs a device of this machine to itself. "
             "Give --executor local and each device once, or match by flops."
+        )
+
+
+def _check_standard_recipe(config: Config) -> None:
+    if config.standard_recipe and "training" in config.preset_settings:
+        raise InputError(
+            f"The {config.preset} preset has one recipe for all methods, which would win over standard_recipe. "
+            "Put these options under [training], or under [options.baseline] for the baseline alone."
         )
 
 

@@ -103,7 +103,7 @@ def _in_effect(work: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
     config = work.config
     bases = {entry.method for name, entry in config.compose.items() if name in work.methods_used}
     methods = work.methods_used | bases
-    kept = {"standard_recipe": {}, **settings}  # a run from before that setting had none
+    kept = _defaults() | dict(settings)
     kept.pop("max_length", None)  # `_check_same_lengths` compares what comes of it
     for key in ("options", "compose"):
         if key in kept:
@@ -115,6 +115,11 @@ def _in_effect(work: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(kept.get("max_train"), dict):
         kept["max_train"] = _only(kept["max_train"], config.tasks)
     return kept
+
+
+def _defaults() -> dict[str, Any]:
+    """What a run from before a setting was made with. Not so for `pooling`, of which its conditions tell."""
+    return {key: value for key, value in Config().public().items() if key != "pooling"}
 
 
 def _only(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

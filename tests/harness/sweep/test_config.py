@@ -55,6 +55,18 @@ def test_the_standard_recipe_gives_way_to_every_other_option(load):
     assert config.changed_options("rte") == ["standard_recipe.epochs=3", "training.warmup=0.5", "kd.epochs=9"]
 
 
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("several_labels", [False, True])
+def test_a_standard_recipe_takes_effect_or_is_refused(load, preset, several_labels):
+    text = "[standard_recipe]\nepochs = 7\nmin_updates = 11"
+    if preset != "paper":
+        with pytest.raises(InputError, match=f"The {preset} preset .* win over standard_recipe"):
+            load(text, preset=preset)
+        return
+    baseline = load(text, preset=preset).method("baseline", "rte", several_labels=several_labels)
+    assert (baseline.epochs, baseline.min_updates) == (7, 11)
+
+
 def test_changed_options_are_those_that_are_not_the_presets(load):
     config = load("[training]\nwarmup = 0.1\n[task_options.rte.pkd]\nbeta = 3", options={"pabee": {"epochs": 2}})
     assert config.changed_options("mnli") == ["pabee.epochs=2"]

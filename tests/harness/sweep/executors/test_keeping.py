@@ -69,16 +69,19 @@ def test_only_the_tables_of_the_methods_and_tasks_that_a_run_uses_make_it_anothe
             check(**changes)
 
 
-def test_a_run_that_recorded_no_standard_recipe_is_not_replaced_by_one_that_has_one(small):
+def test_a_run_from_before_a_setting_is_not_replaced_by_one_that_changes_it(small):
+    later = {"standard_recipe": {"keep": "best"}, "epoch_share": 0.5}
     config = small(methods=["baseline"])
     harness.run(config)
     for file in (config.run_folder / "results.json", config.run_folder / "local.json"):
         record = json.loads(file.read_text("utf-8"))
-        del record["config"]["standard_recipe"]
+        record["config"] = {key: value for key, value in record["config"].items() if key not in {*later, "pooling"}}
         file.write_text(json.dumps(record), "utf-8")
     check_same_run(harness.plan(config))
-    with pytest.raises(harness.InputError, match="holds a run with standard_recipe = "):
-        check_same_run(harness.plan(config.model_copy(update={"standard_recipe": {"keep": "best"}})))
+    check_same_run(harness.plan(config.model_copy(update={"pooling": "first"})))  # as that run pooled
+    for key, value in later.items():
+        with pytest.raises(harness.InputError, match=f"holds a run with {key} = "):
+            check_same_run(harness.plan(config.model_copy(update={key: value})))
 
 
 def test_a_run_folder_is_replaced_by_other_rows_or_another_backbone_only_on_request(
