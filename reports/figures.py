@@ -114,7 +114,8 @@ def _trade_off(grid: Grid, column: Column, kind: str, curves: list[Curve], axes:
     axes.set_xticks([1 - 1 / tick for tick in ticks], ["∞" if tick == math.inf else f"{tick:g}x" for tick in ticks])
     axes.set(xlabel=f"Speed-up {SPEEDUPS[kind]}", ylabel=metric_label(task.metric))
     axes.set_title(grid.names[column])
-    legend_below(axes, _legend_columns(lines), notes=[f"* {rows[0].note}" for rows in lines.values() if rows[0].note])
+    notes = [f"* {line.title}: {rows[0].note}" for line, rows in lines.items() if rows[0].note]
+    legend_below(axes, _legend_columns(lines), notes=notes)
 
 
 def _clock(name: str, lines: Lines, axes: Any) -> None:

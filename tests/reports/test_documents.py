@@ -9,6 +9,7 @@ import tomllib
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import harness
@@ -171,3 +172,10 @@ def test_a_dynamic_methods_curve_runs_from_its_last_stage_to_its_first(sweep):
     pabee = next(row for row in sweep.results.rows if row.method == "pabee")
     above = curves["pabee"].knob.index(int(pabee.knob) + 1)
     assert curves["pabee"].speedup_layers[above] <= pabee.speedup_layers <= curves["pabee"].speedup_layers[above + 1]
+
+
+def test_a_figures_notes_say_whose_they_are(row, results):
+    rows = [row(name, 2, 80, title=name.upper(), note=f"Of {name}.") for name in ("pabee", "pkd")]
+    figure = Figure()
+    run_figures(merge({"run": results(row("baseline", 1, 90), *rows)}))[0].draw(figure.add_subplot())
+    assert set(figure.legends[0].get_title().get_text().splitlines()) == {"* PABEE: Of pabee.", "* PKD: Of pkd."}
