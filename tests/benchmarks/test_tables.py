@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import harness
+from reports.records import TABLE1
 from reports.vectors import pack
 
 SIZES = {"mnli": {"matched": 9815, "mismatched": 9832}} | {
@@ -16,9 +17,9 @@ SIZES = {"mnli": {"matched": 9815, "mismatched": 9832}} | {
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """The published run's rows and curves, copied to every task and seed with random answers."""
-    real, draw = harness.read_results(Path(__file__).parents[2] / "docs/results/mnli"), np.random.default_rng(0)
-    tasks, rows, curves, model = {}, [], [], real.tasks["mnli"]
+    """A published run's rows and curves of Table 1's methods, copied to every task and seed with random answers."""
+    real, draw = harness.read_results(Path(__file__).parents[2] / "docs/results/sst2"), np.random.default_rng(0)
+    tasks, rows, curves, model = {}, [], [], real.tasks["sst2"]
     for task, sizes in SIZES.items():
         gold, counts = {split: draw.integers(2, size=size) for split, size in sizes.items()}, {"train": 4000} | sizes
         known = {"title": harness.TASKS[task].title, "metric": harness.TASKS[task].metric, "rows_available": counts}
@@ -28,8 +29,8 @@ def run(tmp_path_factory):
         )
         for place in ({"task": task, "split": split, "seed": seed} for split in sizes for seed in range(5)):
             labels = gold[place["split"]]
-            curves += [curve.model_copy(update=place) for curve in real.curves if curve.split == "matched"]
-            for row in (row for row in real.rows if row.split == "matched"):
+            curves += [curve.model_copy(update=place) for curve in real.curves if curve.method in TABLE1]
+            for row in (row for row in real.rows if row.method in TABLE1):
                 wrong = draw.random(len(labels)) < 0.2
                 made = {"score": 100 - 100 * wrong.mean(), "predictions": pack(labels ^ wrong)} if row.score else {}
                 rows.append(row.model_copy(update=place | made | {"n_eval": len(labels)}))

@@ -20,7 +20,7 @@ def test_published_tables_are_those_of_the_published_results():
 
 def test_the_readme_shows_table_1_and_no_other_figures_than_the_published():
     readme = (ROOT / "README.md").read_text("utf-8")
-    scores = harness.report([RESULTS / "sst2"], methods=["table1"], format="markdown").split("\n\n")[1]
+    scores = harness.report([RESULTS / "mnli"], format="markdown").split("\n\n")[1]
     assert "Baseline" in scores and scores in readme
     others = {line for line in readme.replace(scores, "").splitlines() if line.startswith("|") and "x)" in line}
     assert others
