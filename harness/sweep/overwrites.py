@@ -104,15 +104,13 @@ def _in_effect(work: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
     bases = {entry.method for name, entry in config.compose.items() if name in work.methods_used}
     methods = work.methods_used | bases
     kept = _defaults() | dict(settings)
-    kept.pop("max_length", None)  # `_check_same_lengths` compares what comes of it
+    del kept["max_length"]  # `_check_same_lengths` compares what comes of it
     for key in ("options", "compose"):
-        if key in kept:
-            kept[key] = _only(kept[key], methods)
+        kept[key] = _only(kept[key], methods)
     for key in ("task_options", "tuning"):
-        if key in kept:
-            by_task = {task: _only(table, methods) for task, table in kept[key].items()}
-            kept[key] = _only(by_task, config.tasks)
-    if isinstance(kept.get("max_train"), dict):
+        by_task = {task: _only(table, methods) for task, table in kept[key].items()}
+        kept[key] = _only(by_task, config.tasks)
+    if isinstance(kept["max_train"], dict):
         kept["max_train"] = _only(kept["max_train"], config.tasks)
     return kept
 
