@@ -30,7 +30,8 @@ def test_the_readme_shows_table_1_and_no_other_figures_than_the_published():
 def test_our_figures_beside_the_published_ones_are_those_of_the_run():
     results = harness.read_results(RESULTS / "mrpc")
     lines = (ROOT / "docs" / "results.md").read_text("utf-8").splitlines()
-    for name, row in zip(["BERT-base"], results.rows, strict=True):
-        accuracy = 100 * (unpack(row.predictions, row.n_eval) == unpack(results.tasks["mrpc"].gold["dev"], 408)).mean()
-        [line] = [line for line in lines if line.startswith(f"| {name} | {row.score:.1f} | {accuracy:.1f} |")]
+    gold = unpack(results.tasks["mrpc"].gold["dev"], 408)
+    for row in results.rows:
+        accuracy = 100 * (unpack(row.predictions, row.n_eval) == gold).mean()
+        [line] = [line for line in lines if line.startswith(f"| {row.title} | {row.score:.1f} | {accuracy:.1f} |")]
         assert line.split(" | ")[4] == f"{(row.score + accuracy) / 2:.1f}"
