@@ -25,7 +25,7 @@ def switch(text: str, name: str) -> Any:
 
 
 ConfigFile = Annotated[Path | None, option("Settings. Default: ./bench.toml, if there is one.", "FILE")]
-Verbose = Annotated[bool, switch("Show the traceback of a method that fails.", "--verbose")]
+Verbose = Annotated[bool, switch("Show holdout scores in training, and a failure's traceback.", "--verbose")]
 AsJson = Annotated[bool, switch("Print JSON.", "--json")]
 Device = Annotated[str | None, option("Default: auto.", "auto|cpu|cuda|cuda:N")]
 Plugins = Annotated[list[Path] | None, option("A Python file that defines methods.", "FILE", "--plugin")]

@@ -86,13 +86,19 @@ class Loop:
 
         `judge` scores the model as it stands, for a recipe that has a patience or keeps the best.
         """
+
+        def check() -> float:
+            score = judge()
+            log.debug("  %s: the holdout scores %.1f after %.1f epochs.", title, score, self.done / self.per_epoch)
+            return score
+
         snapshots.begin_fit(self.restore)
         steps = track(range(self.done, self.steps), title)
         while self.done < self.steps:
             with held_signals() as stopping:
                 for step in steps:
                     self.update(step)
-                    self.review(judge)
+                    self.review(check)
                     if stopping or snapshots.due or self.done == self.steps:
                         break
                 snapshots.save(self.done, self.state())

@@ -34,4 +34,4 @@ def test_our_figures_beside_the_published_ones_are_those_of_the_run():
     for row in results.rows:
         accuracy = 100 * (unpack(row.predictions, row.n_eval) == gold).mean()
         [line] = [line for line in lines if line.startswith(f"| {row.title} | {row.score:.1f} | {accuracy:.1f} |")]
-        assert line.split(" | ")[4] == f"{(row.score + accuracy) / 2:.1f}"
+        assert line.split("|")[5].strip() == f"{(row.score + accuracy) / 2:.1f}"

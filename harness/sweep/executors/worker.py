@@ -32,6 +32,7 @@ class Worker:
     def __init__(self, ledger: Ledger, device: str | None = None) -> None:
         logging.basicConfig(format=LOG_FORMAT)
         log.setLevel(logging.INFO)
+        log.getChild("training").setLevel(logging.DEBUG)  # the holdout's scores, which `--verbose` shows elsewhere
         os.chdir(ledger.sweep.working_folder)
         self.ledger = ledger
         self.config = Config.parse(ledger.sweep.config | ({"device": device} if device else {}), "setting")

@@ -104,6 +104,16 @@ def test_the_best_epoch_is_kept_on_request(keep, epoch):
     assert (seen.index(model.weight.item()) if seen else None) == epoch
 
 
+def test_each_score_of_the_holdout_is_logged_in_detail(caplog):
+    model, scores = nn.Linear(1, 1), iter([81.26, 79])
+    with caplog.at_level("DEBUG", "harness.training.loop"):
+        train(model, lambda _: model.weight.sum(), lambda: next(scores), batch_size=4, epochs=2, keep="best")
+    assert [(record.levelname, record.message.strip()) for record in caplog.records] == [
+        ("DEBUG", "test: the holdout scores 81.3 after 1.0 epochs."),
+        ("DEBUG", "test: the holdout scores 79.0 after 2.0 epochs."),
+    ]
+
+
 def test_a_stalled_training_anneals_stops_and_keeps_its_best():
     model, seen, modes = nn.Linear(1, 1), [], []
 
