@@ -31,7 +31,8 @@ def test_our_figures_beside_the_published_ones_are_those_of_the_run():
     results = harness.read_results(RESULTS / "mrpc")
     lines = (ROOT / "docs" / "results.md").read_text("utf-8").splitlines()
     gold = unpack(results.tasks["mrpc"].gold["dev"], 408)
-    for row in results.rows:
+    names = ["Baseline", "BERT-nL", "BERT-PKD", "BERT-of-Theseus", "DeeBERT", "PABEE", "CascadeBERT"]
+    for name, row in zip(names, results.rows, strict=True):
         accuracy = 100 * (unpack(row.predictions, row.n_eval) == gold).mean()
-        [line] = [line for line in lines if line.startswith(f"| {row.title} | {row.score:.1f} | {accuracy:.1f} |")]
+        [line] = [line for line in lines if line.startswith(f"| {name} | {row.score:.1f} | {accuracy:.1f} |")]
         assert line.split("|")[5].strip() == f"{(row.score + accuracy) / 2:.1f}"
