@@ -27,12 +27,30 @@ def test_the_readme_shows_table_1_and_no_other_figures_than_the_published():
     assert others <= {line for at in PUBLISHED for line in (at / "table.md").read_text("utf-8").splitlines()}
 
 
-def test_our_figures_beside_the_published_ones_are_those_of_the_run():
-    results = harness.read_results(RESULTS / "mrpc")
-    lines = (ROOT / "docs" / "results.md").read_text("utf-8").splitlines()
-    gold = unpack(results.tasks["mrpc"].gold["dev"], 408)
-    names = ["Baseline", "BERT-nL", "BERT-PKD", "BERT-of-Theseus", "DeeBERT", "PABEE", "CascadeBERT"]
-    for name, row in zip(names, results.rows, strict=True):
-        accuracy = 100 * (unpack(row.predictions, row.n_eval) == gold).mean()
-        [line] = [line for line in lines if line.startswith(f"| {name} | {row.score:.1f} | {accuracy:.1f} |")]
-        assert line.split("|")[5].strip() == f"{(row.score + accuracy) / 2:.1f}"
+def table_headed(name):
+    """Each row of a table in the results page, as its cells."""
+    blocks = (ROOT / "docs" / "results.md").read_text("utf-8").split("\n\n")
+    [table] = [block for block in blocks if block.startswith(f"| {name} | Target |")]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+
+
+def figures_of(task):
+    """By method and target, each seed's figures."""
+    figures = {}
+    for folder in (task, f"{task}-seed-2"):
+        results = harness.read_results(RESULTS / folder)
+        for row in results.rows:
+            gold = unpack(results.tasks[task].gold["dev"], row.n_eval)
+            accuracy = 100 * (unpack(row.predictions, row.n_eval) == gold).mean()
+            scores = [row.score, accuracy, (row.score + accuracy) / 2]
+            one_seed = [str(row.seed), *(f"{score:.1f}" for score in scores)]
+            figures.setdefault((row.title, f"{row.target:g}x"), []).append(one_seed)
+    return {key: [", ".join(column) for column in zip(*seeds, strict=True)] for key, seeds in figures.items()}
+
+
+def test_our_mrpc_figures_beside_the_published_ones_are_those_of_the_runs():
+    shown = {
+        (name, target): [seeds, f1, accuracy, mean]
+        for name, target, seeds, f1, accuracy, _, mean, _ in table_headed("MRPC")
+    }
+    assert shown == figures_of("mrpc")
