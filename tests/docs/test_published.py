@@ -37,8 +37,8 @@ def table_headed(name):
 def figures_of(task):
     """By method and target, each seed's figures."""
     figures = {}
-    for folder in (task, f"{task}-seed-2"):
-        results = harness.read_results(RESULTS / folder)
+    for folder in sorted(RESULTS.glob(f"{task}*/")):
+        results = harness.read_results(folder)
         for row in results.rows:
             gold = unpack(results.tasks[task].gold["dev"], row.n_eval)
             accuracy = 100 * (unpack(row.predictions, row.n_eval) == gold).mean()
@@ -54,3 +54,8 @@ def test_our_mrpc_figures_beside_the_published_ones_are_those_of_the_runs():
         for name, target, seeds, f1, accuracy, _, mean, _ in table_headed("MRPC")
     }
     assert shown == figures_of("mrpc")
+
+
+def test_our_rte_figures_beside_the_published_ones_are_those_of_the_runs():
+    shown = {(name, target): [seeds, accuracy] for name, target, seeds, accuracy, _, _ in table_headed("RTE")}
+    assert shown == {key: figures[:2] for key, figures in figures_of("rte").items()}
