@@ -54,6 +54,8 @@ def test_our_mrpc_figures_beside_the_published_ones_are_those_of_the_runs():
         for name, target, seeds, f1, accuracy, _, mean, _ in table_headed("MRPC")
     }
     assert shown == figures_of("mrpc")
+    names = ["Baseline", "BERT-nL", "BERT-PKD", "BERT-of-Theseus", "DeeBERT", "PABEE", "CascadeBERT"]
+    assert [row.title for row in harness.read_results(RESULTS / "mrpc").rows] == names
 
 
 def test_our_rte_figures_beside_the_published_ones_are_those_of_the_runs():
